@@ -1,0 +1,121 @@
+"""The back end that writes a Program as straight-line Python over NumPy."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from functrans import primitives as ops
+from functrans.core import derived
+from functrans.ir import Atom, Equation, Literal, Program, Var, last_uses
+from functrans.rewrites import inline_calls
+
+# From this size on, writing into a dead temporary is faster than allocating.
+_REUSE_BYTES = 32 * 1024
+
+
+def kernel_of(equation: Equation) -> Callable[..., Any]:
+    """The fastest NumPy function for this equation, which takes its operands alone."""
+    primitive, inputs, _, params = equation
+    if primitive.specialize is not None:
+        return primitive.specialize(*[atom.type for atom in inputs], **params)  # type: ignore[no-any-return]
+    return functools.partial(primitive.impl, **params) if params else primitive.impl
+
+
+class _Writer:
+    """Writes the lines, and tracks which live variables share a buffer that the function may overwrite."""
+
+    def __init__(self, inputs: Sequence[Var]) -> None:
+        self.lines: list[str] = []
+        self.namespace: dict[str, Any] = {}
+        self._names: dict[Atom, str] = {v: f"x{i}" for i, v in enumerate(inputs)}
+        self._sharers: dict[Atom, dict[Atom, None]] = defaultdict(dict)
+        self._writable: set[Atom] = set()
+
+    def name(self, atom: Atom) -> str:
+        if atom not in self._names:
+            self._names[atom] = (
+                self._global("c", atom.value) if isinstance(atom, Literal) else f"v{len(self._names)}"
+            )
+        return self._names[atom]
+
+    def write(self, equation: Equation, dead: list[Var]) -> None:
+        primitive, inputs, outputs, params = equation
+        operands = [self.name(atom) for atom in inputs]
+        if primitive is ops.donate or primitive is ops.stop_gradient:
+            call = operands[0]
+        elif primitive.in_place is not None and self._claim(inputs[0], dead):
+            function = functools.partial(primitive.in_place, **params)
+            call = f"{self._global(primitive.name, function)}({', '.join(operands)})"
+        elif (spare := self._spare(equation, dead)) is not None:
+            call = f"{self._global(primitive.name, primitive.ufunc)}({', '.join(operands)}, out={self.name(spare)})"
+        else:
+            call = f"{self._global(primitive.name, kernel_of(equation))}({', '.join(operands)})"
+        targets = ", ".join(map(self.name, outputs))
+        self.lines.append(f"[{targets}] = {call}" if primitive.multiple else f"{targets} = {call}")
+        self._track(equation, dead)
+        if large := [self.name(v) for v in dead if v.type.shape]:
+            self.lines.append(f"del {', '.join(large)}")
+
+    def _global(self, hint: str, value: Any) -> str:
+        name = f"{hint}_{len(self.namespace)}"
+        self.namespace[name] = value
+        return name
+
+    def _track(self, equation: Equation, dead: list[Var]) -> None:
+        primitive, inputs, outputs, _ = equation
+        if primitive.view:
+            group = self._sharers[outputs[0]] = self._sharers[inputs[0]]
+            group.update({inputs[0]: None, outputs[0]: None})
+        whole_view = (
+            primitive.name in ("reshape", "transpose", "stop_gradient") and inputs[0] in self._writable
+        )
+        if primitive is ops.donate or whole_view or not (primitive.view or primitive.multiple):
+            self._writable.add(outputs[0])
+        for v in dead:
+            self._sharers.pop(v, {}).pop(v, None)
+
+    def _claim(self, atom: Atom, dead: list[Var]) -> bool:
+        """Whether `atom` may be overwritten. Small views of it that are still needed are copied to allow that."""
+        if atom not in self._writable or atom not in dead or not atom.type.shape:
+            return False
+        views = [v for v in self._sharers[atom] if v not in dead]
+        if sum(v.type.size for v in views) >= atom.type.size and views:
+            return False
+        for view in views:
+            self.lines.append(f"{self.name(view)} = {self.name(view)}.copy()")
+            del self._sharers.pop(view)[view]
+        return True
+
+    def _spare(self, equation: Equation, dead: list[Var]) -> Atom | None:
+        """An operand whose buffer can take the result of a ufunc."""
+        if equation.primitive.ufunc is None or equation.outputs[0].type.nbytes < _REUSE_BYTES:
+            return None
+        for atom in equation.inputs:
+            alone = len(self._sharers[atom]) <= 1
+            if atom.type == equation.outputs[0].type and atom in self._writable and atom in dead and alone:
+                return atom
+        return None
+
+
+def _generate(program: Program) -> tuple[str, dict[str, Any]]:
+    program = inline_calls(program)
+    writer = _Writer(program.inputs)
+    for equation, dead in zip(program.equations, last_uses(program), strict=True):
+        writer.write(equation, dead)
+    lines = [*writer.lines, f"return [{', '.join(map(writer.name, program.outputs))}]"]
+    header = f"def program({', '.join(map(writer.name, program.inputs))}):"
+    return "\n    ".join([header, *lines]) + "\n", writer.namespace
+
+
+def numpy_source(program: Program) -> str:
+    """The text of `numpy_function(program)`."""
+    return _generate(program)[0]
+
+
+@derived
+def numpy_function(program: Program) -> Callable[..., list[Any]]:
+    """The Program as a function of plain arrays. Its results may share memory with its inputs and literals."""
+    source, namespace = _generate(program)
+    exec(compile(source, "<functrans>", "exec"), namespace)
+    return namespace.pop("program")  # type: ignore[no-any-return]

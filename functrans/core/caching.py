@@ -1,0 +1,62 @@
+"""Bounded caches. They take no locks: a race costs a repeated computation, and nothing can block a fork."""
+
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+
+from functrans.ir import Atom, Literal, Program
+
+K = TypeVar("K")
+V = TypeVar("V")
+P = ParamSpec("P")
+
+_MAX_DERIVED = 256
+
+
+class BoundedCache(dict[K, V], Generic[K, V]):
+    """A dict that drops its older half when it is full. Reading costs no more than in a plain dict."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+
+    def remember(self, key: K, value: V) -> V:
+        if len(self) >= self.limit:
+            for old in list(self)[: (self.limit + 1) // 2]:
+                self.pop(old, None)
+        self[key] = value
+        return value
+
+
+def derived(rewrite: Callable[Concatenate[Program, P], V]) -> Callable[Concatenate[Program, P], V]:
+    """Remember `rewrite(program, *hashable arguments)` on the Program itself."""
+
+    @functools.wraps(rewrite)
+    def cached(program: Program, /, *args: Any) -> Any:
+        key = (rewrite, args)
+        result = program.derived.get(key)
+        if result is None:
+            if len(program.derived) >= _MAX_DERIVED:
+                program.derived.clear()
+            result = program.derived[key] = rewrite(program, *args)  # type: ignore[call-arg]
+        return result
+
+    return cached  # type: ignore[return-value]
+
+
+_INTERNED: BoundedCache[Hashable, Program] = BoundedCache(128)
+
+
+def intern(program: Program) -> Program:
+    """A recently seen Program with the same equations, so that what was derived from it is reused."""
+    numbers: dict[Atom, int] = {v: i for i, v in enumerate(program.inputs)}
+
+    def identify(atom: Atom) -> Hashable:
+        return atom.key if isinstance(atom, Literal) else numbers[atom]
+
+    parts: list[Hashable] = [tuple(program.input_types)]
+    for primitive, inputs, outputs, params in program.equations:
+        parts.append((primitive, tuple(params.items()), *map(identify, inputs)))
+        for v in outputs:
+            numbers[v] = len(numbers)
+    key = (*parts, tuple(map(identify, program.outputs)))
+    return _INTERNED.get(key) or _INTERNED.remember(key, program)

@@ -1,0 +1,166 @@
+"""Traced values, the interpreters that own them, and `bind`, which sends an operation to the right one."""
+
+import itertools
+from collections.abc import Hashable, Sequence
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
+
+from functrans.core.caching import BoundedCache
+from functrans.errors import ConcretizationError, EscapedValueError, user_line
+from functrans.ir import ArrayType, DType, Equation, Program, Shape, Var
+
+# A NumPy array, a NumPy scalar or a Tracer. Values are never written to, unless given up with `donate`.
+Value: TypeAlias = Any
+
+_LEVELS = itertools.count()
+_RUNNING: ContextVar["Interpreter | None"] = ContextVar("running", default=None)
+
+
+class Interpreter:
+    """One running transform, as a context manager. A later one has a higher level, and handles an operation first."""
+
+    # Whether operations on plain values alone come here too; only stagings can ask for that.
+    takes_constants = False
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.level = next(_LEVELS)
+        self.alive = False
+        running = _RUNNING.get()
+        self.staging: Interpreter | None = None if running is None else running.staging
+
+    def __enter__(self) -> Self:
+        self.alive = True
+        self._outer = _RUNNING.get()
+        _RUNNING.set(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.alive = False
+        _RUNNING.set(self._outer)
+        self._outer = self.staging = None
+
+    def process(self, primitive: Any, args: Sequence[Value], params: dict[str, Any]) -> Sequence[Value]:
+        """The results of one primitive. By default, as those of a Program with one equation."""
+        key = (
+            primitive,
+            *params.items(),
+            *[a.type if isinstance(a, Tracer) else (a.shape, a.dtype) for a in args],
+        )
+        program = _OPERATIONS.get(key)
+        if program is None:
+            inputs = [Var(type_of(a)) for a in args]
+            outputs = [Var(t) for t in primitive.result_types([v.type for v in inputs], params)]
+            program = Program(inputs, [Equation(primitive, inputs, outputs, params)], outputs)
+            _OPERATIONS.remember(key, program)
+        return self.apply(program, args)
+
+    def apply(self, program: Program, args: Sequence[Value]) -> Sequence[Value]:
+        """The results of `program`. No argument belongs to a later interpreter than this one."""
+        raise NotImplementedError
+
+
+_OPERATIONS: BoundedCache[Hashable, Program] = BoundedCache(2048)
+
+
+class Tracer:
+    """An immutable value that belongs to an interpreter. Its operators are added by `primitives.operators`."""
+
+    __slots__ = ("interpreter", "type")
+    __array_ufunc__ = None  # makes `array * tracer` come to the tracer
+
+    interpreter: Interpreter
+    type: ArrayType
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.type.shape)
+
+    @property
+    def size(self) -> int:
+        return self.type.size
+
+    def peek(self) -> Value:
+        """The plain value behind this one. Raises ConcretizationError if there is no single one."""
+        raise NotImplementedError
+
+    def is_known(self) -> bool:
+        """Whether `peek` gives a value."""
+        try:
+            self.peek()
+        except ConcretizationError:
+            return False
+        return True
+
+    def __bool__(self) -> bool:
+        raise TypeError("A rule cannot branch on a value. Use select.")
+
+    def __array__(self, *args: Any, **kwargs: Any) -> Any:
+        raise TypeError("A Tracer was passed to NumPy. Use the functions of functrans.primitives.")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.type})"
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+
+def type_of(value: Value) -> ArrayType:
+    return value.type if isinstance(value, Tracer) else ArrayType(value.shape, value.dtype)
+
+
+def peek(value: Value) -> Value:
+    """The plain value behind `value`, for display. To compute with it, use `concretize`."""
+    return value.peek() if isinstance(value, Tracer) else value
+
+
+def inside_transform() -> bool:
+    return _RUNNING.get() is not None
+
+
+def current_staging() -> Interpreter | None:
+    """The innermost interpreter that is recording a Program, if any."""
+    running = _RUNNING.get()
+    return None if running is None else running.staging
+
+
+def innermost(args: Sequence[Value]) -> Interpreter | None:
+    """The interpreter that handles an operation on `args`, or None if NumPy can."""
+    top = None
+    for arg in args:
+        if isinstance(arg, Tracer):
+            owner = arg.interpreter
+            if not owner.alive:
+                raise EscapedValueError(
+                    f"A traced {arg.type} was used after the {owner.name} that made it had returned "
+                    f"(at {user_line()}).\nIt was probably stored in a list, global or attribute. "
+                    "Return it instead, with has_aux=True if it is not the main result."
+                )
+            if top is None or owner.level > top.level:
+                top = owner
+    running = _RUNNING.get()
+    staging = None if running is None else running.staging
+    if staging is None:
+        return top
+    # What a body computes from closed-over traced values belongs to the body.
+    if top is None:
+        return staging if staging.takes_constants else None
+    return staging if staging.level > top.level else top
+
+
+def bind(primitive: Any, args: Sequence[Value], params: dict[str, Any]) -> Any:
+    """Apply a primitive: the result, or the list of results if it has several."""
+    top = innermost(args)
+    if top is None:
+        return primitive.impl(*args, **params)
+    results = top.process(primitive, args, params)
+    return results if primitive.multiple else results[0]

@@ -1,0 +1,25 @@
+"""The intermediate representation: a flat list of typed equations."""
+
+from functrans.ir.check import check_program
+from functrans.ir.printer import format_program
+from functrans.ir.program import Atom, Equation, Literal, Program, Var, last_uses
+from functrans.ir.types import BOOL, INDEX, ArrayType, DType, Shape, broadcast_shapes, is_inexact, real_dtype
+
+__all__ = [
+    "BOOL",
+    "INDEX",
+    "ArrayType",
+    "Atom",
+    "DType",
+    "Equation",
+    "Literal",
+    "Program",
+    "Shape",
+    "Var",
+    "broadcast_shapes",
+    "check_program",
+    "format_program",
+    "is_inexact",
+    "last_uses",
+    "real_dtype",
+]

@@ -1,0 +1,1 @@
+"""NumPy's namespace, for code that builds arrays from traced values."""

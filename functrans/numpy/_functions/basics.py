@@ -1,0 +1,164 @@
+"""The functions that the others are built on: attributes, copies, `where`, and joining."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from functrans import primitives as ops
+from functrans.core import Value
+from functrans.errors import FunctransTypeError, FunctransValueError, user_line
+from functrans.ir import BOOL
+from functrans.numpy._axes import as_axes, as_axis, as_integers
+from functrans.numpy._convert import as_dtype, cast, copy_of, promote, to_value
+from functrans.numpy._dispatch import implements
+from functrans.numpy._handle import Array, new_array, wrap
+from functrans.numpy._indexing import fit
+from functrans.numpy._indexing import nonzero as true_indices
+from functrans.numpy._methods import install
+
+_ABSENT: Any = object()
+
+
+@implements(np.shape)
+def shape(a: Array) -> Any:
+    return a.shape
+
+
+@implements(np.ndim)
+def ndim(a: Array) -> Any:
+    return a.ndim
+
+
+@implements(np.size)
+def size(a: Array, axis: Any = None) -> int:
+    return int(np.prod([a.shape[i] for i in as_axes(axis, a.ndim)], dtype=int))
+
+
+@implements(np.copy)
+def copy(a: Array, order: str = "K", subok: bool = False) -> Array:
+    return copy_of(a)
+
+
+def _astype(
+    self: Array, dtype: Any, order: str = "K", casting: str = "unsafe", subok: bool = True, copy: bool = True
+) -> Array:
+    dtype = as_dtype(dtype)
+    if not copy and dtype == self.dtype and not self._weak:
+        return self
+    return (wrap if self._scalar else new_array)(cast(self, dtype, casting))
+
+
+install({"astype": _astype})
+
+
+@implements(np.astype)
+def astype(x: Array, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Array:
+    return _astype(x, dtype, copy=copy)
+
+
+@implements(np.full_like)
+def full_like(
+    a: Array,
+    fill_value: Array,
+    dtype: Any = None,
+    order: str = "K",
+    subok: bool = True,
+    shape: Any = None,
+    *,
+    device: Any = None,
+) -> Array:
+    shape = a.shape if shape is None else as_integers(shape)
+    value = cast(fill_value, a.dtype if dtype is None else as_dtype(dtype))
+    return new_array(
+        ops.full(shape, value, value.dtype) if isinstance(value, np.generic) else fit(value, shape)
+    )
+
+
+@implements(np.zeros_like)
+def zeros_like(
+    a: Array,
+    dtype: Any = None,
+    order: str = "K",
+    subok: bool = True,
+    shape: Any = None,
+    *,
+    device: Any = None,
+) -> Array:
+    return full_like(a, 0, dtype, shape=shape)
+
+
+@implements(np.empty_like)
+def empty_like(prototype: Array, *args: Any, **kwargs: Any) -> Array:
+    return zeros_like(prototype, *args, **kwargs)
+
+
+@implements(np.ones_like)
+def ones_like(
+    a: Array,
+    dtype: Any = None,
+    order: str = "K",
+    subok: bool = True,
+    shape: Any = None,
+    *,
+    device: Any = None,
+) -> Array:
+    return full_like(a, 1, dtype, shape=shape)
+
+
+@implements(np.nonzero)
+def nonzero(a: Array) -> tuple[Array, ...]:
+    if not a.ndim:
+        raise FunctransValueError(f"nonzero needs an array with at least one axis (at {user_line()}).")
+    return tuple(map(wrap, true_indices(cast(a, BOOL))))
+
+
+@implements(np.where)
+def where(condition: Array, x: Array = _ABSENT, y: Array = _ABSENT, /) -> Any:
+    if x is _ABSENT and y is _ABSENT:
+        return nonzero(condition)
+    if x is _ABSENT or y is _ABSENT:
+        raise FunctransValueError(f"np.where takes both x and y, or neither (at {user_line()}).")
+    return new_array(ops.select(cast(condition, BOOL), *promote([x, y])))
+
+
+def _parts(arrays: Iterable[Array], dtype: Any, casting: str) -> list[Value]:
+    """What is to be joined, in one dtype."""
+    if not hasattr(arrays, "__getitem__"):
+        raise FunctransTypeError(f"The arrays to join must be a list or a tuple (at {user_line()}).")
+    if dtype is not None:
+        return [cast(a, as_dtype(dtype), casting) for a in arrays]
+    return promote([to_value(a) for a in arrays])
+
+
+@implements(np.concatenate)
+def concatenate(
+    arrays: Iterable[Array],
+    /,
+    axis: int | None = 0,
+    out: Array = None,
+    *,
+    dtype: Any = None,
+    casting: str = "same_kind",
+) -> Array:
+    parts = _parts(arrays, dtype, casting)
+    if axis is None:
+        parts, axis = [ops.reshape(part, (part.size,)) for part in parts], 0
+    if not all(part.ndim for part in parts):
+        raise FunctransValueError(
+            f"Arrays without axes cannot be concatenated (at {user_line()}). Use np.stack."
+        )
+    return wrap(ops.concatenate(parts, as_axis(axis, parts[0].ndim)))
+
+
+@implements(np.stack)
+def stack(
+    arrays: Iterable[Array],
+    axis: int = 0,
+    out: Array = None,
+    *,
+    dtype: Any = None,
+    casting: str = "same_kind",
+) -> Array:
+    parts = _parts(arrays, dtype, casting)
+    return wrap(ops.stack(parts, as_axis(axis, parts[0].ndim + 1)))

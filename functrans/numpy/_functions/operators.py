@@ -1,0 +1,37 @@
+"""The ufuncs behind `**`, `@` and unary `+`, which are not one elementwise primitive each."""
+
+from typing import Any
+
+import numpy as np
+
+from functrans import primitives as ops
+from functrans.numpy._convert import operands_of, to_value
+from functrans.numpy._dispatch import implements
+from functrans.numpy._handle import Array, wrap
+
+_MAX_BY_SQUARING = 8
+
+
+@implements(np.power)
+def power(base: Array, exponent: Array) -> Array:
+    """Common constant exponents take cheaper operations, as in NumPy's own `**`."""
+    x, n = ops.power.promote(*operands_of((base, exponent)))
+    if isinstance(n, np.generic) and x.dtype.kind in "fc" and not n.imag:
+        number: Any = n.real
+        if 1 <= number <= _MAX_BY_SQUARING and number == int(number):
+            return wrap(ops.integer_power(x, int(number)))
+        if number == 0.5:
+            return wrap(ops.sqrt(x))
+        if number == -1 and x.dtype.kind == "f":
+            return wrap(ops.divide(1, x))
+    return wrap(ops.power(x, n))
+
+
+@implements(np.positive)
+def positive(x: Array) -> Array:
+    return wrap(to_value(x))
+
+
+@implements(np.matmul, np.linalg.matmul)
+def matmul(x1: Array, x2: Array, /) -> Array:
+    return wrap(ops.matmul(to_value(x1), to_value(x2)))

@@ -1,0 +1,242 @@
+"""The user's array: a mutable handle on an immutable value.
+
+A write rebinds the root handle to a new value. A view holds its parent and the step from there; it is
+read when it is used, and again after its root has changed. Operators and methods are in `_methods`.
+"""
+
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from functrans import primitives as ops
+from functrans.core import Tracer, Value, bind, current_staging, inside_transform, type_of
+from functrans.errors import FunctransValueError, user_line
+from functrans.ir import ArrayType, DType, Shape
+from functrans.numpy._views import Computed, Reshaped, Sliced, Step, Transposed, Update, strides_after
+from functrans.transforms import overwrite
+
+# Anything that NumPy takes as an array, or a TracedArray. Composed functions treat them all alike.
+Array: TypeAlias = Any
+
+
+class TracedArray:
+    """Stands in for a NumPy array or scalar inside a transform."""
+
+    __slots__ = (
+        "__weakref__",
+        "_exclusive",  # nothing else holds the value's buffer, so a write may reuse it
+        "_parent",
+        "_root",  # None in a root itself, which would otherwise be a cycle
+        "_scalar",  # it behaves as a NumPy scalar: it cannot be written to, and has no views
+        "_scope",  # the staging that it was made under
+        "_step",
+        "_type",
+        "_value",
+        "_version",  # a root's number of writes; in a view, the number at which `_value` was read
+        "_weak",  # it stands for a Python number
+        "_written_at",
+    )
+    __array_priority__ = 1000
+    __pandas_priority__ = 5000
+    __hash__ = None  # type: ignore[assignment]
+
+    _parent: "TracedArray"
+    _step: Any  # a Step
+    _written_at: str
+
+    def __init__(
+        self, value: Value, scalar: bool = False, weak: bool = False, exclusive: bool = False
+    ) -> None:
+        self._value = value
+        self._type: ArrayType = value.type if isinstance(value, Tracer) else type_of(value)
+        self._root: TracedArray | None = None
+        self._version = 0
+        self._scalar = scalar
+        self._weak = weak
+        self._exclusive = exclusive
+        self._scope = current_staging()
+
+    @property
+    def shape(self) -> Shape:
+        return self._type.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._type.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self._type.shape)
+
+    @property
+    def size(self) -> int:
+        return self._type.size
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+
+def wrap(value: Value, *, weak: bool = False) -> Array:
+    """A computed value for the user. Like NumPy's results, one without axes is a scalar."""
+    if isinstance(value, Tracer):
+        return TracedArray(value, not value.type.shape, weak)
+    if not value.ndim:
+        return value.item() if weak else value[()]
+    return new_array(value)
+
+
+def new_array(value: Value) -> Array:
+    """An array that can be written to, even without axes, and that shares nothing with a plain `value`."""
+    if isinstance(value, Tracer):
+        return TracedArray(value)
+    if not inside_transform():
+        return np.array(value, order="C")
+    if isinstance(value, np.generic) or isinstance(value.base, bytes):  # immutable, as from `ops.full`
+        return TracedArray(value)
+    return TracedArray(value.copy(), exclusive=True)
+
+
+def make_view(parent: TracedArray, step: Step, type: ArrayType) -> TracedArray:
+    if parent._scalar:
+        return TracedArray(step.read(parent._value))
+    if isinstance(step, Sliced) and parent._root is not None and isinstance(parent._step, Sliced):
+        parent, step = parent._parent, Sliced(parent._step.where.then(step.where))
+    view = TracedArray.__new__(TracedArray)
+    view._parent, view._step, view._type = parent, step, type
+    view._root = root_of(parent)
+    view._value, view._version = None, -1
+    view._scalar = view._weak = view._exclusive = False
+    view._scope = current_staging()
+    return view
+
+
+def root_of(array: TracedArray) -> TracedArray:
+    return array if array._root is None else array._root
+
+
+def _steps(array: TracedArray) -> list[Step]:
+    steps = []
+    while array._root is not None:
+        steps.append(array._step)
+        array = array._parent
+    return steps[::-1]
+
+
+def holds_tracer(array: TracedArray) -> bool:
+    """Whether it depends on a traced value. If not, it converts to a plain array."""
+    if isinstance(root_of(array)._value, Tracer):
+        return True
+    return any(
+        isinstance(s, Sliced) and any(isinstance(i, Tracer) for i in s.where.starts) for s in _steps(array)
+    )
+
+
+def strides_of(array: TracedArray) -> Shape | None:
+    """Its strides in entries, with every root in C order. None for a read-only view."""
+    return strides_after(root_of(array)._type, _steps(array))
+
+
+def is_writable(array: TracedArray) -> bool:
+    return not array._scalar and not any(isinstance(step, Computed) for step in _steps(array))
+
+
+def read(array: TracedArray) -> Value:
+    """The current value. A plain one may change later, like any array of the user's."""
+    root = array._root
+    if root is None:
+        if array._exclusive and isinstance(array._value, Tracer):
+            array._exclusive = False
+        return array._value
+    if array._version == root._version:
+        return array._value
+    return _read_view(array, root)
+
+
+def _read_view(view: TracedArray, root: TracedArray) -> Value:
+    staging = current_staging()
+    if root._exclusive and isinstance(root._value, Tracer):
+        steps = _steps(view)
+        if staging is root._scope and any(isinstance(s, Sliced) and not s.where.is_whole for s in steps):
+            # A copy of the part keeps the buffer exclusive, so that a loop of reads and writes stays linear.
+            value = root._value
+            for step in steps:
+                value = step.read(value)
+            return ops.copy(value)
+    stale = []
+    while view._root is not None and view._version != root._version:
+        stale.append(view)
+        view = view._parent
+    value = read(view)
+    for view in reversed(stale):
+        value = view._step.read(value)
+        # What is read inside a later staging ends with it. A plain root may be written behind our back.
+        if staging is view._scope and isinstance(root._value, Tracer):
+            view._value, view._version = value, root._version
+    return value
+
+
+def read_entries(array: TracedArray) -> Value:
+    """The value, for a `gather` alone. That copies and keeps nothing, so the buffer stays exclusive."""
+    return array._value if array._root is None and current_staging() is array._scope else read(array)
+
+
+def export(array: TracedArray) -> Any:
+    """A handle that holds no tracer as a NumPy array, which shares its memory as NumPy's would."""
+    root = root_of(array)
+    if not root._scalar and not (root._exclusive and root._value.flags.c_contiguous):
+        root._value, root._exclusive = np.array(root._value, order="C"), True
+    return np.asarray(read(array))
+
+
+def write(array: TracedArray, change: Value | Update) -> None:
+    """Give `array` a new value of its own type, or apply an Update to it. Its root and all views follow."""
+    root, steps = root_of(array), _steps(array)
+    _check_writable(array, root)
+    values, reusable = [root._value], [root._exclusive]
+    for step in steps if isinstance(change, Update) else steps[:-1]:
+        values.append(step.read(values[-1]))
+        reusable.append(reusable[-1] and isinstance(step, Reshaped | Transposed))
+
+    exclusive = False
+    if isinstance(change, Update):
+        change, exclusive = _apply(change, values.pop(), reusable.pop()), True
+    for step in reversed(steps):
+        parent, may_reuse = values.pop(), reusable.pop()
+        change = step.write(parent, change)
+        if isinstance(change, Update):
+            change, exclusive = _apply(change, parent, may_reuse), True
+
+    if not isinstance(change, Tracer):
+        if root._exclusive and isinstance(root._value, np.ndarray):
+            root._value[...] = change  # an exported array must see this; NumPy skips a copy onto itself
+            change = root._value
+        elif not exclusive:
+            change = np.array(change, order="C")
+        exclusive = True
+    root._value, root._exclusive = change, exclusive and isinstance(change, np.ndarray | Tracer)
+    if not root._version and root._scope is not None:
+        root._written_at = user_line()
+    root._version += 1
+
+
+def _apply(update: Update, value: Value, may_reuse: bool) -> Value:
+    args = (value, *update.operands)
+    # A plain buffer may have been exported, so it must not become part of a traced value.
+    if may_reuse and (isinstance(value, Tracer) or not any(isinstance(x, Tracer) for x in args)):
+        return overwrite(update.primitive, args, update.params)
+    return bind(update.primitive, args, update.params)
+
+
+def _check_writable(array: TracedArray, root: TracedArray) -> None:
+    if not is_writable(array):
+        what = "a scalar" if array._scalar else "a read-only view"
+        raise FunctransValueError(
+            f"The assignment's destination is {what} (at {user_line()}).\nWrite to a copy: `np.copy(x)`."
+        )
+    staging = current_staging()
+    if staging is not None and staging is not root._scope:
+        raise FunctransValueError(
+            f"The body of {staging.name} writes to a traced array from outside it (at {user_line()}).\n"
+            "Pass the array in as an argument, and return the new value."
+        )

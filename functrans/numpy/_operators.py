@@ -1,0 +1,104 @@
+"""The arithmetic operators of a traced array. Between Python numbers, they behave as Python's."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from functrans import primitives as ops
+from functrans.core import Tracer, concretize
+from functrans.ir import INDEX
+from functrans.numpy._dispatch import FUNCTIONS, apply_elementwise, store
+from functrans.numpy._handle import Array, TracedArray, read, wrap
+from functrans.primitives.operators import BINARY, COMPARISONS, UNARY
+from functrans.primitives.pointwise import WEAK_KINDS
+
+Method = Callable[..., Any]
+
+
+def _is_weak(x: Any) -> bool:
+    return type(x) in WEAK_KINDS or (type(x) is TracedArray and x._weak)
+
+
+def _is_integer(x: Any) -> bool:
+    return x.dtype.kind in "bi" if type(x) is TracedArray else isinstance(x, int)
+
+
+def _compute(ufunc: np.ufunc, *operands: Array) -> Array:
+    composed = FUNCTIONS.get(ufunc)
+    return composed(*operands) if composed else apply_elementwise(ops.BY_UFUNC[ufunc], operands)
+
+
+def _python_value(x: Any) -> Any:
+    return concretize(read(x)).item() if type(x) is TracedArray else x
+
+
+def _between_numbers(name: str, ufunc: np.ufunc, *operands: Any) -> Any:
+    """An operator on traced Python numbers, whose result is a Python number too."""
+    if name not in ("and", "or", "xor"):  # Python's bools count as integers
+        operands = tuple(
+            wrap(ops.convert(read(x), INDEX), weak=True) if type(x) is TracedArray and x.dtype == bool else x
+            for x in operands
+        )
+    if all(map(_is_integer, operands)) and not _fits_int64(name, ufunc, operands):
+        return getattr(operator, f"__{name}__")(*map(_python_value, operands))
+    result = _compute(ufunc, *operands)
+    return wrap(read(result) if type(result) is TracedArray else result, weak=True)
+
+
+def _fits_int64(name: str, ufunc: np.ufunc, operands: tuple[Any, ...]) -> bool:
+    """Whether int64 gives Python's unbounded result. Where that depends on the values, it becomes a guard."""
+    if any(isinstance(x, int) and abs(x) >= 2**62 for x in operands) or name == "lshift":
+        return False
+    if name not in ("mul", "pow"):
+        return True
+    a, b = (x * 1.0 for x in operands)
+    size = abs(_compute(ufunc, a, b))
+    value = read(fits) if type(fits := (size < 2.0**62) & (name == "mul" or b >= 0)) is TracedArray else fits
+    # Inside a loop's body no value is known, and integers are int64.
+    return bool(fits) if not isinstance(value, Tracer) or value.is_known() else True
+
+
+def _binary(name: str, ufunc: np.ufunc, reflected: bool = False) -> Method:
+    def method(self: TracedArray, other: Any) -> Any:
+        operands = (other, self) if reflected else (self, other)
+        if self._weak and _is_weak(other):
+            return _between_numbers(name, ufunc, *operands)
+        if type(other) is not TracedArray and _defers_to(other):
+            return NotImplemented
+        return _compute(ufunc, *operands)
+
+    return method
+
+
+def _defers_to(other: Any) -> bool:
+    """Whether `other` is no array or number, so that Python should ask it instead."""
+    if isinstance(other, np.ndarray | float | int | complex | np.generic | list | tuple | range):
+        return False
+    return getattr(other, "__array_ufunc__", True) is None or not hasattr(other, "__array__")
+
+
+def _unary(name: str, ufunc: np.ufunc) -> Method:
+    return lambda self: _between_numbers(name, ufunc, self) if self._weak else _compute(ufunc, self)
+
+
+def _in_place(forward: Method) -> Method:
+    def method(self: TracedArray, other: Any) -> Any:
+        result = forward(self, other)
+        return result if self._scalar or result is NotImplemented else store(self, result)
+
+    return method
+
+
+def _operators() -> dict[str, Method]:
+    methods = {f"__{name}__": _binary(name, ufunc) for name, ufunc in COMPARISONS.items()}
+    methods |= {f"__{name}__": _unary(name, ufunc) for name, ufunc in (UNARY | {"pos": np.positive}).items()}
+    for name, ufunc in (BINARY | {"pow": np.power, "matmul": np.matmul}).items():
+        methods[f"__{name}__"] = _binary(name, ufunc)
+        methods[f"__r{name}__"] = _binary(name, ufunc, reflected=True)
+        methods[f"__i{name}__"] = _in_place(methods[f"__{name}__"])
+    return methods | {"__divmod__": lambda a, b: (a // b, a % b), "__rdivmod__": lambda b, a: (a // b, a % b)}
+
+
+OPERATORS = _operators()

@@ -1,0 +1,52 @@
+"""Elementwise primitives without a derivative: comparisons, logic, bits and rounding."""
+
+from typing import Any
+
+import numpy as np
+
+from functrans import primitives as ops
+from functrans.core import Value, no_derivative
+from functrans.ir import BOOL
+from functrans.primitives.pointwise import Elementwise, elementwise
+
+
+def _constant(ufunc: np.ufunc, **fields: Any) -> Elementwise:
+    return elementwise(ufunc, jvp=no_derivative, **fields)
+
+
+def _truth(x: Value) -> Value:
+    return ops.convert(x, BOOL)
+
+
+equal = _constant(np.equal)
+not_equal = _constant(np.not_equal)
+less = _constant(np.less)
+less_equal = _constant(np.less_equal)
+greater = _constant(np.greater)
+greater_equal = _constant(np.greater_equal)
+
+isnan = _constant(np.isnan, expand=lambda x: x != x)
+isinf = _constant(np.isinf, expand=lambda x: abs(x) == np.inf if x.dtype.kind == "f" else NotImplemented)
+isfinite = _constant(np.isfinite, expand=lambda x: abs(x) < np.inf if x.dtype.kind == "f" else NotImplemented)
+signbit = _constant(np.signbit)
+
+bitwise_and = _constant(np.bitwise_and)
+bitwise_or = _constant(np.bitwise_or)
+bitwise_xor = _constant(np.bitwise_xor)
+invert = _constant(np.invert)
+left_shift = _constant(np.left_shift)
+right_shift = _constant(np.right_shift)
+bitwise_count = _constant(np.bitwise_count)
+logical_and = _constant(np.logical_and, expand=lambda a, b: _truth(a) & _truth(b))
+logical_or = _constant(np.logical_or, expand=lambda a, b: _truth(a) | _truth(b))
+logical_xor = _constant(np.logical_xor, expand=lambda a, b: _truth(a) != _truth(b))
+logical_not = _constant(np.logical_not, expand=lambda x: ~_truth(x))
+
+floor = _constant(np.floor)
+ceil = _constant(np.ceil)
+trunc = _constant(np.trunc)
+rint = _constant(np.rint)
+floor_divide = _constant(np.floor_divide)
+spacing = _constant(np.spacing)
+gcd = _constant(np.gcd)
+lcm = _constant(np.lcm)

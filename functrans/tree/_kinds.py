@@ -1,0 +1,121 @@
+"""The kinds of container, and how each is taken apart and rebuilt."""
+
+import dataclasses
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from functrans.errors import FunctransTypeError, FunctransValueError
+
+
+class Kind(NamedTuple):
+    split: Callable[[Any], tuple[Sequence[Any], Any]]  # container -> (children, static)
+    build: Callable[[Any, list[Any]], Any]  # (static, children) -> container
+    label: Callable[[Any, int], str]  # (static, position) -> a child's step in a path
+    keys: Callable[[Any], tuple[Any, ...]] | None = None  # static -> keys, where children are matched by key
+
+
+def _position(static: Any, position: int) -> str:
+    return f"[{position}]"
+
+
+def _key(keys: tuple[Any, ...], position: int) -> str:
+    key = keys[position]
+    return f'["{key}"]' if isinstance(key, str) else f"[{key!r}]"
+
+
+def _mapping(cls: Any) -> Kind:
+    return Kind(
+        lambda d: (list(d.values()), tuple(d)),
+        lambda keys, children: cls(zip(keys, children, strict=True)),
+        _key,
+        lambda keys: keys,
+    )
+
+
+def _namedtuple(cls: Any) -> Kind:
+    return Kind(
+        lambda t: (t, None), lambda _, children: cls._make(children), lambda _, i: f".{cls._fields[i]}"
+    )
+
+
+def _dataclass(cls: Any) -> Kind:
+    fields = dataclasses.fields(cls)
+    dynamic = [f.name for f in fields if not f.metadata.get("static")]
+    static = [f.name for f in fields if f.metadata.get("static")]
+
+    def split(obj: Any) -> tuple[list[Any], tuple[Any, ...]]:
+        return [getattr(obj, name) for name in dynamic], tuple(getattr(obj, name) for name in static)
+
+    def build(values: tuple[Any, ...], children: list[Any]) -> Any:
+        # __init__ is bypassed: its checks and conversions are meant for parameters, not for their gradients.
+        obj = object.__new__(cls)
+        for name, value in zip(dynamic + static, [*children, *values], strict=True):
+            object.__setattr__(obj, name, value)
+        return obj
+
+    return Kind(split, build, lambda _, i: f".{dynamic[i]}")
+
+
+_REGISTERED: dict[type, Kind] = {
+    tuple: Kind(lambda t: (t, None), lambda _, children: tuple(children), _position),
+    list: Kind(lambda items: (items, None), lambda _, children: children, _position),
+    type(None): Kind(lambda _: ((), None), lambda _, children: None, _position),
+    dict: _mapping(dict),
+    OrderedDict: _mapping(OrderedDict),
+    defaultdict: Kind(
+        lambda d: (list(d.values()), (tuple(d), d.default_factory)),
+        lambda static, children: defaultdict(static[1], zip(static[0], children, strict=True)),
+        lambda static, i: _key(static[0], i),
+        lambda static: static[0],
+    ),
+}
+_MAX_KNOWN = 4096
+
+
+class _Kinds(dict[type, Kind | None]):
+    """The Kind of each class seen so far, or None for a leaf's class."""
+
+    def __missing__(self, cls: type) -> Kind | None:
+        kind = _REGISTERED.get(cls)
+        if kind is None and issubclass(cls, tuple) and hasattr(cls, "_fields"):
+            kind = _namedtuple(cls)
+        elif kind is None and dataclasses.is_dataclass(cls):
+            kind = _dataclass(cls)
+        if len(self) >= _MAX_KNOWN:
+            self.clear()
+        self[cls] = kind
+        return kind
+
+
+KINDS = _Kinds()
+
+
+def register(
+    cls: type,
+    flatten: Callable[[Any], tuple[Iterable[Any], Any]],
+    unflatten: Callable[[Any, Any], Any],
+) -> None:
+    """Make instances of `cls` containers.
+
+    `flatten(obj)` returns `(children, static)`, and `unflatten(static, children)` rebuilds the object.
+    """
+    if not isinstance(cls, type) or not callable(flatten) or not callable(unflatten):
+        raise FunctransTypeError("tree.register takes a class and two functions: (cls, flatten, unflatten).")
+    if cls in (tuple, list, dict, type(None)):
+        raise FunctransValueError(
+            f"{cls.__name__} is a built-in container. Register a subclass of it instead."
+        )
+
+    def split(obj: Any) -> tuple[Sequence[Any], Any]:
+        parts = flatten(obj)
+        if not (isinstance(parts, tuple | list) and len(parts) == 2 and isinstance(parts[0], Iterable)):
+            raise FunctransTypeError(
+                f"The flatten function registered for {cls.__name__} must return (children, static), "
+                "where children is a sequence."
+            )
+        return tuple(parts[0]), parts[1]
+
+    _REGISTERED[cls] = KINDS[cls] = Kind(
+        split, lambda static, children: unflatten(static, tuple(children)), _position
+    )

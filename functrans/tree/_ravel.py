@@ -1,0 +1,54 @@
+"""A tree as one flat vector."""
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from functrans.errors import FunctransTypeError, FunctransValueError
+from functrans.tree._structure import Structure, flatten, paths, unflatten
+
+
+def _array(x: Any) -> Any:
+    """`x` as an array; a traced one stays as it is."""
+    return x if hasattr(x, "__array_function__") else np.asarray(x)
+
+
+class _Unravel:
+    """Rebuilds a tree from its flat vector. A class, so that it pickles."""
+
+    def __init__(self, structure: Structure, arrays: list[Any]) -> None:
+        self.structure = structure
+        self.types = [(a.shape, a.dtype) for a in arrays]
+        self.bounds = [0, *itertools.accumulate(math.prod(a.shape) for a in arrays)]
+
+    def __call__(self, vector: Any) -> Any:
+        vector = _array(vector)
+        if vector.shape != (self.bounds[-1],):
+            raise FunctransValueError(
+                f"unravel needs a vector of shape ({self.bounds[-1]},), but got shape {vector.shape}."
+            )
+        parts = []
+        for (start, stop), (shape, dtype) in zip(itertools.pairwise(self.bounds), self.types, strict=True):
+            part = vector[start:stop].reshape(shape) if shape else vector[start]
+            parts.append((part if dtype.kind == "c" else part.real).astype(dtype))
+        return unflatten(self.structure, parts)
+
+
+def ravel(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
+    """All leaves in one vector, and the function that turns such a vector back into a tree.
+
+    The vector has the leaves' common dtype; `unravel` restores each leaf's own. Both work on traced values.
+    """
+    found, structure = flatten(tree)
+    arrays = [_array(leaf) for leaf in found]
+    for i, array in enumerate(arrays):
+        if array.dtype.kind not in "biufc":
+            raise FunctransTypeError(
+                f"tree.ravel needs numeric leaves, but {paths(structure, 'tree')[i]} is a "
+                f"{type(found[i]).__name__}.\nTake it out of the tree, or mark its field as static."
+            )
+    vector = np.concatenate([a.reshape(-1) for a in arrays]) if arrays else np.zeros(0)
+    return vector, _Unravel(structure, arrays)
