@@ -73,6 +73,8 @@ def moveaxis(x: Value, source: int, destination: int) -> Value:
 
 
 def _broadcast(x: Any, *, shape: Shape) -> Any:
+    if not x.ndim:
+        return full(shape, x, x.dtype)
     if math.prod(shape) > 1024:
         return np.broadcast_to(x, shape)
     filled = np.empty(shape, x.dtype)  # at this size, filling is several times faster than making a view
