@@ -1,0 +1,59 @@
+"""Arguments that hold positions in an array, and the entries at flat positions."""
+
+from typing import Any
+
+import numpy as np
+
+from functrans import primitives as ops
+from functrans.core import Value
+from functrans.errors import FunctransIndexError, FunctransTypeError, FunctransValueError, user_line
+from functrans.ir import INDEX, Shape
+from functrans.numpy._convert import as_handle, to_value
+from functrans.numpy._handle import Array, read_entries, wrap
+
+
+def invalid(message: str) -> FunctransValueError:
+    """The error for an argument that NumPy refuses too."""
+    return FunctransValueError(f"{message} (at {user_line()}).")
+
+
+def as_positions(items: Array, name: str = "Indices") -> Value:
+    """Integers or bools, in the dtype of an index. An empty list counts as integers."""
+    value = to_value(items)
+    if value.dtype.kind not in "biu" and (value.size or hasattr(items, "dtype")):
+        raise FunctransTypeError(
+            f"{name} must be integers, not {value.dtype} (at {user_line()}).\nConvert them with astype(int)."
+        )
+    return ops.convert(value, INDEX)
+
+
+def in_range(positions: Value, size: int, mode: Any = "raise", axis: int = 0) -> Value:
+    """The positions counted from the front, where `mode` says what becomes of those outside."""
+    if mode in ("raise", None):
+        return ops.check_index(positions, size, axis)
+    if mode not in ("wrap", "clip"):
+        raise invalid(f"mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
+    if not positions.size:
+        return positions
+    if not size:
+        raise FunctransIndexError(f"An empty axis has no entries to pick (at {user_line()}).")
+    return positions % size if mode == "wrap" else ops.minimum(ops.maximum(positions, 0), size - 1)
+
+
+def coordinates(positions: Value, shape: Shape) -> list[Value]:
+    """One index for each axis, from flat C-order positions that are in range."""
+    found = []
+    for size in shape[:0:-1]:
+        found.append(positions % max(size, 1))
+        positions = positions // max(size, 1)
+    return [positions, *found[::-1]]
+
+
+def with_an_axis(a: Array) -> Array:
+    return a if a.ndim else np.reshape(a, 1)
+
+
+def flat_entries(a: Array, positions: Value) -> Array:
+    """`a.ravel()[positions]` for positions in range, at the cost of those entries whatever the layout of `a`."""
+    a = as_handle(with_an_axis(a))
+    return wrap(ops.gather(read_entries(a), coordinates(positions, a.shape), range(a.ndim)))
