@@ -88,7 +88,7 @@ strong_multiply = elementwise(
     like=np.multiply,
     derivative=_PRODUCT_RULE,
     transpose=_product_transpose,
-    expand=lambda a, b: select((a == 0) | (b == 0), 0, a * b),
+    expand=lambda a, b: select((a == 0) | (b == 0), a.dtype.type(0), a * b),
 )
 
 
@@ -206,7 +206,7 @@ def _share(a: Any, b: Any) -> Any:
 share = elementwise(
     "share",
     impl=_share,
-    like=np.maximum,
+    signature=lambda kinds: (np.promote_types(common_dtype(kinds), np.float16),) * 3,
     jvp=no_derivative,
     expand=lambda a, b: select(a > b, 1, select(a < b, 0, select(a == b, a.dtype.type(0.5), np.nan))),
 )

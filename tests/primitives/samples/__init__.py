@@ -17,6 +17,10 @@ class Sample(NamedTuple):
     reference: object = None
     # For results that are not unique, such as eigenvectors: a NumPy function of the results that is.
     invariant: object = None
+    # Further dtypes that the float64 operands may have. An elementwise primitive's signature says this itself.
+    dtypes: tuple = ("float32",)
+    # Other valid operands of the same types, for a batch. By default, floats are scaled and the rest reversed.
+    others: tuple | None = None
 
 
 def all_samples():
