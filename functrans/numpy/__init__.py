@@ -1,1 +1,9 @@
-"""NumPy's namespace, for code that builds arrays from traced values."""
+"""NumPy's namespace, for code that builds arrays from traced values: `import functrans.numpy as np`.
+
+Outside a transform, each function returns what NumPy's returns. Inside one, it also takes lists of traced
+values, and every array that it returns accepts them.
+"""
+
+from functrans.numpy._drop_in import modules as _modules
+
+_modules.install(__name__)
