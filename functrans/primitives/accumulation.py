@@ -15,7 +15,7 @@ from functrans.primitives.recurrence import delayed, recurrence
 from functrans.primitives.rules import same_type
 
 _EXTREMES = (np.maximum, np.minimum, np.fmax, np.fmin)
-_LOG_OF_BASE = {np.logaddexp: 1.0, np.logaddexp2: math.log(2)}
+LOG_OF_BASE = {np.logaddexp: 1.0, np.logaddexp2: math.log(2)}
 
 
 def _accumulate(x: Any, restarts: Any = None, *, ufunc: np.ufunc) -> Any:
@@ -90,8 +90,8 @@ def _jvp(tangents: Sequence[Tangent], y: Value, x: Value, *restarts: Value, ufun
         fresh = fresh | restarts[0]
     if ufunc in _EXTREMES:
         return _extreme_jvp(dx, y, x, fresh)
-    if ufunc in _LOG_OF_BASE:
-        return _log_sum_jvp(dx, x, fresh, _LOG_OF_BASE[ufunc])
+    if ufunc in LOG_OF_BASE:
+        return _log_sum_jvp(dx, x, fresh, LOG_OF_BASE[ufunc])
     if ufunc is np.hypot:
         return _length_jvp(dx, y, x, fresh)
     return _chained_jvp(dx, y, x, fresh, ops.BY_UFUNC[ufunc])

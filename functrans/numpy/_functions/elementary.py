@@ -58,10 +58,8 @@ def frexp(x: Array) -> tuple[Array, Array]:
 @implements(np.angle)
 def angle(z: Array, deg: bool = False) -> Array:
     z = asarray(z)
-    if z.dtype.kind == "c":
-        radians = np.arctan2(z.imag, z.real)
-    else:
-        radians = np.arctan2(0, wrap(ops.stop_gradient(to_value(z))))
+    parts = (z.imag, z.real) if z.dtype.kind == "c" else (0, wrap(ops.stop_gradient(to_value(z))))
+    radians = np.arctan2(*parts)
     return radians * (180 / np.pi) if deg else radians
 
 

@@ -30,15 +30,17 @@ def lost_degrees(ddof: Any, correction: Any) -> Any:
     return correction
 
 
-def _over(total: Array, count: Array) -> Array:
+def per_entry(total: Array, count: Array) -> Array:
     """`total / count` in the dtype of `total`. A count may be too large for float16."""
     if total.dtype.char in "fdFD":
         return total / (count if type(count) in (int, float) else count.astype(total.real.dtype))
     return (total.astype(float) / count).astype(total.dtype)
 
 
-def variance(a: Array, axis: Any, dtype: Any, ddof: Any, keepdims: Any, where: Any, mean: Any) -> Array:
-    """With `where`, the entries that are left out may be NaN or inf, and reach no derivative."""
+def squared_deviations(
+    a: Array, axis: Any, dtype: Any, keepdims: Any, where: Any, mean: Any
+) -> tuple[Array, Any]:
+    """Their sum and their number. The entries that `where` leaves out may be NaN, and reach no derivative."""
     keepdims, is_masked = is_given(keepdims) and bool(keepdims), is_given(where) and where is not True
     if dtype is None and a.dtype.kind in "biu":
         dtype = float
@@ -48,12 +50,11 @@ def variance(a: Array, axis: Any, dtype: Any, ddof: Any, keepdims: Any, where: A
         count = np.sum(where, axis, keepdims=True)
         a = np.where(where, a, a.dtype.type(0))
     if not is_given(mean):
-        mean = _over(np.sum(a, axis, dtype, keepdims=True), np.maximum(count, 1) if is_masked else count)
+        mean = per_entry(np.sum(a, axis, dtype, keepdims=True), np.maximum(count, 1) if is_masked else count)
     gaps = np.where(where, a - mean, 0) if is_masked else a - mean
     squares = np.square(gaps.real) + np.square(gaps.imag) if gaps.dtype.kind == "c" else np.square(gaps)
     total = np.sum(squares, axis, dtype, keepdims=keepdims)
-    freedom = (count.reshape(total.shape) if is_masked else count) - ddof
-    return _over(total, max(freedom, 0) if type(freedom) in (int, float) else np.maximum(freedom, 0))
+    return total, count.reshape(total.shape) if is_masked else count
 
 
 def deviation(variance: Array) -> Array:
@@ -77,7 +78,11 @@ def _spread(root: bool) -> Any:
         mean: Any = None,
         correction: Any = None,
     ) -> Array:
-        result = variance(asarray(a), axis, dtype, lost_degrees(ddof, correction), keepdims, where, mean)
+        total, count = squared_deviations(asarray(a), axis, dtype, keepdims, where, mean)
+        freedom = count - lost_degrees(ddof, correction)
+        result = per_entry(
+            total, max(freedom, 0) if type(freedom) in (int, float) else np.maximum(freedom, 0)
+        )
         return deviation(result) if root else result
 
     return function
