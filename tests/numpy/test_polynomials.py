@@ -1,0 +1,101 @@
+import numpy as np
+import pytest
+from numpy.polynomial import polynomial as series
+
+import functrans as ft
+from tests.laws import assert_close, check_function, normal
+
+P, Q, X = normal(5), normal(3), normal(2, 3)
+
+CASES = {
+    "polyval": (lambda p, x: (np.polyval(p, x), np.polyval([1, 2], x), np.polyval(x, p[:3])), P, X),
+    "a plain poly1d": (np.poly1d(Q), X),
+    "polyadd": (lambda p, q: (np.polyadd(p, q), np.polysub(q, p), np.polyadd(p, 2)), P, Q),
+    "polyder": (lambda p: [np.polyder(p, m) for m in (0, 1, 3, 6)], P),
+    "polyint": (lambda p, k: (np.polyint(p), np.polyint(p, 2, k), np.polyint(p, 3, k[0])), P, Q),
+    "vander": (lambda x: [np.vander(x, n, n == 6) for n in (None, 0, 1, 6, 7)], np.array([0.0, -1.5, 0.7])),
+    "poly": (lambda x: (np.poly(x), np.poly(x[:1])), P),
+}
+# The shape or dtype of these depends on the values.
+RAGGED = {
+    "polymul": (lambda p, q: (np.polymul(p, q), np.polymul([0, 0, 1, 2], q)), P, Q),
+    "polydiv": (
+        lambda p, q: (np.polydiv(p, q), np.polydiv(q, p), np.polydiv(p, q[0]), np.polydiv(P, q)),
+        P,
+        Q,
+    ),
+    "poly of complex zeros": (np.poly, normal(3, dtype=complex)),
+    "poly of conjugates": (lambda x: np.poly([x[0] + 1j * x[1], x[2], x[0] - 1j * x[1]]), Q),
+    "poly of a matrix": (np.poly, normal(3, 3)),
+    "real roots": (np.roots, np.array([1.0, -6.1, 11.0, -6.0])),
+    "complex roots": (np.roots, np.array([2.0, 0.3, 5.0, 1.0])),
+    "complex coefficients": (np.roots, normal(4, dtype=complex)),
+    "one root": (np.roots, Q[:2]),
+    "roots between zeros": (lambda q: np.roots(np.concatenate([[0], q, [0, 0]])), Q),
+}
+
+
+@pytest.mark.parametrize("name", CASES | RAGGED)
+def test_laws(name):
+    check_function(*(CASES | RAGGED)[name], vmap=name in CASES)
+
+
+@pytest.mark.skipif(not hasattr(series.polyval2d, "__wrapped__"), reason="this NumPy does not dispatch them")
+def test_series_in_two_variables():
+    def f(x, y, c):
+        return series.polyval2d(x, y, c), series.polygrid2d(x, y[0], c), series.polygrid2d(2, [1, 3], c)
+
+    check_function(f, X, 1 - X, normal(3, 2))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int16", "complex64"])
+@pytest.mark.parametrize("values", [[2, -3, 7, 1], [0, 2, 0, 0], [0, 1, -3, 2]])
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda p: (np.polyval(p, p), np.polyval(p, 2.0), np.polyadd(p, p[1:]), np.polymul(p, p)),
+        lambda p: (np.polydiv(p, p[1:3]), np.polyder(p), np.polyint(p, k=p[0]), np.vander(p)),
+        lambda p: (np.poly(p), np.roots(p)),
+    ],
+)
+def test_dtypes_and_shapes_are_numpys(f, values, dtype):
+    p = np.array(values, dtype)
+    assert_close(ft.jit(f, backend="numpy")(p), f(p), 1e-6)
+
+
+def test_a_root_at_zero_moves():
+    p = np.array([1.0, -2.0, 0.0])
+    assert_close(ft.jacrev(np.roots)(p), np.array([[-2, -1, -0.5], [0, 0, 0.5]]))
+
+
+def test_a_leading_zero_moves_the_finite_roots():
+    assert_close(ft.jacfwd(np.roots)(np.array([0.0, 1.0, -2.0])), np.array([[-4.0, -2.0, -1.0]]))
+
+
+def test_a_double_root_has_no_finite_slope():
+    with np.errstate(all="ignore"):
+        slopes = ft.jvp(np.roots, [np.array([1.0, -2.0, 0.0, 0.0])], [np.array([0.0, 0.0, 0.0, 1.0])])[1]
+    assert slopes[0] == pytest.approx(-0.25)
+    assert not np.isfinite(slopes[1:]).any()
+
+
+@pytest.mark.parametrize("mode", [ft.jacfwd, ft.jacrev])
+def test_a_trimmed_coefficient_has_a_nan_derivative(mode):
+    slopes = mode(lambda p: np.polyval(np.polymul(p, [1, 1]), 2.0))(np.array([0.0, 1.0, 5.0]))
+    assert_close(slopes, np.array([np.nan, 6.0, 3.0]))
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda p: np.polyadd(p, np.poly1d(Q)),
+        lambda p: np.polyder(p, -1),
+        lambda p: np.polyint(p, 3, [1, 2]),
+        lambda p: np.vander(p[None]),
+        lambda p: np.roots(p[None]),
+        lambda p: np.poly(p[None]),
+    ],
+)
+def test_bad_arguments_are_refused(f):
+    with pytest.raises(ft.FunctransError, match="test_polynomials"):
+        ft.vjp(f, P)
