@@ -1,23 +1,21 @@
-"""The back end that compiles a Program to fused machine code."""
+"""The back end that compiles a Program to fused machine code.
+
+lowering -> placement -> expressions -> fusion -> scheduling -> emit -> machine -> runtime
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
-from functrans.backends.numpy_source import numpy_function, numpy_source
+from functrans.backends.native.machine import host
+from functrans.backends.native.report import report
+from functrans.backends.native.runtime import Executable
 from functrans.ir import Program
 
 
 def compile_program(program: Program) -> Callable[[Sequence[Any]], list[Any]]:
-    function = numpy_function(program)
-
-    def call(args: Sequence[Any]) -> list[Any]:
-        with np.errstate(all="ignore"):
-            return [np.array(result, order="C")[()] for result in function(*args)]
-
-    return call
+    """The Program as a function from plain arrays to new ones, in machine code for this processor."""
+    return Executable(program, host())
 
 
 def describe_program(program: Program) -> str:
-    return numpy_source(program)
+    return report(program, host())

@@ -1,0 +1,360 @@
+"""A kernel's code as an LLVM function.
+
+The vectors are written out, and each node is computed in the outermost loop that it can be, so no optimising
+pass has to run. Every function is `i64 (ptr slots, ptr arguments)`: parameter k is the address in slot
+`arguments[2k]` plus `arguments[2k + 1]` bytes, and the result is the number of the first failed check, or 0.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from functrans.backends.native.instructions import (
+    LIBRARY_FUNCTIONS,
+    Block,
+    Register,
+    constant,
+    identity,
+    mangled,
+    type_name,
+    vector_constant,
+)
+from functrans.backends.native.kernel import Affine, Code, Node, Store, constant_value
+from functrans.backends.native.numpy_loops import Loop, numpy_loop
+from functrans.ir import BOOL, DType
+
+I64: DType = np.dtype(np.int64)
+_BYTE: DType = np.dtype(np.uint8)
+# A sum runs over at most this many terms before it joins an outer one, as NumPy's pairwise sum does.
+_RUN = 128
+
+Partials: TypeAlias = dict[int, Register]  # by store: what has been reduced so far
+
+
+class MatMul(NamedTuple):
+    """A stack of matrix products by NumPy's BLAS. The parameters are the two operands and the result."""
+
+    dtype: DType
+    sizes: tuple[int, ...]  # stack, rows, inner, columns
+    strides: tuple[int, ...]  # in bytes, as NumPy's loop takes them
+
+
+class _Function(Block):
+    def __init__(self, parameters: int) -> None:
+        super().__init__()
+        self.stack: list[str] = []
+        self.pointers = [self._parameter(k) for k in range(parameters)]
+
+    def _parameter(self, k: int) -> str:
+        slot, offset = (
+            self.assign(f"load i64, ptr {self.assign(f'getelementptr i64, ptr %arguments, i64 {2 * k + i}')}")
+            for i in (0, 1)
+        )
+        start = self.assign(f"load ptr, ptr {self.assign(f'getelementptr ptr, ptr %slots, i64 {slot}')}")
+        return self.assign(f"getelementptr i8, ptr {start}, i64 {offset}")
+
+    def reserve(self, type: str) -> str:
+        name = self.fresh()
+        self.stack.append(f"{name} = alloca {type}, align 64")
+        return name
+
+    def _array(self, items: Sequence[str]) -> str:
+        array = self.reserve(f"[{len(items)} x i64]")
+        for i, item in enumerate(items):
+            self.lines.append(f"store {item}, ptr {self.assign(f'getelementptr i64, ptr {array}, i64 {i}')}")
+        return array
+
+    def call_loop(
+        self, loop: Loop | None, pointers: Sequence[str], sizes: Sequence[int], strides: Sequence[int]
+    ) -> None:
+        assert loop is not None
+        arrays = [
+            self._array([f"ptr {p}" for p in pointers]),
+            *[self._array([f"i64 {n}" for n in ns]) for ns in (sizes, strides)],
+        ]
+        function, context, data = (f"inttoptr (i64 {address} to ptr)" for address in loop[:3])
+        self.assign(f"call i32 {function}({', '.join(f'ptr {p}' for p in (context, *arrays, data))})")
+
+    def text(self, name: str, status: str) -> str:
+        body = "\n".join([*self.stack, *self.lines, f"ret i64 {status}"])
+        return f"define i64 @{name}(ptr %slots, ptr %arguments) #0 {{\nentry:\n{body}\n}}\n"
+
+
+class _Emitter(_Function):
+    def __init__(self, code: Code) -> None:
+        buffers = [n.data for n in code.nodes if n.op == "load"] + [
+            s.buffer for s in code.stores if s.buffer is not None
+        ]
+        super().__init__(max(buffers, default=-1) + 1)
+        self.code = code
+        self.order, self.vector, self.lanes = code.schedule
+        self.values: dict[int, Register] = {}
+        self.counters: dict[int, Register] = {}
+        self.tail: Register | None = None  # the lanes in use, in the last step of the vector axis
+        self.failures: dict[int, Register] = {}
+        self.nodes_at: dict[int, list[int]] = {}
+        self.stores_at: dict[int, list[int]] = {}
+        for number, axes in enumerate(code.axes):
+            self.nodes_at.setdefault(self._depth(axes), []).append(number)
+        for number, store in enumerate(code.stores):
+            depth = self._depth(self._axes_of(store.at)) if store.combine else len(self.order)
+            self.stores_at.setdefault(depth, []).append(number)
+
+    def _axes_of(self, index: Affine) -> int:
+        axes = 0
+        for symbol, _ in index.terms:
+            axes |= 1 << symbol if symbol >= 0 else self.code.axes[~symbol]
+        return axes
+
+    def _depth(self, axes: int) -> int:
+        """How many loops must have been entered before something that depends on these axes."""
+        return max((i + 1 for i, axis in enumerate(self.order) if axes >> axis & 1), default=0)
+
+    def _lanes_of(self, axes: int) -> int:
+        return self.lanes if self.vector is not None and axes >> self.vector & 1 else 1
+
+    def run(self) -> str:
+        self._nest(0)
+        status = constant(0, I64)
+        for count, number in reversed(list(enumerate(sorted(self.failures), 1))):
+            status = self.apply("select", self.failures[number], constant(count, I64), status)
+        return status.name
+
+    # Loops
+
+    def _nest(self, depth: int) -> Partials:
+        for number in self.nodes_at.get(depth, ()):
+            self.values[number] = self._node(self.code.nodes[number], self._lanes_of(self.code.axes[number]))
+        partials = self._axis(depth) if depth < len(self.order) else self._terms()
+        for number in self.stores_at.get(depth, ()):
+            self._store(number, partials.pop(number), depth)
+        return partials
+
+    def _terms(self) -> Partials:
+        terms = {}
+        for number, store in enumerate(self.code.stores):
+            value = self.widen(self.values[store.node], self.lanes)
+            if store.combine and self.tail is not None and self._lanes_of(self._axes_of(store.at)) == 1:
+                value = self.apply("select", self.tail, value, identity(store.combine, value.dtype))
+            terms[number] = value
+        return terms
+
+    def _axis(self, depth: int) -> Partials:
+        axis = self.order[depth]
+        size, step = self.code.domain[axis], self.lanes if axis == self.vector else 1
+        whole = size - size % step
+
+        def body(counter: Register) -> Partials:
+            self.counters[axis] = counter
+            return self._nest(depth + 1)
+
+        is_summed = any(
+            self.code.stores[n].combine == "add" for d in range(depth + 1) for n in self.stores_at.get(d, ())
+        )
+        partials = (
+            self._runs(constant(0, I64), constant(whole, I64), whole // step, step, body, is_summed)
+            if whole
+            else {}
+        )
+        if whole < size:
+            self.tail = vector_constant([lane < size - whole for lane in range(step)], BOOL)
+            rest = body(constant(whole, I64))
+            self.tail = None
+            partials = (
+                {n: self._combine(n, partials[n], value) for n, value in rest.items()} if whole else rest
+            )
+        return partials
+
+    def _runs(
+        self,
+        start: Register,
+        stop: Register,
+        trips: int,
+        step: int,
+        body: Callable[[Register], Partials],
+        split: bool,
+    ) -> Partials:
+        """A loop of at most `trips` steps. If it is to be `split`, a long one is a loop over shorter ones."""
+        if trips == 1:
+            return body(start)
+        if not split or trips <= 2 * _RUN:
+            return self._loop(start, stop, step, body)
+        inner = _RUN ** math.ceil(math.log(trips / 2, _RUN) - 1)
+
+        def run(first: Register) -> Partials:
+            last = self.apply("minimum", self.apply("add", first, constant(inner * step, I64)), stop)
+            return self._runs(first, last, inner, step, body, split)
+
+        return self._loop(start, stop, inner * step, run)
+
+    def _loop(
+        self, start: Register, stop: Register, step: int, body: Callable[[Register], Partials]
+    ) -> Partials:
+        """`for counter in range(start, stop, step)`, which runs at least once, reducing what `body` returns."""
+        before, head, after = self.label, self.fresh("loop"), self.fresh("after")
+        self.lines.append(f"br label %{head}")
+        self.start(head)
+        place, counter = len(self.lines), Register(self.fresh(), I64)
+        self.lines.append("")
+        carried, totals = [], {}
+        for number, term in body(counter).items():
+            running = term._replace(name=self.fresh())
+            totals[number] = self._combine(number, running, term)
+            first = self.widen(identity(self.code.stores[number].combine or "", term.dtype), term.lanes)
+            carried.append((running, first, totals[number]))
+        following = self.apply("add", counter, constant(step, I64))
+        self.lines.append(f"br {self.apply('less', following, stop)}, label %{head}, label %{after}")
+        self.lines[place] = "\n".join(
+            f"{phi.name} = phi {phi.type} [{first.name}, %{before}], [{later.name}, %{self.label}]"
+            for phi, first, later in [(counter, start, following), *carried]
+        )
+        self.start(after)
+        return totals
+
+    def _combine(self, number: int, a: Register, b: Register) -> Register:
+        return self.apply(self.code.stores[number].combine or "", a, b)
+
+    # Values
+
+    def _node(self, node: Node, lanes: int) -> Register:
+        args = [self.values[arg] for arg in node.args]
+        if node.op == "const":
+            return constant(constant_value(node), node.dtype)
+        if node.at is not None and node.op == "load":
+            return self._load(node.data, node.at, node.dtype, lanes, args[0] if args else None)
+        if node.at is not None:
+            position = self._positions(node.at, lanes)._replace(dtype=np.dtype(np.uint64))
+            return self.apply("less", position, constant(node.data, position.dtype))
+        if node.op == "convert":
+            return self.convert(args[0], node.dtype)
+        if node.op == "reinterpret":
+            return self.reinterpret(args[0], node.dtype)
+        if node.op != "ufunc":
+            return self.apply(node.op, *args)
+        name = node.data.__name__
+        is_library = lanes == 1 and name in LIBRARY_FUNCTIONS and node.data is getattr(np, name)
+        return self.apply(name, *args) if is_library else self._ufunc(node, args, lanes)
+
+    def _ufunc(self, node: Node, args: list[Register], lanes: int) -> Register:
+        dtypes = (*[x.dtype for x in args], node.dtype)
+        cells = [self.reserve(type_name(_in_memory(dtype), lanes)) for dtype in dtypes]
+        for x, cell in zip(args, cells, strict=False):
+            self.lines.append(f"store {self.convert(self.widen(x, lanes), _in_memory(x.dtype))}, ptr {cell}")
+        self.call_loop(numpy_loop(node.data, dtypes), cells, [lanes], [dtype.itemsize for dtype in dtypes])
+        stored = _in_memory(node.dtype)
+        return self.convert(
+            self.value(f"load {type_name(stored, lanes)}, ptr {cells[-1]}", stored, lanes), node.dtype
+        )
+
+    # Memory
+
+    def _position(self, index: Affine) -> Register:
+        """The index at the first lane. It is a vector only if it takes a vector of data."""
+        total = None
+        for symbol, by in index.terms:
+            term = self.counters[symbol] if symbol >= 0 else self.convert(self.values[~symbol], I64)
+            term = term if by == 1 else self.apply("multiply", term, constant(by, I64))
+            total = term if total is None else self.apply("add", total, term)
+        start = constant(index.constant, I64)
+        return start if total is None else self.apply("add", total, start) if index.constant else total
+
+    def _positions(self, index: Affine, lanes: int) -> Register:
+        if lanes == 1 or self.vector is None:
+            return self._position(index)
+        offsets = vector_constant([lane * index.stride(self.vector) for lane in range(lanes)], I64)
+        return self.apply("add", self._position(index), offsets)
+
+    def _address(self, buffer: int, index: Affine, dtype: DType, lanes: int) -> tuple[str, bool]:
+        """A pointer to consecutive entries, or else a vector of pointers; and which it is."""
+        by_data = any(self.values[n].lanes > 1 for n in index.nodes)
+        is_dense = lanes == 1 or (self.vector is not None and index.stride(self.vector) == 1 and not by_data)
+        position = self._position(index) if is_dense else self._positions(index, lanes)
+        return self.assign(
+            f"getelementptr {type_name(dtype)}, ptr {self.pointers[buffer]}, {position}"
+        ), is_dense
+
+    def _mask(self, condition: Register | None, lanes: int) -> Register | None:
+        if condition is None or self.tail is None:
+            return self.tail if condition is None else self.widen(condition, lanes)
+        return self.apply("bitwise_and", condition, self.tail)
+
+    def _load(
+        self, buffer: int, index: Affine, dtype: DType, lanes: int, condition: Register | None
+    ) -> Register:
+        stored = _in_memory(dtype)
+        type, (address, is_dense) = type_name(stored, lanes), self._address(buffer, index, stored, lanes)
+        mask = None if lanes == 1 else self._mask(condition, lanes)
+        if lanes == 1 and condition is not None:  # where it is not wanted, read something harmless
+            address = self.assign(f"select {condition}, ptr {address}, ptr %slots")
+        if is_dense and mask is None:
+            name = self.assign(f"load {type}, ptr {address}, align 1")
+        else:
+            kind, pointer = _masked("load", "gather", is_dense, stored, lanes)
+            name = self.intrinsic(
+                kind, type, (pointer, address), ("i32", "1"), _all_or(mask, lanes), (type, "zeroinitializer")
+            )
+        return self.convert(Register(name, stored, lanes), dtype)
+
+    def _store(self, number: int, value: Register, depth: int) -> None:
+        store: Store = self.code.stores[number]
+        axes = self._axes_of(store.at)
+        if store.combine and self._lanes_of(axes) == 1:
+            value = self.across_lanes(store.combine, value)
+        if store.buffer is None:
+            self.failures[number] = value
+            return
+        revisits = [self.counters[axis] for axis in self.order[:depth] if not axes >> axis & 1]
+        if store.combine and (store.accumulates or revisits):
+            old = self._load(store.buffer, store.at, value.dtype, value.lanes, None)
+            if not store.accumulates:
+                for counter in revisits[1:]:
+                    revisits[0] = self.apply("bitwise_or", revisits[0], counter)
+                old = self.apply(
+                    "select", self.convert(revisits[0], BOOL), old, identity(store.combine, value.dtype)
+                )
+            value = self.apply(store.combine, old, value)
+
+        value = self.convert(value, _in_memory(value.dtype))
+        address, is_dense = self._address(store.buffer, store.at, value.dtype, value.lanes)
+        mask = None if value.lanes == 1 else self.tail
+        if is_dense and mask is None:
+            self.lines.append(f"store {value}, ptr {address}, align 1")
+        else:
+            kind, pointer = _masked("store", "scatter", is_dense, value.dtype, value.lanes)
+            self.intrinsic(
+                kind,
+                "void",
+                (value.type, value.name),
+                (pointer, address),
+                ("i32", "1"),
+                _all_or(mask, value.lanes),
+            )
+
+
+def _in_memory(dtype: DType) -> DType:
+    return _BYTE if dtype.kind == "b" else dtype
+
+
+def _masked(dense: str, sparse: str, is_dense: bool, dtype: DType, lanes: int) -> tuple[str, str]:
+    """The name of a masked intrinsic, and the type of its address."""
+    if is_dense:
+        return f"masked.{dense}.{mangled(dtype, lanes)}.p0", "ptr"
+    return f"masked.{sparse}.{mangled(dtype, lanes)}.v{lanes}p0", f"<{lanes} x ptr>"
+
+
+def _all_or(mask: Register | None, lanes: int) -> tuple[str, str]:
+    return type_name(BOOL, lanes), "splat (i1 true)" if mask is None else mask.name
+
+
+def emit(name: str, code: Code | MatMul) -> tuple[str, set[str]]:
+    """The function's text, and the declarations that it needs."""
+    if isinstance(code, MatMul):
+        function = _Function(3)
+        function.call_loop(
+            numpy_loop(np.matmul, (code.dtype,) * 3), function.pointers, code.sizes, code.strides
+        )
+        return function.text(name, "0"), set()
+    emitter = _Emitter(code)
+    return emitter.text(name, emitter.run()), emitter.declarations

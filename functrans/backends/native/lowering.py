@@ -1,0 +1,195 @@
+"""Reducing a Program to the primitives that kernels are made of, and telling what each equation becomes."""
+
+import enum
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from functrans import primitives as ops
+from functrans.backends.native.instructions import has_instruction
+from functrans.backends.native.numpy_loops import numpy_loop
+from functrans.control import recompute
+from functrans.core import Primitive, ProgramPrimitive, Value, stage
+from functrans.ir import ArrayType, Atom, Equation, Literal, Program, Var
+from functrans.primitives.contraction import layout
+from functrans.primitives.reduction import Reduction
+from functrans.rewrites import eliminate_dead_code, inline_calls
+from functrans.rewrites.algebra import algebra
+from functrans.rewrites.batch import expansion
+from functrans.rewrites.builder import Builder
+
+# Arrays up to this size are taken apart into scalars, which live in registers.
+TINY = 9
+_MAX_FUSED_PARTS = 4
+_MAX_INLINE_PRODUCT = 256  # multiplications in one matrix product
+MATMUL_LABELS = ((0, 1, 2), (0, 2, 3), (0, 1, 3))
+
+
+class Kind(enum.Enum):
+    VIEW = enum.auto()  # only changes the index
+    MAP = enum.auto()  # each entry of the result is an expression in its index
+    REDUCE = enum.auto()
+    CHECK = enum.auto()
+    UPDATE = enum.auto()  # changes some entries of a buffer in place
+    MATMUL = enum.auto()
+    NUMPY = enum.auto()
+
+
+def _has_native_types(equation: Equation) -> bool:
+    types = [atom.type for atom in (*equation.inputs, *equation.outputs)]
+    return all(t.dtype.char not in "eFD" and 0 not in t.shape for t in types)
+
+
+def _is_blas(equation: Equation) -> bool:
+    """Whether a contraction is better left to BLAS than fused."""
+    a, b = (atom.type for atom in equation.inputs)
+    plan = layout(a.shape, b.shape, equation.params["labels"])
+    rows, inner, columns = *plan.left_shape[-2:], plan.right_shape[-1]
+    return (
+        a.dtype.kind == "f"
+        and inner > 1
+        and rows * columns > 1
+        and rows * inner * columns > _MAX_INLINE_PRODUCT
+    )
+
+
+def _is_fused_write(equation: Equation) -> bool:
+    """A dense window that covers much of the array is cheaper as a condition than as a second pass."""
+    x, part, *starts = equation.inputs
+    is_dense = all(axis is None or axis[1] in (0, 1) for axis in equation.params["window"])
+    is_large = x.type.size <= max(TINY, _MAX_FUSED_PARTS * part.type.size)
+    return is_dense and is_large and all(isinstance(start, Literal) for start in starts)
+
+
+def kind_of(equation: Equation) -> Kind:
+    primitive, inputs, outputs, params = equation
+    name = primitive.name
+    if not _has_native_types(equation):
+        return Kind.NUMPY
+    if isinstance(primitive, ops.Elementwise):
+        dtypes = tuple([atom.type.dtype for atom in (*inputs, *outputs)])
+        has_loop = has_instruction(name, dtypes[-2]) or (
+            primitive.ufunc and numpy_loop(primitive.ufunc, dtypes)
+        )
+        return Kind.MAP if has_loop else Kind.NUMPY
+    if name in ("reshape", "transpose", "broadcast"):
+        return Kind.VIEW
+    if name == "slice":
+        return Kind.VIEW if all(isinstance(start, Literal) for start in inputs[1:]) else Kind.MAP
+    if isinstance(primitive, Reduction):
+        length = math.prod(inputs[0].type.shape[axis] for axis in params["axes"])
+        return Kind.MAP if length <= _MAX_FUSED_PARTS or inputs[0].type.size <= 3 * TINY else Kind.REDUCE
+    if name in ("update_slice", "add_slice"):
+        return Kind.MAP if _is_fused_write(equation) else Kind.UPDATE
+    if name == "contract":
+        return Kind.MATMUL if numpy_loop(np.matmul, (outputs[0].type.dtype,) * 3) else Kind.NUMPY
+    if name == "check_index":
+        return Kind.CHECK if params["size"] else Kind.NUMPY
+    return _KINDS.get(name, Kind.NUMPY)
+
+
+_KINDS = {
+    "concatenate": Kind.MAP,
+    "copy": Kind.MAP,
+    "gather": Kind.MAP,
+    "guard": Kind.CHECK,
+    "scatter": Kind.UPDATE,
+    "scatter_add": Kind.UPDATE,
+}
+
+
+def _as_matmul(equation: Equation) -> Program:
+    a, b = (atom.type for atom in equation.inputs)
+    plan = layout(a.shape, b.shape, equation.params["labels"])
+
+    def function(*operands: Value) -> list[Value]:
+        left, right = operands[::-1] if plan.swapped else operands
+        stack = math.prod(plan.left_shape[:-2])
+        left = ops.reshape(ops.transpose(left, plan.left_order), (stack, *plan.left_shape[-2:]))
+        right = ops.reshape(ops.transpose(right, plan.right_order), (stack, *plan.right_shape[-2:]))
+        product = ops.contract(left, right, *MATMUL_LABELS, strong=equation.params["strong"])
+        return [ops.transpose(ops.reshape(product, plan.product_shape), plan.result_order)]
+
+    return stage(function, [a, b])
+
+
+def _as_updates(equation: Equation) -> Program:
+    """A concatenation of many parts, as one write for each."""
+    axis = equation.params["axis"]
+
+    def function(*parts: Value) -> list[Value]:
+        result, start = ops.zeros(*equation.outputs[0].type), 0
+        for part in parts:
+            where = ops.Slice.of(
+                result.shape, [*[slice(None)] * axis, slice(start, start + part.shape[axis])]
+            )
+            result, start = ops.update_slice(result, part, where), start + part.shape[axis]
+        return [result]
+
+    return stage(function, [atom.type for atom in equation.inputs])
+
+
+def _simpler(equation: Equation) -> Program | None:
+    """The equation in other primitives, if kernels are better off with those."""
+    primitive, inputs, outputs, params = equation
+    if isinstance(primitive, ProgramPrimitive) or not _has_native_types(equation):
+        return None
+    if primitive.name == "contract" and _is_blas(equation):
+        return None if params["labels"] == MATMUL_LABELS else _as_matmul(equation)
+    if primitive.name == "concatenate":
+        return (
+            _as_updates(equation) if len(inputs) > _MAX_FUSED_PARTS and outputs[0].type.size > TINY else None
+        )
+    if isinstance(primitive, ops.Elementwise):
+        return None if has_instruction(primitive.name, inputs[-1].type.dtype) else expansion(equation)
+    return expansion(equation) if primitive.name == "contract" or kind_of(equation) is Kind.NUMPY else None
+
+
+class _Lowering(Builder):
+    def __init__(self) -> None:
+        super().__init__(algebra)
+        self._simpler: dict[Any, Program | None] = {}
+
+    def add(
+        self, primitive: Primitive, inputs: Sequence[Atom], params: dict[str, Any], types: Sequence[ArrayType]
+    ) -> Sequence[Atom]:
+        if primitive is ops.stop_gradient or primitive.hint:
+            return inputs
+        if isinstance(primitive, ProgramPrimitive) and (body := primitive.body(**params)) is not None:
+            # A body is lowered on its own, so that a recomputation shares nothing with the first pass.
+            return super().add(recompute, inputs, {"program": _expand(body)}, types)
+        if primitive is ops.strong_multiply:  # the rewrites may show that an ordinary product will do
+            for rewrite in algebra(primitive):
+                if (atom := rewrite(self, types[0], *inputs)) is not None:
+                    return [atom]
+        key = (primitive, *params.items(), *[atom.type for atom in inputs])
+        if key not in self._simpler:
+            self._simpler[key] = _simpler(Equation(primitive, inputs, [Var(t) for t in types], params))
+        simpler = self._simpler[key]
+        return (
+            super().add(primitive, inputs, params, types) if simpler is None else self.inline(simpler, inputs)
+        )
+
+
+def _expand(program: Program) -> Program:
+    builder = _Lowering()
+    outputs = builder.inline(program, program.inputs)
+    return eliminate_dead_code(Program(program.inputs, builder.equations, outputs))
+
+
+def copy_equation(atom: Atom) -> Equation:
+    return Equation(ops.copy, [atom], [Var(atom.type)], {})
+
+
+def lower(program: Program) -> Program:
+    """The flat Program that kernels are built from. Each update gets a copy of its own to work on."""
+    program = inline_calls(_expand(program))
+    equations: list[Equation] = []
+    for equation in program.equations:
+        if kind_of(equation) is Kind.UPDATE:
+            equations.append(copy_equation(equation.inputs[0]))
+            equation = equation._replace(inputs=[equations[-1].outputs[0], *equation.inputs[1:]])
+        equations.append(equation)
+    return Program(program.inputs, equations, program.outputs)

@@ -1,0 +1,173 @@
+"""Machine code gives NumPy's results."""
+
+import os
+import threading
+
+import numpy as np
+import pytest
+
+import functrans as ft
+from tests.backends.programs import random_case, with_gradient
+from tests.laws import assert_close, normal
+
+pytest.importorskip("llvmlite")
+from functrans.backends import native
+from functrans.backends.native import lowering, machine, numpy_loops
+
+
+def compiled(f):
+    return ft.jit(f, backend="native")
+
+
+@pytest.fixture(params=["host", "baseline"])
+def target(request, monkeypatch):
+    if request.param == "baseline":
+        monkeypatch.setattr(native, "host", lambda: machine.BASELINE)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("FUNCTRANS_FUZZ", 30))))
+def test_random_programs_and_their_gradients(seed, target):
+    f, args = random_case(seed)
+    assert_close(compiled(lambda *args: f(*args))(*args), f(*args), 1e-11)
+    assert_close(compiled(with_gradient(f))(*args), with_gradient(f)(*args), 1e-9)
+
+
+@pytest.mark.parametrize("seed", range(100, 110))
+def test_random_programs_in_float32(seed):
+    f, args = random_case(seed, np.float32)
+    assert_close(compiled(f)(*args), f(*args), 1e-4)
+
+
+def every_scale(dtype):
+    """Floats from every binade, a dense sample of ordinary ones, and the special values."""
+    rng, info = np.random.default_rng(0), np.finfo(dtype)
+    bits = rng.integers(0, np.iinfo(f"u{info.bits // 8}").max, 100_000, f"u{info.bits // 8}").view(dtype)
+    edge = np.log(info.max)
+    ordinary = [rng.uniform(-limit, limit, 50_000) for limit in (1, 4, 25, 1.2 * edge)]
+    special = [0, -0.0, 1, -1, np.inf, -np.inf, np.nan, info.max, info.tiny, info.smallest_subnormal, edge]
+    return np.concatenate([bits[~np.isnan(bits)], *ordinary, special], dtype=dtype)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("function", [np.exp, np.expm1, np.log, np.log1p, np.tanh, np.sin])
+def test_vector_functions_are_within_three_ulp(function, dtype, target):
+    x = every_scale(dtype)
+    got = compiled(lambda x: function(x))(x)
+    with np.errstate(all="ignore"):
+        exact = function(x.astype(np.longdouble))
+        rounded = exact.astype(dtype)
+        finite = np.isfinite(rounded) & (np.abs(rounded) < np.finfo(dtype).max)
+        assert np.max(np.abs(got - exact)[finite] / np.spacing(np.abs(rounded[finite]))) <= 3
+    np.testing.assert_array_equal(got[~np.isfinite(rounded)], rounded[~np.isfinite(rounded)])
+    np.testing.assert_array_equal(np.signbit(got[x == 0]), np.signbit(rounded[x == 0]))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(3_000_001,), (700_001, 3), (3, 700_001)])
+def test_long_sums_do_not_drift(shape, dtype):
+    x, axis = np.full(shape, 0.1, dtype), np.argmax(shape)
+    got = compiled(lambda x: x.sum(axis))(x)
+    np.testing.assert_allclose(got, max(shape) * float(dtype(0.1)), rtol=40 * np.finfo(dtype).eps)
+
+
+DTYPES = [bool, np.int8, np.uint8, np.int32, np.uint32, np.int64, np.uint64, np.float32, np.float64]
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_every_dtype_in_vectors(dtype, target):
+    def f(a, b):
+        conversions = [a.astype(other) for other in DTYPES]
+        reductions = [g(a, axis) for g in (np.sum, np.max, np.min, np.any, np.all) for axis in (0, 1)]
+        return (
+            conversions,
+            reductions,
+            a + b,
+            a * b,
+            a < b,
+            np.maximum(a, b),
+            np.abs(a),
+            a // (b + b + 1),
+            a @ b.T,
+        )
+
+    a, b = (np.random.default_rng(seed).uniform(0, 100, (11, 21)).astype(dtype) for seed in (0, 1))
+    assert_close(compiled(f)(a, b), f(a, b))
+
+
+def test_nan_reaches_an_extreme_from_any_place():
+    x = np.where(np.eye(37, dtype=bool), np.nan, 1.0)
+    for result in compiled(lambda x: (x.max(0), x.max(1), x.min(0), x.min(1)))(x):
+        assert np.isnan(result).all()
+
+
+def test_integer_division_by_zero_is_numpys():
+    a, b = np.array([7, -(2**63), 5] * 9), np.array([0, -1, 2] * 9)
+    with np.errstate(all="ignore"):
+        assert_close(compiled(lambda a, b: (a // b, a % b))(a, b), (a // b, a % b))
+
+
+@pytest.mark.parametrize("size", [3, 50])
+def test_an_index_out_of_range_raises_and_the_next_call_works(size):
+    def f(x, i):
+        y = x * 2
+        y[i] += 1
+        return y[i]
+
+    x, good = normal(20), np.arange(size) % 20 - 5
+    fast = compiled(f)
+    for bad in (20, -21, 2**62):
+        with pytest.raises(IndexError, match=f"index {bad} is out of bounds"):
+            fast(x, np.append(good[1:], bad))
+        assert_close(fast(x, good), f(x, good))
+
+
+def test_a_strong_zero_holds_through_blas():
+    data = normal(40, 30)
+    data[3, 4] = np.nan
+    gradient = ft.grad(lambda w: np.sum(np.where(np.arange(40) != 3, (data @ w) ** 2, 0)))
+    complete, w = np.delete(data, 3, 0), normal(30)
+    assert_close(compiled(gradient)(w), 2 * complete.T @ (complete @ w))
+
+
+def test_results_share_no_memory():
+    x, constant = normal(4, 5), normal(20)
+    fast = compiled(lambda x: (x, x.T, (y := x * 2), y, y.reshape(-1), y[1:], constant))
+    arrays = [x, constant, *fast(x), *fast(x)]
+    assert all(a.flags.writeable for a in arrays)
+    assert not any(np.shares_memory(a, b) for i, a in enumerate(arrays) for b in arrays[:i])
+
+
+def test_operations_left_to_numpy_mix_with_kernels():
+    def f(x):
+        z = np.exp(1j * np.tanh(x).T[::-1])
+        return np.abs(z + 1)[1:] * 2, (x.astype(np.float16) * 2).astype(float) + 1, x[:0].sum(0)
+
+    assert_close(compiled(f)(normal(6, 20)), f(normal(6, 20)))
+    assert "left to NumPy: nothing" not in compiled(f).explain(normal(6, 20))
+
+
+def test_without_numpys_loops_python_takes_over(monkeypatch):
+    monkeypatch.setattr(lowering, "numpy_loop", lambda ufunc, dtypes: None)
+    fast, x = compiled(lambda x: np.arctan(x @ x) + 1), normal(20, 20)
+    assert_close(fast(x), np.arctan(x @ x) + 1)
+    assert "left to NumPy: contract" in fast.explain(x)
+
+
+def test_numpys_loops_are_available_here():
+    assert numpy_loops.numpy_loop(np.matmul, (np.dtype(float),) * 3) is not None
+
+
+def test_threads_have_their_own_temporaries():
+    def f(x):
+        return np.tanh(np.tanh(x @ x) @ x).sum(0)
+
+    fast, results = compiled(f), {}
+
+    def work(seed):
+        results[seed] = [fast(normal(60, 60, seed=seed)) for _ in range(20)]
+
+    threads = [threading.Thread(target=work, args=(seed,)) for seed in range(6)]
+    [thread.start() for thread in threads]
+    [thread.join() for thread in threads]
+    for seed in range(6):
+        assert_close(results[seed], [f(normal(60, 60, seed=seed))] * 20)
