@@ -1,18 +1,28 @@
 """The signature of a call, which decides whether `jit` traces again."""
 
 import inspect
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from functrans import tree
 from functrans.api.arguments import check_argnums
+from functrans.api.boundary import is_weak, value_of
 from functrans.api.staged import is_dynamic
 from functrans.api.transformed import Function, name_of
+from functrans.core import Tracer, Value
 from functrans.errors import FunctransTypeError, FunctransValueError
 from functrans.numpy._handle import TracedArray
 from functrans.rewrites.masks import Mask
+from functrans.tree._kinds import KINDS, Kind
+from functrans.tree._structure import MAX_DEPTH
+
+# Arrays and scalars of these are values as they are.
+_USABLE_DTYPES = frozenset(map(np.dtype, "?bBhHiIlLqQefdFD"))
+_USABLE_SCALARS = frozenset(dtype.type for dtype in _USABLE_DTYPES)
+_PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
+_ONLY_STRINGS = frozenset([str])
 
 
 class _Identity:
@@ -39,6 +49,8 @@ def static_key(value: Any) -> Any:
         return cls, *map(static_key, value)
     if isinstance(value, dict):
         return cls, *map(static_key, value.items())
+    if isinstance(value, set | frozenset):
+        return cls, frozenset(map(static_key, value))
     if isinstance(value, np.ndarray | np.generic) and value.dtype != object:
         return cls, value.shape, value.dtype, value.tobytes()
     try:
@@ -77,34 +89,98 @@ class StaticArguments:
         self.names |= {positional[n] for n in self.numbers if 0 <= n < len(positional)}
         self.numbers |= {n for n, name in enumerate(positional) if name in self.names}
 
+    def split(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[tuple[Any, bool]]:
+        """Each argument, and whether it is static."""
+        items = [(arg, i in self.numbers or i - len(args) in self.numbers) for i, arg in enumerate(args)]
+        return items + [(value, name in self.names) for name, value in kwargs.items()]
+
     def dynamic(self, args: Sequence[Any], kwargs: dict[str, Any], leaves: Sequence[Any]) -> Mask:
         """Which of the leaves of `(args, kwargs)` are traced."""
         if not self.numbers and not self.names:
             return tuple(map(is_dynamic, leaves))
-        items = [(arg, i in self.numbers or i - len(args) in self.numbers) for i, arg in enumerate(args)]
-        items += [(value, name in self.names) for name, value in kwargs.items()]
         # A traced value stays traced even here: as a constant, it would lose its derivative.
         return tuple(
             [
                 type(x) is TracedArray if static else is_dynamic(x)
-                for item, static in items
+                for item, static in self.split(args, kwargs)
                 for x in tree.leaves(item)
             ]
         )
 
 
-def signature(structure: tree.Structure, leaves: Sequence[Any], dynamic: Mask) -> Hashable:
-    parts: list[Hashable] = [
-        node and (node[0], None if node[1] is None else static_key(node[1]), node[2])
-        for node in structure.nodes
-    ]
-    for leaf, flag in zip(leaves, dynamic, strict=True):
-        if not flag:
-            parts.append(("static", static_key(leaf)))
-        elif type(leaf) is TracedArray:
-            parts.append((leaf._type, leaf._scalar, leaf._weak))
-        elif isinstance(leaf, np.ndarray | np.generic):
-            parts.append(((leaf.shape, leaf.dtype), not isinstance(leaf, np.ndarray), False))
+class Signature:
+    """One pass over a call's arguments, in the order of their leaves. Every cached call pays for this."""
+
+    __slots__ = ("has_handles", "key", "values")
+
+    def __init__(self, args: Sequence[Any], kwargs: dict[str, Any], static: StaticArguments) -> None:
+        self.key: list[Hashable] = [len(args)]
+        self.values: list[Value] = []  # of the traced leaves
+        self.has_handles = False
+        if static.numbers or static.names:
+            self.key += kwargs
+            for item, is_static in static.split(args, kwargs):
+                (self._add_static if is_static else self._add)((item,), 0)
+            return
+        self._add(args, 0)
+        if kwargs:
+            self._add((kwargs,), 0)
+
+    def _add(self, items: Iterable[Any], depth: int) -> None:
+        key, values = self.key, self.values
+        for item in items:
+            cls = type(item)
+            if cls is np.ndarray and (dtype := item.dtype) in _USABLE_DTYPES and (shape := item.shape):
+                key += shape, dtype
+                values.append(item)
+            elif cls is float:
+                key.append(cls)
+                values.append(np.float64(item))
+            elif cls in _USABLE_SCALARS:
+                key.append(cls)
+                values.append(item)
+            elif (kind := KINDS[cls]) is not None:
+                self._add(self._open(item, kind, depth), depth + 1)
+            elif is_dynamic(item):
+                self._add_dynamic(item)
+            else:
+                key.append(("static", static_key(item)))
+
+    def _add_static(self, items: Iterable[Any], depth: int) -> None:
+        for item in items:
+            if (kind := KINDS[type(item)]) is not None:
+                self._add_static(self._open(item, kind, depth), depth + 1)
+            elif type(item) is TracedArray:
+                self._add_dynamic(item)
+            else:
+                self.key.append(("static", static_key(item)))
+
+    def _open(self, container: Any, kind: Kind, depth: int) -> Sequence[Any]:
+        if depth > MAX_DEPTH:
+            tree.flatten(container)  # raises for a tree that contains itself
+            raise FunctransValueError(
+                f"An argument is nested more than {MAX_DEPTH} levels deep.\nFlatten it."
+            )
+        children, static = kind.split(container)
+        if static is not None and not (type(static) is tuple and _ONLY_STRINGS.issuperset(map(type, static))):
+            static = static_key(static)
+        self.key += type(container), static, len(children)
+        return children
+
+    def _add_dynamic(self, leaf: Any) -> None:
+        """A handle has the key of the plain value that it stands for, so that both share one Program."""
+        if isinstance(leaf, np.matrix):
+            raise FunctransTypeError(
+                "jit cannot trace a np.matrix, whose operators differ from an array's.\n"
+                "Pass np.asarray(matrix), and write products with `@`."
+            )
+        value = value_of(leaf)
+        is_handle = type(leaf) is TracedArray
+        if is_weak(leaf):
+            self.key.append(_PYTHON_TYPES[value.dtype.kind])
+        elif leaf._scalar if is_handle else isinstance(leaf, np.generic):
+            self.key.append(value.dtype.type)
         else:
-            parts.append((((), np.dtype(type(leaf))), True, True))
-    return tuple(parts)
+            self.key += value.shape, value.dtype
+        self.values.append(value)
+        self.has_handles |= is_handle or isinstance(value, Tracer)

@@ -15,7 +15,8 @@ Function: TypeAlias = Callable[..., Any]
 
 # Their first argument is a sequence of arrays, which must not be stacked into one.
 _TAKE_SEQUENCES = frozenset(
-    ["block", "column_stack", "concatenate", "dstack", "histogramdd", "hstack", "lexsort", "multi_dot", "ravel_multi_index", "select", "stack", "vstack"]
+    {"block", "column_stack", "concatenate", "dstack", "hstack", "stack", "vstack"}
+    | {"histogramdd", "lexsort", "multi_dot", "ravel_multi_index", "select"}
 )
 _WRITE_TO_FIRST = frozenset(["copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"])
 # The function that they are given may close over traced values, though no argument is traced.
