@@ -5,7 +5,7 @@ from numpy.polynomial import polynomial as series
 import functrans as ft
 from tests.laws import assert_close, check_function, normal
 
-P, Q, X = normal(5), normal(3), normal(2, 3)
+P, Q, X, Y = normal(5), normal(3), normal(2, 3), normal(5, 2)
 
 CASES = {
     "polyval": (lambda p, x: (np.polyval(p, x), np.polyval([1, 2], x), np.polyval(x, p[:3])), P, X),
@@ -14,6 +14,7 @@ CASES = {
     "polyder": (lambda p: [np.polyder(p, m) for m in (0, 1, 3, 6)], P),
     "polyint": (lambda p, k: (np.polyint(p), np.polyint(p, 2, k), np.polyint(p, 3, k[0])), P, Q),
     "vander": (lambda x: [np.vander(x, n, n == 6) for n in (None, 0, 1, 6, 7)], np.array([0.0, -1.5, 0.7])),
+    "polyfit": (lambda x, y, w: (np.polyfit(x, y, 2), np.polyfit(x, y[:, 0], 1, w=w)), P, Y, 2 + P / 3),
     "poly": (lambda x: (np.poly(x), np.poly(x[:1])), P),
 }
 # The shape or dtype of these depends on the values.
@@ -23,6 +24,12 @@ RAGGED = {
         lambda p, q: (np.polydiv(p, q), np.polydiv(q, p), np.polydiv(p, q[0]), np.polydiv(P, q)),
         P,
         Q,
+    ),
+    "polyfit in full": (lambda x, y: np.polyfit(x, y, 2, full=True)[:4], P, Y),
+    "polyfit with covariance": (
+        lambda x, y: [np.polyfit(x, v, 1, cov=cov) for v in (y, y[:, 0]) for cov in (True, "unscaled")],
+        P,
+        Y,
     ),
     "poly of complex zeros": (np.poly, normal(3, dtype=complex)),
     "poly of conjugates": (lambda x: np.poly([x[0] + 1j * x[1], x[2], x[0] - 1j * x[1]]), Q),
@@ -61,6 +68,25 @@ def test_series_in_two_variables():
 def test_dtypes_and_shapes_are_numpys(f, values, dtype):
     p = np.array(values, dtype)
     assert_close(ft.jit(f, backend="numpy")(p), f(p), 1e-6)
+
+
+def test_polyfit_warns_of_too_few_points():
+    with pytest.warns(np.exceptions.RankWarning):
+        ft.grad(lambda y: np.polyfit([0, 1, 2], y, 4)[0])(Q)
+
+
+@pytest.mark.parametrize(
+    "a",
+    [
+        np.eye(3),
+        np.eye(3, k=1),
+        np.array([[0.0, 1, 0], [0, 0, 1], [8, -12, 6]]),
+        np.diag([1e6, 1, 1e-6]) + 1e-7,
+    ],
+)
+def test_poly_of_a_defective_or_badly_scaled_matrix(a):
+    cofactors = np.cross(a[[1, 2, 0]], a[[2, 0, 1]])
+    np.testing.assert_allclose(ft.grad(lambda a: -np.poly(a)[-1])(a), cofactors, rtol=1e-9, atol=1e-12)
 
 
 def test_a_root_at_zero_moves():

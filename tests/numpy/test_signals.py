@@ -72,7 +72,7 @@ def test_interp_laws(dtype):
 def test_periodic_interp():
     knots = np.array([2.0, -0.7, 0.4, 7.7])
     check_function(
-        lambda x, xp, fp, t: np.interp(x, xp, fp, period=t), POINTS, knots, normal(4), np.float64(-3.3)
+        lambda x, xp, fp, t: np.interp(x, xp, fp, period=t), POINTS, knots, normal(4), np.float64(-3.37)
     )
 
 

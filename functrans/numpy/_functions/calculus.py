@@ -12,7 +12,7 @@ from functrans.numpy._convert import asarray, cast, kind_of, to_value
 from functrans.numpy._dispatch import implements
 from functrans.numpy._handle import Array, wrap
 
-_ABSENT: Any = np._NoValue  # type: ignore[attr-defined]
+_ABSENT: Any = np._NoValue
 
 
 def _part(a: Array, axis: int, start: int | None, stop: int | None) -> Array:

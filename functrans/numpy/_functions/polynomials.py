@@ -8,7 +8,15 @@ from typing import Any
 import numpy as np
 
 from functrans import primitives as ops
-from functrans.errors import FunctransTypeError, FunctransValueError, unsupported, user_frame, user_line
+from functrans.core import peek
+from functrans.errors import (
+    ConcretizationError,
+    FunctransTypeError,
+    FunctransValueError,
+    unsupported,
+    user_frame,
+    user_line,
+)
 from functrans.numpy._convert import asarray, copy_of, to_value
 from functrans.numpy._dispatch import implements
 from functrans.numpy._handle import Array, wrap
@@ -16,6 +24,7 @@ from functrans.primitives.roots import roots as roots_p
 
 # np.polydiv drops the leading coefficients of a remainder up to this size.
 _NEGLIGIBLE = 1e-8
+_LARGEST_BY_TRACES = 16
 
 
 def _refuse_poly1d(*arguments: Array) -> None:
@@ -154,6 +163,14 @@ def _covariance(design: Array, residuals: Array, y: Array, cov: Any) -> Array:
     return unscaled if cov == "unscaled" else unscaled * (residuals / spare)
 
 
+def _is_known_below(rank: Array, count: int) -> bool:
+    """A warning is not worth a guard, which vmap would refuse."""
+    try:
+        return bool(peek(to_value(rank)) < count)
+    except ConcretizationError:
+        return False
+
+
 @implements(np.polyfit)
 def polyfit(
     x: Array, y: Array, deg: int, rcond: Any = None, full: bool = False, w: Array = None, cov: Any = False
@@ -175,7 +192,7 @@ def polyfit(
     p = solution / lengths.reshape(per_row)
     if full:
         return p, residuals, rank, singular_values, rcond
-    if rank != count:
+    if _is_known_below(rank, count):
         warnings.warn(
             "Polyfit may be poorly conditioned", np.exceptions.RankWarning, stacklevel=user_frame()[1]
         )
@@ -186,21 +203,44 @@ def polyfit(
     )
 
 
+def _from_zeros(zeros: Array) -> Array:
+    return functools.reduce(np.convolve, np.stack([np.ones(zeros.shape, zeros.dtype), -zeros], 1))
+
+
+def _from_traces(a: Array) -> Array:
+    """The characteristic polynomial by the Faddeev–LeVerrier recurrence."""
+    identity = np.eye(len(a), dtype=a.dtype)
+    coefficients, product = [a.dtype.type(1), -np.trace(a)], a
+    for k in range(2, len(a) + 1):
+        product = a @ (product + coefficients[-1] * identity)
+        coefficients.append(-np.trace(product) / k)
+    return np.stack(coefficients)
+
+
+def _characteristic(a: Array, zeros: Array) -> Array:
+    """A defective matrix's eigenvalues have no derivative, but its traces do. They serve unless they cancel."""
+    p = _from_zeros(zeros)
+    if len(a) > _LARGEST_BY_TRACES or a.dtype.kind not in "fc":
+        return p
+    by_traces = _from_traces(a)
+    return by_traces if np.all(abs(by_traces - p) <= 64 * np.finfo(a.dtype).eps * abs(p)) else p
+
+
 @implements(np.poly)
 def poly(seq_of_zeros: Array) -> Array:
     given = _coefficients(seq_of_zeros)
+    if given.shape == (0,):
+        return 1.0
     if given.ndim == 2 and given.shape[0] == given.shape[1] and given.size:
         zeros = np.linalg.eigvals(given)
+        p = _characteristic(given, zeros)
     else:
         zeros = _vector(given, "poly, unless given a square matrix,").astype(np.mintypecode(given.dtype.char))
-    if not zeros.size:
-        return 1.0
-    factors = np.stack([np.ones(zeros.shape, zeros.dtype), -zeros], 1)
-    p = copy_of(functools.reduce(np.convolve, factors))
+        p = _from_zeros(zeros)
     if given.dtype.kind == "c":
         copies, conjugates = (np.sum(zeros[:, None] == others, 1) for others in (zeros, zeros.conj()))
         if not np.all(copies == conjugates):
-            return p
+            return copy_of(p)
     return copy_of(p.real)
 
 

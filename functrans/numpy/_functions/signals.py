@@ -11,6 +11,7 @@ from functrans.numpy._axes import as_axis
 from functrans.numpy._convert import as_handle, asarray, cast, is_traced, promote, result_type, to_value
 from functrans.numpy._dispatch import implements
 from functrans.numpy._handle import Array, wrap
+from functrans.numpy._indexing import getitem
 from functrans.primitives import convolution
 
 _MODES = ("valid", "same", "full")  # NumPy also takes their places here
@@ -47,11 +48,15 @@ def correlate(a: Array, v: Array, mode: Any = "valid") -> Array:
     return _convolve(x, ops.conj(y[::-1]), mode, centre_late=x.size < y.size)
 
 
+def _pick(knots: Array, index: Array) -> Array:
+    return getitem(as_handle(knots), index)
+
+
 def _one_period(xp: Array, fp: Array, period: Array) -> tuple[Array, Array]:
     """The knots in order within [0, period), with the nearest one beyond each end."""
     xp = xp % period
     order = np.argsort(xp)
-    xp, fp = as_handle(xp)[order], as_handle(fp)[order]
+    xp, fp = _pick(xp, order), _pick(fp, order)
     return np.concatenate([xp[-1:] - period, xp, xp[:1] + period]), np.concatenate([fp[-1:], fp, fp[:1]])
 
 
@@ -59,7 +64,7 @@ def _between_knots(x: Array, xp: Array, fp: Array) -> Array:
     """The line through the two knots around `x`. A knot belongs to the piece on its right, if there is one."""
     piece = np.searchsorted(xp[1:-1], x, side="right")
     following = piece + 1
-    x0, x1, f0, f1 = (as_handle(knots)[i] for knots in (xp, fp) for i in (piece, following))
+    x0, x1, f0, f1 = (_pick(knots, i) for knots in (xp, fp) for i in (piece, following))
     slope = (f1 - np.where(np.isinf(f0) & (f0 == f1), 0, f0)) / np.where(x0 == x1, 1, x1 - x0)
     # Measured from the right knot, the line is exact at the last one, and has a value after an infinite one.
     from_right = (x == x1) | ((np.isinf(f0) | np.isinf(x0)) & (x != x0) & ~np.isinf(f1))
