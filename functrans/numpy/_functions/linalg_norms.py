@@ -10,9 +10,11 @@ from functrans.errors import FunctransValueError, user_line
 from functrans.numpy._axes import as_axes
 from functrans.numpy._convert import cast, is_traced, kind_of, to_value
 from functrans.numpy._dispatch import implements
+from functrans.numpy._functions.linalg_systems import matrices
 from functrans.numpy._handle import Array, wrap
 from functrans.primitives.norm import Axes, p_norm
 from functrans.primitives.reduction import reduced_shape
+from functrans.primitives.spectral import svdvals
 
 
 def _inexact(x: Array) -> Value:
@@ -57,6 +59,12 @@ def _vector_norm(x: Value, order: Any, axes: Axes) -> Value:
     return p_norm(x, axes=tuple(sorted(axes)), p=float(order))
 
 
+def _nuclear_norm(values: Value) -> Value:
+    """A value that is 0 to rounding is at the kink, and its vectors are noise."""
+    at_kink = values <= 4 * np.finfo(values.dtype).eps * values[..., :1]
+    return ops.reduce_sum(ops.select(at_kink, ops.stop_gradient(values), values), [values.ndim - 1])
+
+
 def _matrix_norm(x: Value, order: Any, axes: Axes) -> Value:
     if order is None or (isinstance(order, str) and order in ("fro", "f")):
         return _vector_norm(x, 2, axes)
@@ -69,8 +77,8 @@ def _matrix_norm(x: Value, order: Any, axes: Axes) -> Value:
     extreme = _largest if is_nuclear or order > 0 else _smallest
     if is_nuclear or abs(order) == 2:
         stack = [axis for axis in range(x.ndim) if axis not in axes]
-        values = to_value(np.linalg.svdvals(wrap(ops.transpose(x, [*stack, *axes]))))
-        return ops.reduce_sum(values, [len(stack)]) if is_nuclear else extreme(values, (len(stack),))
+        (values,) = svdvals(matrices(ops.transpose(x, [*stack, *axes])))
+        return _nuclear_norm(values) if is_nuclear else extreme(values, (len(stack),))
     summed, compared = axes if abs(order) == 1 else axes[::-1]
     return extreme(ops.reduce_sum(ops.absolute(x), [summed], keepdims=True), (compared,))
 
