@@ -3,11 +3,13 @@
 import numpy as np
 
 from functrans.core import no_derivative
-from functrans.primitives.pointwise import elementwise
+from functrans.primitives.pointwise import elementwise, ufunc_signature
+
+_real_loop = ufunc_signature(np.cbrt)
 
 binary_exponent = elementwise(
     "binary_exponent",
     impl=lambda x: np.frexp(x)[1],
-    signature=lambda kinds: (kinds[0], np.dtype(np.intc)),
+    signature=lambda kinds: (_real_loop(kinds)[0], np.dtype(np.intc)),
     jvp=no_derivative,
 )

@@ -39,13 +39,13 @@ def _positions_type(x: ArrayType, **params: Any) -> ArrayType:
     return ArrayType(x.shape, INDEX)
 
 
-def _argsort(x: Any, *, kind: str) -> Any:
+def _argsort(x: Any, *, kind: Any) -> Any:
     if kind == "stable" and x.dtype.char in "fd" and x.shape[-1] >= _LONG:
         order = np.argsort(x)
         ranked = np.take_along_axis(x, order, -1)
         if (ranked[..., :-1] < ranked[..., 1:]).all():
             return order
-    return np.argsort(x, -1, kind)  # type: ignore[call-overload]
+    return np.argsort(x, -1, kind)
 
 
 argsort = _rowwise("argsort", _argsort, _positions_type, no_derivative)

@@ -95,14 +95,14 @@ def _is_negative(x: Array) -> Array:
     return x < 0
 
 
-def _extended(ufunc: np.ufunc, is_outside: Any) -> None:
-    implements(getattr(np.emath, ufunc.__name__))(lambda x: ufunc(_complex_if(x, is_outside)))
+def _extended(name: str, is_outside: Any) -> None:
+    implements(f"emath.{name}")(lambda x: getattr(np, name)(_complex_if(x, is_outside)))
 
 
-for _ufunc in (np.sqrt, np.log, np.log2, np.log10):
-    _extended(_ufunc, _is_negative)
-for _ufunc in (np.arcsin, np.arccos, np.arctanh):
-    _extended(_ufunc, lambda x: abs(x) > 1)
+for _name in ("sqrt", "log", "log2", "log10"):
+    _extended(_name, _is_negative)
+for _name in ("arcsin", "arccos", "arctanh"):
+    _extended(_name, lambda x: abs(x) > 1)
 
 
 @implements(np.emath.logn)

@@ -10,7 +10,7 @@ from functrans import primitives as ops
 from functrans.errors import ConcretizationError, FunctransTypeError, user_line
 from functrans.ir import INDEX
 from functrans.numpy._checks import invalid, rehearse, require
-from functrans.numpy._convert import asarray, cast, copy_of, result_type, to_value
+from functrans.numpy._convert import asarray, cast, copy_of, kind_of, result_type, to_value
 from functrans.numpy._dispatch import implements
 from functrans.numpy._handle import Array, wrap
 from functrans.primitives.binning import bin_count
@@ -55,8 +55,8 @@ def _outer_edges(a: Array, limits: Any) -> tuple[Array, Array]:
     else:
         low, high = limits
     require(np.isfinite(low) & np.isfinite(high) & (low <= high), "The bins need a finite, increasing range")
-    if type(low) in (int, float) and type(high) in (int, float):
-        return (low - 0.5, high + 0.5) if low == high else (low, high)
+    if isinstance(kind_of(low), type) and isinstance(kind_of(high), type):  # Python numbers stay weak
+        return low - 0.5 * (low == high), high + 0.5 * (low == high)
     low, high = low + 0.0, high + 0.0
     return np.where(low == high, low - 0.5, low)[()], np.where(low == high, high + 0.5, high)[()]
 

@@ -31,7 +31,7 @@ def _clip(a: Array, min: Array = None, max: Array = None, out: Array = None, **k
         min = None if type(min) is int and min <= limits.min else min
         max = None if type(max) is int and max >= limits.max else max
     bounds = [asarray(x) if isinstance(x, list | tuple) else x for x in (min, max) if x is not None]
-    ufunc = (np.positive, np.minimum if min is None else np.maximum, _CLIP)[len(bounds)]
+    ufunc: Any = (np.positive, np.minimum if min is None else np.maximum, _CLIP)[len(bounds)]
     return ufunc(a, *bounds, **kwargs) if out is None else ufunc(a, *bounds, out=out, **kwargs)
 
 

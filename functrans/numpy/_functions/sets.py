@@ -31,17 +31,14 @@ def isin(
     x, tests = map(ops.stop_gradient, promote([to_value(element), to_value(test_elements)]))
     if not tests.size:
         return wrap(ops.full(x.shape, invert, np.dtype(bool)))
-    table, queries = as_handle(np.sort(wrap(tests), axis=None)), wrap(x)
+    table, queries = _flat(np.sort(wrap(tests), axis=None)), wrap(x)
     nearest = table[np.minimum(np.searchsorted(table, queries), tests.size - 1)]
     return nearest != queries if invert else nearest == queries
 
 
 def _runs(x: Array, equal_nan: bool) -> tuple[Array, Array]:
     """The stable order of the entries, or of the rows of a matrix, and which of them then start a run."""
-    if x.ndim == 1:
-        order = np.argsort(x, stable=True)
-    else:
-        order = np.lexsort(x.T[::-1]) if x.shape[1] else np.arange(len(x))
+    order = np.lexsort((x,) if x.ndim == 1 else x.T[::-1]) if x.size else np.arange(len(x))
     ranked = x[order]
     differs = ranked[1:] != ranked[:-1]
     if x.ndim == 2:
@@ -76,7 +73,7 @@ def unique(
     if return_index:
         results.append(first)
     if return_inverse:
-        inverse = as_handle(np.cumsum(is_new, dtype=INDEX) - 1)[np.argsort(order)]
+        inverse = _flat(np.cumsum(is_new, dtype=INDEX) - 1)[np.argsort(order)]
         results.append(inverse.reshape(ar.shape) if axis is None else inverse)
     if return_counts:
         results.append(np.concatenate([starts, [len(items)]])[1:] - starts)

@@ -12,7 +12,7 @@ from functrans.errors import FunctransIndexError, user_line
 from functrans.ir import BOOL, INDEX, DType
 from functrans.numpy._axes import as_axes, as_axis
 from functrans.numpy._checks import invalid, rehearse
-from functrans.numpy._convert import as_dtype, as_handle, asarray, cast, to_value
+from functrans.numpy._convert import as_dtype, asarray, cast, to_value
 from functrans.numpy._dispatch import UFUNC_METHODS, store
 from functrans.numpy._functions import reductions
 from functrans.numpy._functions.cumulative import running
@@ -74,9 +74,9 @@ def _log_sum(rows: Array, log_of_base: float) -> Array:
 def _fold_chosen(ufunc: np.ufunc, rows: Array, chosen: Array) -> Array:
     """The chosen rows go first, in order. The others become ones, on which no ufunc warns."""
     order = np.argsort(~chosen, axis=0, stable=True)
-    packed = np.take_along_axis(as_handle(np.where(chosen, rows, rows.dtype.type(1))), order, 0)
+    packed = np.take_along_axis(np.where(chosen, rows, rows.dtype.type(1)), order, 0)
     last = np.sum(chosen, 0, keepdims=True) - 1
-    return np.take_along_axis(as_handle(wrap(fold(ufunc, to_value(packed)))), last, 0)[0]
+    return np.take_along_axis(wrap(fold(ufunc, to_value(packed))), last, 0)[0]
 
 
 def _reduce_rows(ufunc: np.ufunc, rows: Array, chosen: Array, initial: Any) -> Array:
