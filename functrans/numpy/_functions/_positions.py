@@ -1,4 +1,4 @@
-"""Arguments that hold positions in an array, and the entries at flat positions."""
+"""Checking arguments, above all positions in an array, and reading the entries at flat positions."""
 
 from typing import Any
 
@@ -6,15 +6,16 @@ import numpy as np
 
 from functrans import primitives as ops
 from functrans.core import Value
-from functrans.errors import FunctransIndexError, FunctransTypeError, FunctransValueError, user_line
+from functrans.errors import FunctransIndexError, FunctransTypeError, user_line
 from functrans.ir import INDEX, Shape
+from functrans.numpy._checks import invalid, require
 from functrans.numpy._convert import as_handle, to_value
 from functrans.numpy._handle import Array, read_entries, wrap
 
 
-def invalid(message: str) -> FunctransValueError:
-    """The error for an argument that NumPy refuses too."""
-    return FunctransValueError(f"{message} (at {user_line()}).")
+def check_device(device: Any) -> None:
+    if device not in (None, "cpu"):
+        raise invalid(f"The only device is 'cpu', not {device!r}")
 
 
 def as_positions(items: Array, name: str = "Indices") -> Value:
@@ -38,6 +39,14 @@ def in_range(positions: Value, size: int, mode: Any = "raise", axis: int = 0) ->
     if not size:
         raise FunctransIndexError(f"An empty axis has no entries to pick (at {user_line()}).")
     return positions % size if mode == "wrap" else ops.minimum(ops.maximum(positions, 0), size - 1)
+
+
+def from_zero(positions: Value, size: int, mode: Any, name: str) -> Value:
+    """Like `in_range`, for the functions in which a negative position does not count from the back."""
+    if mode != "raise":
+        return in_range(positions, size, mode)
+    require((positions >= 0) & (positions < size), f"{name} got an index outside range({size})")
+    return positions
 
 
 def coordinates(positions: Value, shape: Shape) -> list[Value]:

@@ -8,9 +8,9 @@ import numpy as np
 from functrans import primitives as ops
 from functrans.core import Value
 from functrans.numpy._axes import as_axes
+from functrans.numpy._checks import invalid
 from functrans.numpy._convert import asarray, to_value
 from functrans.numpy._dispatch import implements
-from functrans.numpy._functions._positions import invalid
 from functrans.numpy._functions.views import read_only_view
 from functrans.numpy._handle import Array, TracedArray, new_array
 

@@ -11,9 +11,9 @@ from functrans.core import Value
 from functrans.errors import FunctransTypeError, user_line
 from functrans.ir import Shape
 from functrans.numpy._axes import as_axis
+from functrans.numpy._checks import invalid
 from functrans.numpy._convert import asarray, promote, to_value
 from functrans.numpy._dispatch import implements
-from functrans.numpy._functions._positions import invalid
 from functrans.numpy._functions.basics import concatenate
 from functrans.numpy._handle import Array, new_array
 

@@ -11,9 +11,10 @@ from functrans.core import Tracer, Value, concretize
 from functrans.errors import user_line
 from functrans.ir import INDEX, broadcast_shapes
 from functrans.numpy._axes import AxisError, as_axes, as_axis, as_integers
+from functrans.numpy._checks import invalid
 from functrans.numpy._convert import asarray, to_value
 from functrans.numpy._dispatch import implements
-from functrans.numpy._functions._positions import as_positions, invalid
+from functrans.numpy._functions._positions import as_positions
 from functrans.numpy._handle import Array, new_array
 
 

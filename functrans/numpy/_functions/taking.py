@@ -1,7 +1,5 @@
 """Reading the entries that indices or conditions pick."""
 
-from typing import Any
-
 import numpy as np
 
 from functrans import primitives as ops
@@ -9,9 +7,10 @@ from functrans.core import Value
 from functrans.errors import FunctransIndexError, user_line
 from functrans.ir import BOOL, Shape
 from functrans.numpy._axes import as_axis
+from functrans.numpy._checks import invalid
 from functrans.numpy._convert import as_handle, asarray, cast
 from functrans.numpy._dispatch import implements
-from functrans.numpy._functions._positions import as_positions, flat_entries, in_range, invalid, with_an_axis
+from functrans.numpy._functions._positions import as_positions, flat_entries, in_range, with_an_axis
 from functrans.numpy._handle import Array, read_entries, wrap
 from functrans.numpy._indexing import nonzero
 

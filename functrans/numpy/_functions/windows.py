@@ -7,9 +7,9 @@ import numpy as np
 from functrans.core import Value
 from functrans.errors import unsupported
 from functrans.numpy._axes import as_axis, as_integers
+from functrans.numpy._checks import invalid
 from functrans.numpy._convert import as_handle
 from functrans.numpy._dispatch import implements
-from functrans.numpy._functions._positions import invalid
 from functrans.numpy._functions.views import read_only_view
 from functrans.numpy._handle import Array
 from functrans.primitives.windowing import windows
