@@ -9,12 +9,14 @@ from functrans.api.reverse import elementwise_grad, grad, value_and_grad, vjp
 from functrans.api.trace import Program, trace
 from functrans.api.vmap import vmap
 from functrans.errors import FunctransError
+from functrans.testing import check_grads
 
 checkpoint = recompute_grad
 
 __all__ = [
     "FunctransError",
     "Program",
+    "check_grads",
     "checkpoint",
     "elementwise_grad",
     "grad",

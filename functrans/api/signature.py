@@ -65,7 +65,7 @@ class StaticArguments:
 
     def __init__(self, f: Function, numbers: Any, names: Any) -> None:
         self.numbers = set(check_argnums(numbers, "static_argnums"))
-        self.names = {names} if isinstance(names, str) else set(names)
+        self.names = set(names) if isinstance(names, Iterable) and not isinstance(names, str) else {names}
         if not all(isinstance(name, str) for name in self.names):
             raise FunctransTypeError(
                 f"static_argnames must be a string or a tuple of strings, not {names!r}."

@@ -51,6 +51,13 @@ def _is_subscript(instruction: dis.Instruction) -> bool:
     )
 
 
+def _has_constant_key(following: list[dis.Instruction]) -> bool:
+    """Whether these are the arguments and the call of `get(key)` or `get(key, default)`, with constants."""
+    names = ["constant" if i.opname in _CONSTANT_LOADS else i.opname.removeprefix("PRE") for i in following]
+    count = 1 if names[:2] == ["constant", "CALL"] else 2 if names == ["constant", "constant", "CALL"] else 0
+    return count > 0 and following[count].arg == count and type(following[0].argval) is str
+
+
 def _paths(code: CodeType, instructions: list[dis.Instruction]) -> Iterator[Path]:
     for start, instruction in enumerate(instructions):
         variables = _variables(instruction, code)
@@ -62,6 +69,9 @@ def _paths(code: CodeType, instructions: list[dis.Instruction]) -> Iterator[Path
         while at + 1 < len(instructions):
             step = instructions[at]
             if step.opname in _ATTRIBUTE_LOADS:
+                if step.argval == "get" and _has_constant_key(instructions[at + 1 : at + 4]):
+                    steps.append((instructions[at + 1].argval,))
+                    break
                 steps.append(step.argval)
             elif (
                 step.opname in _CONSTANT_LOADS

@@ -24,7 +24,10 @@ def mirror(module: ModuleType) -> None:
     def lookup(name: str) -> Any:
         if name.startswith("_") and name not in _SPECIAL_NAMES:
             raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
-        found = getattr(_original(module.__name__), name)
+        original = _original(module.__name__)
+        if name == "__all__":  # without it, `import *` would find only the names that have been used
+            return getattr(original, name, None) or [n for n in dir(original) if not n.startswith("_")]
+        found = getattr(original, name)
         if isinstance(found, ModuleType):
             if [*path, name][0] in _ADAPTED and found.__name__.startswith("numpy."):
                 found = importlib.import_module(f"{module.__name__}.{name}")
