@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from functrans import primitives as ops
-from functrans.core import REGISTRY, Tangent, Value
+from functrans.core import REGISTRY, ProgramPrimitive, Tangent, Value
 from functrans.core.primitive import Rule
 from functrans.errors import FunctransError, user_line
 from functrans.ir import ArrayType
@@ -34,6 +34,43 @@ def square_type(a: ArrayType, *rest: ArrayType, **params: Any) -> ArrayType:
 def stacking(name: str) -> Rule:
     """The batch rule of a primitive whose operands all have the same stack axes."""
     return lambda batched, *operands, **params: REGISTRY[name](*ops.batch_all(batched, operands), **params)
+
+
+def whole_rules(name: str, *, impl: Rule, type_rule: Rule, jvp: Rule, batch: Rule) -> ProgramPrimitive:
+    """A primitive that holds no Program, but whose rules have the same freedom as those of one that does."""
+    return ProgramPrimitive(
+        name,
+        impl=lambda *operands, **params: [impl(*operands, **params)],
+        type_rule=lambda *types, **params: [type_rule(*types, **params)],
+        jvp=jvp,
+        batch=batch,
+        split=lambda equation, unknown: ([], [equation]),
+        prune=lambda equation, used: equation,
+        body=lambda **params: None,
+    )
+
+
+def replaced_when_differentiated(name: str, *, impl: Rule, type_rule: Rule, jvp: Rule) -> ProgramPrimitive:
+    """A primitive with one result, which its rule `jvp(tangents, *operands)` computes anew, with the tangent."""
+
+    def both(tangents: Sequence[Tangent], *operands: Value, **params: Any) -> Any:
+        result, tangent = jvp(tangents, *operands, **params)
+        return [result], [tangent]
+
+    def batch(*args: Any, **params: Any) -> Any:
+        return stacking(name)(*args, **params), (True,)
+
+    return whole_rules(name, impl=impl, type_rule=type_rule, jvp=both, batch=batch)
+
+
+# Whether a bool is true in any member of every enclosing vmap. It decides a type that they all must share.
+any_in_batch: ProgramPrimitive = whole_rules(
+    "any_in_batch",
+    impl=np.bool_,
+    type_rule=lambda flag: flag,
+    jvp=lambda tangents, flag: (any_in_batch(flag), [None]),
+    batch=lambda batched, flags: (any_in_batch(ops.reduce_any(flags, [0])), (False,)),
+)
 
 
 def transposed(a: Value) -> Value:

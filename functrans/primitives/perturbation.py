@@ -15,16 +15,17 @@ from typing import Any
 import numpy as np
 
 from functrans import primitives as ops
-from functrans.core import REGISTRY, Linear, Primitive, ProgramPrimitive, Tangent, Value
-from functrans.core.primitive import Rule
+from functrans.core import REGISTRY, Linear, Primitive, Tangent, Value
 from functrans.errors import FunctransTypeError
 from functrans.ir import DType
 from functrans.primitives.linalg import inverse_or_nan, solve_p
 from functrans.primitives.matrices import (
     adjoint,
     column_inner,
+    entrywise_inner,
     hermitian_from_lower,
     product,
+    replaced_when_differentiated,
     scale_columns,
     stacking,
     total,
@@ -162,25 +163,6 @@ def exact_ties(w: Value) -> Value:
     return ops.reduce_any(equal, [w.ndim])
 
 
-def replaced_when_differentiated(name: str, *, impl: Rule, type_rule: Rule, jvp: Rule) -> ProgramPrimitive:
-    """A primitive with one result, which its rule `jvp(tangents, *operands)` computes anew, with the tangent."""
-
-    def both(tangents: Sequence[Tangent], *operands: Value, **params: Any) -> Any:
-        result, tangent = jvp(tangents, *operands, **params)
-        return [result], [tangent]
-
-    return ProgramPrimitive(
-        name,
-        impl=lambda *operands, **params: [impl(*operands, **params)],
-        type_rule=lambda *types, **params: [type_rule(*types, **params)],
-        jvp=both,
-        batch=lambda *args, **params: (stacking(name)(*args, **params), (True,)),
-        split=lambda equation, unknown: ([], [equation]),
-        prune=lambda equation, used: equation,
-        body=lambda **params: None,
-    )
-
-
 # The vectors `v`. Under a further derivative, the `tied` columns are NaN.
 first_order_only = replaced_when_differentiated(
     "first_order_only",
@@ -212,6 +194,6 @@ beside_vectors = Primitive(
 
 
 def with_ties_marked(tied: Value, image: Value, dw: Value, *dv: Value) -> list[Value]:
-    """The changes of values and vectors, with NaN for each `tied` value whose column of `image` is not 0."""
-    marks = scale_columns(image, ops.select(tied, _nan(image.dtype), 0))
-    return list(beside_vectors(ops.convert(ops.reduce_sum(marks, [image.ndim - 2]), dw.dtype), dw, *dv))
+    """The changes of values and vectors. The `tied` values get NaN unless their columns of `image` are all 0."""
+    marks = entrywise_inner(image, ops.select(tied, _nan(image.dtype), 0)[..., None, :])
+    return list(beside_vectors(ops.select(tied, ops.convert(marks, dw.dtype)[..., None], 0), dw, *dv))

@@ -19,6 +19,7 @@ from functrans.primitives.matrices import (
     entrywise_inner,
     not_finite,
     product,
+    replaced_when_differentiated,
     scale_columns,
     stacking,
     with_identity,
@@ -29,7 +30,6 @@ from functrans.primitives.perturbation import (
     exact_ties,
     first_order_only,
     keeping_real,
-    replaced_when_differentiated,
     resolution,
     with_ties_marked,
 )

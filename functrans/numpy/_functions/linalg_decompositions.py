@@ -15,7 +15,7 @@ from functrans.numpy._functions.linalg_systems import RESULTS, lapack_values, ma
 from functrans.numpy._functions.reductions import NO_VALUE
 from functrans.numpy._handle import Array, wrap
 from functrans.primitives import least_squares, linalg, spectral
-from functrans.primitives.matrices import LinAlgError, adjoint, hermitian_from_lower, transposed
+from functrans.primitives.matrices import LinAlgError, adjoint, any_in_batch, hermitian_from_lower, transposed
 from functrans.primitives.qr import householder
 from functrans.primitives.qr import qr as qr_p
 
@@ -39,12 +39,12 @@ def eigvalsh(a: Array, UPLO: str = "L") -> Array:
     return wrap(spectral.eigvalsh(matrices(a, square=True), form=_triangle(UPLO))[0])
 
 
-def _decided(condition: Value, *, otherwise: bool) -> bool:
-    """A condition that a result's type depends on: a guard, or `otherwise` where it has no single value."""
+def _may_hold(condition: Value) -> bool:
+    """A condition that widens a result's type, as a guard. In the body of a loop it cannot be ruled out."""
     try:
-        return bool(concretize(condition))
+        return bool(concretize(any_in_batch(condition)[0]))
     except ConcretizationError:
-        return otherwise
+        return True
 
 
 @functools.cache
@@ -57,7 +57,7 @@ def _real_if_possible(a: Value, values: Value, *rest: Value) -> list[Array]:
     is_real = (
         a.dtype.kind == "f"
         and _eig_can_be_real()
-        and _decided(ops.reduce_all(ops.imag(values) == 0, range(values.ndim)), otherwise=False)
+        and not _may_hold(ops.reduce_any(ops.imag(values) != 0, range(values.ndim)))
     )
     return [wrap(ops.real(x) if is_real else x) for x in (values, *rest)]
 
@@ -142,7 +142,7 @@ def lstsq(a: Array, b: Array, rcond: Array = None) -> tuple[Array, Array, Array,
     cutoff = cast(_default_cutoff(a) if rcond is None else rcond, _FLOAT)
     x, rank, s = least_squares.lstsq(a, columns, cutoff)
     residuals = ops.zeros((0,), s.dtype)
-    if m > n and _decided(rank == n, otherwise=True):
+    if m > n and _may_hold(rank == n):
         misfit = columns - ops.matmul(a, x)
         residuals = ops.select(rank == n, ops.reduce_sum(ops.real(ops.conj(misfit) * misfit), [0]), np.nan)
     x = ops.reshape(x, (n, *b.shape[1:]))
