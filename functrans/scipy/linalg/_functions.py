@@ -1,0 +1,167 @@
+"""Functions of matrices, and Sylvester's equation. No rule uses eigenvectors, so eigenvalues may repeat."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+
+from functrans import primitives as ops
+from functrans.core import Linear, Primitive, Tangent, Value
+from functrans.errors import FunctransTypeError, FunctransValueError
+from functrans.ir import ArrayType
+from functrans.numpy._checks import invalid
+from functrans.numpy._handle import Array, wrap
+from functrans.primitives.matrices import adjoint, check_matrices, product, square_type, stacking, total
+from functrans.scipy._namespace import provides
+from functrans.scipy.linalg._operands import common_stack, each, operands, square
+
+
+def _sylvester(a: Any, b: Any, q: Any) -> Any:
+    if not q.any():
+        return 0
+    if not (np.isfinite(a).all() and np.isfinite(b).all()):
+        return np.nan
+    return scipy.linalg.solve_sylvester(a, b, q)
+
+
+def _sylvester_type(a: ArrayType, b: ArrayType, q: ArrayType) -> ArrayType:
+    if q.shape != (*square_type(a).shape[:-1], square_type(b).shape[-1]):
+        raise invalid(f"Sylvester's equation cannot have the shapes {a.shape}, {b.shape} and {q.shape}")
+    return q
+
+
+def _sylvester_jvp(tangents: Sequence[Tangent], x: Value, a: Value, b: Value, q: Value) -> Tangent:
+    da, db, dq = tangents
+    left, right = None if da is None else product(da, -x), None if db is None else product(-x, db)
+    return sylvester(a, b, total(dq, left, right))
+
+
+def _sylvester_transpose(ct: Value, a: Any, b: Any, q: Any) -> tuple[Tangent, ...]:
+    if isinstance(a, Linear) or isinstance(b, Linear):
+        raise FunctransTypeError("A solution is not linear in its matrix, so it has no transpose.")
+    return None, None, sylvester(adjoint(a), adjoint(b), ct)
+
+
+# X with A·X + X·B = Q.
+sylvester: Primitive = Primitive(
+    "scipy_sylvester",
+    impl=lambda a, b, q: each(_sylvester, a, b, q),
+    type_rule=_sylvester_type,
+    jvp=_sylvester_jvp,
+    transpose=_sylvester_transpose,
+    batch=stacking("scipy_sylvester"),
+)
+
+
+def _sqrtm(a: Any) -> Any:
+    if not np.isfinite(a).all():
+        return np.nan
+    root = scipy.linalg.sqrtm(a)
+    if a.dtype.kind == "c" or root.dtype.kind != "c":
+        return root
+    if np.abs(root.imag).max() > 100 * len(a) * np.finfo(a.dtype).eps * np.abs(root).max():
+        raise FunctransValueError(
+            "This real matrix has a negative eigenvalue, so its square root is complex, but the dtype of a "
+            "traced result cannot depend on values.\nWrite `sqrtm(a + 0j)`."
+        )
+    return root.real
+
+
+sqrtm_p = Primitive(
+    "scipy_sqrtm",
+    impl=lambda a: each(_sqrtm, a),
+    type_rule=square_type,
+    jvp=lambda tangents, root, a: sylvester(root, root, tangents[0]),
+    batch=stacking("scipy_sqrtm"),
+)
+
+
+def _expm_derivative(a: Any, *directions: Any) -> Any:
+    """Each direction E but the last doubles the matrix to [[A, E], [0, A]], whose corner differentiates."""
+    sizes = [np.abs(e).max() for e in directions]
+    if not all(sizes):
+        return 0
+    if not (np.isfinite(a).all() and np.isfinite(sizes).all()):
+        return np.nan
+    n, units = len(a), [e / size for e, size in zip(directions, sizes, strict=True)]
+    for unit in units[:-1]:
+        a = np.block([[a, np.kron(np.eye(len(a) // n), unit)], [np.zeros_like(a), a]])
+    last = np.kron(np.eye(len(a) // n), units[-1])
+    return scipy.linalg.expm_frechet(a, last, compute_expm=False, check_finite=False)[:n, -n:] * np.prod(
+        sizes
+    )
+
+
+def _expm_jvp(tangents: Sequence[Tangent], y: Value, a: Value, *directions: Value) -> Tangent:
+    da, *moves = tangents
+    terms = [
+        expm_p(a, *directions[:i], e, *directions[i + 1 :]) for i, e in enumerate(moves) if e is not None
+    ]
+    return total(None if da is None else expm_p(a, *directions, da), *terms)
+
+
+def _expm_transpose(ct: Value, *matrices: Any) -> list[Tangent]:
+    unknown = [isinstance(x, Linear) for x in matrices]
+    if unknown[0] or sum(unknown) > 1:
+        raise FunctransTypeError("A derivative of expm is linear only in one direction at a time.")
+    result = expm_p(*[adjoint(x) for x in matrices if not isinstance(x, Linear)], ct)
+    return [result if flag else None for flag in unknown]
+
+
+# exp(A), differentiated once along each further operand.
+expm_p: Primitive = Primitive(
+    "scipy_expm",
+    impl=lambda a, *directions: each(_expm_derivative if directions else scipy.linalg.expm, a, *directions),
+    type_rule=square_type,
+    jvp=_expm_jvp,
+    transpose=_expm_transpose,
+    batch=stacking("scipy_expm"),
+)
+
+
+@provides(scipy.linalg)
+def expm(A: Array) -> Array:
+    return wrap(expm_p(square(*operands(A, check_finite=False))))
+
+
+@provides(scipy.linalg, note="a real matrix must have a real root")
+def sqrtm(A: Array) -> Array:
+    return wrap(sqrtm_p(square(*operands(A, check_finite=False))))
+
+
+@provides(scipy.linalg)
+def solve_sylvester(a: Array, b: Array, q: Array) -> Array:
+    a, b, q = operands(a, b, q, check_finite=True)
+    check_matrices(q)
+    return wrap(sylvester(*common_stack(square(a), square(b), q)))
+
+
+@provides(scipy.linalg)
+def solve_continuous_lyapunov(a: Array, q: Array) -> Array:
+    a, q = common_stack(*map(square, operands(a, q, check_finite=True)))
+    return wrap(sylvester(a, adjoint(a), q))
+
+
+@provides(scipy.linalg)
+def coshm(A: Array) -> Array:
+    a = square(*operands(A, check_finite=False))
+    return wrap((expm_p(a) + expm_p(-a)) / 2)
+
+
+@provides(scipy.linalg)
+def sinhm(A: Array) -> Array:
+    a = square(*operands(A, check_finite=False))
+    return wrap((expm_p(a) - expm_p(-a)) / 2)
+
+
+@provides(scipy.linalg)
+def cosm(A: Array) -> Array:
+    a = square(*operands(A, check_finite=False))
+    return coshm(1j * a) if a.dtype.kind == "c" else wrap(ops.real(expm_p(1j * a)))
+
+
+@provides(scipy.linalg)
+def sinm(A: Array) -> Array:
+    a = square(*operands(A, check_finite=False))
+    return -1j * sinhm(1j * a) if a.dtype.kind == "c" else wrap(ops.imag(expm_p(1j * a)))

@@ -1,0 +1,49 @@
+"""Declaring SciPy's ufuncs, and the further functions that their derivatives need, as primitives."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from functrans import primitives as ops
+from functrans.core import Value
+from functrans.core.primitive import Rule
+from functrans.ir import DType
+from functrans.primitives.arithmetic import common_dtype
+from functrans.scipy._fixed import refuse
+from functrans.scipy._namespace import NOTES
+
+
+def ufunc(name: str, *slopes: Rule | str | None, **fields: Any) -> ops.Elementwise:
+    """SciPy's ufunc `name`, with a slope for each operand.
+
+    In place of a slope stands the operand's name where we provide none, and None where SciPy rounds it.
+    """
+    function = getattr(special, name)
+    missing = ", ".join(f"`{slope}`" for slope in slopes if isinstance(slope, str))
+    NOTES[function] = f"no derivative in {missing}" if missing else ""
+    rules = [refuse(f"scipy.special.{name}", slope) if isinstance(slope, str) else slope for slope in slopes]
+    return ops.elementwise(function, name=f"scipy_{name}", derivative=rules or None, **fields)
+
+
+def _inexact_signature(kinds: tuple[Any, ...]) -> tuple[DType, ...]:
+    dtype = common_dtype(kinds)
+    return (dtype if dtype.char in "fdFD" else np.dtype(float),) * (len(kinds) + 1)
+
+
+def auxiliary(name: str, compute: Callable[..., Any], *slopes: Rule) -> ops.Elementwise:
+    """A primitive of our own. `compute` gets flat arrays of one length, in double precision."""
+
+    def impl(*operands: Any, **params: Any) -> Any:
+        arrays = np.broadcast_arrays(*operands)
+        with np.errstate(all="ignore"):
+            result = compute(*[x.astype(np.promote_types(x.dtype, float)).ravel() for x in arrays], **params)
+            return result.astype(arrays[0].dtype, copy=False).reshape(arrays[0].shape)[()]
+
+    return ops.elementwise(f"scipy_{name}", impl=impl, signature=_inexact_signature, derivative=slopes)
+
+
+def widen(x: Value) -> Value:
+    """`x` in double precision."""
+    return ops.convert(x, np.promote_types(x.dtype, float))

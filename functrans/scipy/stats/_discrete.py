@@ -1,0 +1,90 @@
+"""The distributions of counts. They have derivatives in their rates and probabilities."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import special
+
+from functrans.numpy._handle import Array
+from functrans.scipy._fixed import fixed
+from functrans.scipy.special import _incomplete
+from functrans.scipy.stats._distribution import Formula, binding, log_of_tail, nan_unless, on_arrays, register
+
+_COUNTS = ("k", "n", "loc")
+
+
+def _discrete(name: str, shapes: Sequence[str], *, valid: Formula, largest: Formula, **f: Formula) -> None:
+    """Declare a distribution on 0, 1, ..., `largest`, from its `pmf`, `logpmf`, `cdf` and `sf` there."""
+
+    def mass(formula: Formula, elsewhere: float) -> Formula:
+        return lambda k, *rest: np.where(
+            (k < 0) | (k > largest(*rest)) | (k > np.floor(k)) | np.isinf(k), elsewhere, formula(k, *rest)
+        )
+
+    def tail(formula: Formula, below: float) -> Formula:
+        return lambda k, *rest: np.where(
+            k < 0, below, np.where(k >= largest(*rest), 1 - below, formula(np.floor(k), *rest))
+        )
+
+    def method(key: str, formula: Formula) -> Formula:
+        def shifted(*arrays: Array) -> Array:
+            k, *rest, loc = (
+                fixed(x, f"scipy.stats.{name}.{key}", argument) if argument in _COUNTS else x
+                for x, argument in zip(arrays, ["k", *shapes, "loc"], strict=True)
+            )
+            return nan_unless(valid(*rest) & ~np.isnan(k), formula(k - loc, *rest))
+
+        return binding(f"{name}.{key}", ["k", *shapes], {"loc": 0}, shifted)
+
+    cdf, sf = tail(f["cdf"], 0.0), tail(f["sf"], 1.0)
+    formulas = {
+        "pmf": mass(f["pmf"], 0.0),
+        "logpmf": mass(f["logpmf"], -np.inf),
+        "cdf": cdf,
+        "logcdf": log_of_tail(cdf, sf),
+        "sf": sf,
+        "logsf": log_of_tail(sf, cdf),
+    }
+    register(
+        name, {key: method(key, g) for key, g in formulas.items()}, f"a derivative in `{shapes[-1]}` only"
+    )
+
+
+def _is_probability(p: Array) -> Array:
+    return (p >= 0) & (p <= 1)
+
+
+def _log_choices(k: Array, n: Array) -> Array:
+    return -np.log1p(n) - special.betaln(k + 1, n - k + 1)
+
+
+_discrete(
+    "poisson",
+    ["mu"],
+    valid=lambda mu: mu >= 0,
+    largest=lambda mu: np.inf,
+    pmf=lambda k, mu: on_arrays(_incomplete.gamma_density)(k + 1, mu),
+    logpmf=lambda k, mu: special.xlogy(k, mu) - mu - special.gammaln(k + 1),
+    cdf=special.pdtr,
+    sf=special.pdtrc,
+)
+_discrete(
+    "binom",
+    ["n", "p"],
+    valid=lambda n, p: (n >= 0) & (n == np.floor(n)) & _is_probability(p),
+    largest=lambda n, p: n,
+    pmf=lambda k, n, p: on_arrays(_incomplete.beta_density)(k + 1, n - k + 1, p, _log_choices(k, n)),
+    logpmf=lambda k, n, p: _log_choices(k, n) + special.xlogy(k, p) + special.xlog1py(n - k, -p),
+    cdf=lambda k, n, p: special.betaincc(k + 1, n - k, p),
+    sf=lambda k, n, p: special.betainc(k + 1, n - k, p),
+)
+_discrete(
+    "bernoulli",
+    ["p"],
+    valid=_is_probability,
+    largest=lambda p: 1,
+    pmf=lambda k, p: k * p + (1 - k) * (1 - p),
+    logpmf=lambda k, p: special.xlogy(k, p) + special.xlog1py(1 - k, -p),
+    cdf=lambda k, p: 1 - p,
+    sf=lambda k, p: p,
+)
