@@ -1,7 +1,7 @@
 """The signature of a call, which decides whether `jit` traces again."""
 
 import inspect
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -114,7 +114,7 @@ class Signature:
     __slots__ = ("has_handles", "key", "values")
 
     def __init__(self, args: Sequence[Any], kwargs: dict[str, Any], static: StaticArguments) -> None:
-        self.key: list[Hashable] = [len(args)]
+        self.key: list[Any] = [len(args)]
         self.values: list[Value] = []  # of the traced leaves
         self.has_handles = False
         if static.numbers or static.names:

@@ -340,7 +340,7 @@ def test_cycles_and_long_chains():
         lambda: fnp.random.default_rng(0).normal,
         lambda: np.random.RandomState(0).normal,
         lambda: random.Random(0).random,
-        lambda: lambda box={"rng": np.random.default_rng(0)}: box["rng"].integers(9),  # noqa: B006, B008
+        lambda: lambda box={"rng": np.random.default_rng(0)}: box["rng"].integers(9),  # noqa: B008
         lambda: lambda rng=np.random.default_rng(0): rng.spawn(1)[0].normal(),  # noqa: B008
     ],
 )

@@ -19,6 +19,7 @@ _TAKE_SEQUENCES = frozenset(
     | {"histogramdd", "lexsort", "multi_dot", "ravel_multi_index", "select"}
 )
 _WRITE_TO_FIRST = frozenset(["copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"])
+_FIRST_NAMES = frozenset(["a", "arr", "array", "ary", "m", "prototype", "val", "x"])
 # The function that they are given may close over traced values, though no argument is traced.
 _CALL_BACK = frozenset(["apply_along_axis", "apply_over_axes", "piecewise"])
 
@@ -54,7 +55,8 @@ def lowered(item: Any) -> Any:
 
 def is_nested(item: Any) -> bool:
     """Whether `item` holds handles where NumPy does not look for them."""
-    return isinstance(item, list | tuple | np.ndarray) and has_handle(item)
+    may_hold = item.dtype.hasobject if isinstance(item, np.ndarray) else isinstance(item, list | tuple)
+    return may_hold and has_handle(item)
 
 
 def without_hook(function: Function, /, *args: Any, **kwargs: Any) -> Any:
@@ -64,15 +66,28 @@ def without_hook(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     return accepting(function(*args, **kwargs))
 
 
+def _leading(first: Any, is_traced: bool) -> Any:
+    """A function's main argument, as a handle if it holds any, or if it is an array in a traced call."""
+    if is_nested(first):
+        return as_handle(first)
+    if is_traced and (type(first) is np.ndarray or isinstance(first, list | tuple)):
+        return accepting(np.asarray(first))
+    return first
+
+
 def with_hook(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     """Call a function that NumPy hands over, though only for some arguments and never for a list's items."""
     name = function.__name__
+    if args and type(args[0]) is TracedArray:  # the usual case, which NumPy hands over by itself
+        result = function(*args, **kwargs)
+        return result if result is kwargs.get("out") else accepting(result)
     handles = list(handles_in((args, kwargs)))
-    if args and name not in _TAKE_SEQUENCES and name not in _WRITE_TO_FIRST:
-        first = args[0]
-        is_constant = type(first) is np.ndarray and is_supported(first.dtype)
-        if is_nested(first) or (is_constant and any(map(holds_tracer, handles))):
-            args = (accepting(first) if is_constant else as_handle(first), *args[1:])
+    if handles and name not in _TAKE_SEQUENCES and name not in _WRITE_TO_FIRST:
+        is_traced = any(map(holds_tracer, handles))
+        if args:
+            args = (_leading(args[0], is_traced), *args[1:])
+        else:
+            kwargs |= {key: _leading(kwargs[key], is_traced) for key in _FIRST_NAMES.intersection(kwargs)}
     hidden = any(x.dtype.kind in "fc" and holds_tracer(x) for x in handles)
     if hidden or (name in _CALL_BACK and function in FUNCTIONS):
         result = array_function(handles[0] if handles else as_handle(0), function, (), args, kwargs)
@@ -84,7 +99,7 @@ def with_hook(function: Function, /, *args: Any, **kwargs: Any) -> Any:
 def switching(original: Function, inside: Function) -> Function:
     """The function that is `inside` while a transform is running, and NumPy's `original` otherwise."""
 
-    @functools.wraps(original)
+    @functools.wraps(original, updated=())
     def call(*args: Any, **kwargs: Any) -> Any:
         return inside(*args, **kwargs) if inside_transform() else original(*args, **kwargs)
 

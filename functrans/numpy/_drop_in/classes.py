@@ -13,7 +13,7 @@ from functrans.numpy._handle import TracedArray, wrap
 class StandIn(type):
     """The metaclass of a subclass that passes for its base: in isinstance, issubclass, `==` and as a dtype."""
 
-    __base__: Any
+    __base__: Any  # type: ignore[misc]
 
     def __new__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any], **options: Any) -> Any:
         if any(isinstance(base, StandIn) for base in bases):  # the user's subclass derives from NumPy's class
@@ -59,5 +59,5 @@ def has_stand_in(cls: type) -> bool:
     )
 
 
-def stand_in(cls: type) -> type:
+def stand_in(cls: type) -> Any:
     return StandIn(cls.__name__, (cls,), {"__new__": _construct, "__doc__": cls.__doc__, "__slots__": ()})

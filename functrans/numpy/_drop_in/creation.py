@@ -178,6 +178,14 @@ def isscalar(element: Any) -> bool:
     return element._scalar if type(element) is TracedArray else np.isscalar(element)
 
 
+@_overrides(np.ndenumerate)
+def ndenumerate(arr: Any) -> Any:
+    if not is_traced(arr):
+        return np.ndenumerate(arr)
+    arr = asarray(arr)
+    return ((index, arr[index]) for index in np.ndindex(arr.shape))
+
+
 @_overrides(np.lib.stride_tricks.as_strided)
 def as_strided(
     x: Any, shape: Any = None, strides: Any = None, subok: bool = False, writeable: bool = True

@@ -27,21 +27,19 @@ def _replacement(original: Any, module: str, name: str) -> Any:
             return switching(original, functools.partial(random.draw, original))
     if isinstance(original, np.ufunc):
         return Ufunc(original)
+    if original is np.vectorize:
+        return vectorize
+    if callable(original) and original in OVERRIDES:
+        return switching(original, OVERRIDES[original])
     if isinstance(original, type):
-        return (
-            vectorize
-            if original is np.vectorize
-            else stand_in(original)
-            if has_stand_in(original)
-            else original
-        )
+        return stand_in(original) if has_stand_in(original) else original
     if name in ("r_", "c_", "mgrid", "ogrid"):
         return Indexer(original)
     if isinstance(original, _HOOKED):
         return switching(original, functools.partial(with_hook, original))
     if inspect.isroutine(original):
         call = call_polynomial if ".polynomial" in module else without_hook
-        return switching(original, OVERRIDES.get(original) or functools.partial(call, original))
+        return switching(original, functools.partial(call, original))
     return original
 
 

@@ -28,7 +28,7 @@ def _rearrange(method: Function, x: Any, *args: Any, **kwargs: Any) -> Any:
     drawn = method(positions, *lowered(args), **lowered(kwargs))
     if name != "shuffle":
         return np.take(x, drawn, axis)
-    x[...] = np.take(x, positions, axis)  # type: ignore[index]
+    x[...] = np.take(x, positions, axis)
     return None
 
 
