@@ -44,11 +44,14 @@ def _null_projector(a: Any, rank: Any) -> Any:
     return (v * dropped[..., None, :]) @ v.conj().mT
 
 
-def _projector_change(a: Value, da: Value, rank: Value) -> Value:
-    """dZ. The matrix is scaled first, so that its square cannot overflow."""
+def _rescaled(a: Value, da: Value) -> tuple[Value, Value, Value]:
+    """A factor that brings the matrix near 1, where its square cannot overflow; and both times that factor."""
     largest = ops.reduce_max(abs(ops.stop_gradient(a)), [a.ndim - 2, a.ndim - 1], keepdims=True)
     factor = 1 / ops.select(largest == 0, 1, largest)
-    a, da = a * factor, ops.strong_multiply(factor, da)
+    return factor, a * factor, ops.strong_multiply(factor, da)
+
+
+def _projector_change(a: Value, da: Value, rank: Value) -> Value:
     return -across_cutoff(a, rank, change_of("gram", a, da))
 
 
@@ -123,10 +126,12 @@ def _pinv_type(a: ArrayType, cutoff: ArrayType, limit: ArrayType) -> tuple[Array
 
 
 def _tall_pinv_change(a: Value, da: Value, p: Value, rank: Value) -> Value:
-    dz = _projector_change(a, da, rank)
+    factor, a, da = _rescaled(a, da)
+    p, dz = p / factor, _projector_change(a, da, rank)
     truncated = adjoint(da - product(a, dz))
     outside = truncated - product(truncated, a, p)
-    return product(p, product(adjoint(p), outside)) - product(product(p, da) + dz, p)
+    change = product(p, product(adjoint(p), outside)) - product(product(p, da) + dz, p)
+    return ops.strong_multiply(factor, change)
 
 
 def _pinv_jvp(tangents: Sequence[Tangent], results: Sequence[Value], a: Value, *cutoffs: Value) -> Any:
@@ -160,6 +165,8 @@ def _lstsq(a: Any, b: Any, cutoff: Any) -> tuple[Any, Any, Any]:
 
 def _solution_change(a: Value, da: Value, b: Value, x: Value, p: Value, rank: Value) -> Value:
     """dP @ b, from products with the few columns of `b`."""
+    factor, a, da = _rescaled(a, da)
+    b, p = b * factor, p / factor
     if a.shape[-2] >= a.shape[-1]:
         dz, residual = _projector_change(a, da, rank), b - product(a, x)
         pull = product(adjoint(da), residual) - product(dz, product(adjoint(a), residual))

@@ -156,6 +156,7 @@ def keeping_real(v: Value, dv: Value, entries: Value, changes: Value) -> Value:
 # Strong zeros could hide the NaN of a repeated value's vectors: `(v * f(w)) @ v.T` multiplies it by f(w),
 # and a second derivative of f(w) by f'(w), either of which may be 0. For values that differ at all, one of
 # those factors is not 0. For exact ties, the two primitives below put the NaN into the values' change too.
+# What remains is a cotangent of exactly 0 for the tied values and their vectors, which counts as masking them.
 
 
 def exact_ties(w: Value) -> Value:

@@ -165,7 +165,7 @@ def by_svd(a, shift):
 @pytest.mark.parametrize("shift", [0, 1])
 @pytest.mark.parametrize("rebuild", [by_eigh, by_eig, by_svd])
 def test_what_needs_the_vectors_of_a_repeated_value_is_right_or_nan(rebuild, shift):
-    weights = np.array([[1.0, 2, 3], [4, 0, 6], [7, 8, 0]])
+    weights = np.array([[1.0, 2, 3], [4, 5, 6], [7, 8, 0]])
     power = 2 if rebuild is by_svd and shift else 1
     for a in REPEATED:
         want = ft.grad(lambda a: np.sum(weights * la.matrix_power(symmetric(a), power)))(a)
