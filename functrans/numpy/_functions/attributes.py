@@ -139,9 +139,7 @@ def _view(self: Array, dtype: Any = None, type: Any = None) -> Array:
     if shape is not None and self._scalar:
         return wrap(_reinterpret(read(self), dtype))
     if shape is not None and is_contiguous(self):
-        view = make_view(self, Retyped(shape, dtype), ArrayType(shape, dtype))
-        if strides_of(view) is not None:
-            return view
+        return make_view(self, Retyped(shape, dtype), ArrayType(shape, dtype))
     if not holds_tracer(self):
         return export(self).view(dtype, type or np.ndarray)
     raise unsupported(
@@ -150,9 +148,9 @@ def _view(self: Array, dtype: Any = None, type: Any = None) -> Array:
     )
 
 
-def _tobytes(self: TracedArray, order: Any = "C") -> bytes:
+def _tobytes(self: Array, order: Any = "C") -> bytes:
     try:
-        return bytes(concretize(read(np.ravel(self, order))).tobytes())  # type: ignore[call-overload]
+        return bytes(concretize(read(self.ravel(order))).tobytes())
     except ConcretizationError:
         raise unsupported("ndarray.tobytes", "Use it on stop_gradient(x), outside vmap and loops.") from None
 

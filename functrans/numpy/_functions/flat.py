@@ -96,7 +96,7 @@ class FlatIterator:
             return NotImplemented  # the write would go to a copy
         return function(*_as_array(args), **{name: _as_array(x) for name, x in kwargs.items()})
 
-    __eq__, __ne__ = _comparison(np.equal), _comparison(np.not_equal)  # type: ignore[assignment]
+    __eq__, __ne__ = _comparison(np.equal), _comparison(np.not_equal)
     __lt__, __le__ = _comparison(np.less), _comparison(np.less_equal)
     __gt__, __ge__ = _comparison(np.greater), _comparison(np.greater_equal)
 

@@ -37,7 +37,7 @@ def _replace(root: TracedArray, value: Value) -> None:
 
 def _set_shape(self: TracedArray, shape: Any) -> None:
     _check_changeable(self)
-    reshaped: Any = np.reshape(self, shape)  # type: ignore[call-overload]
+    reshaped: Any = np.reshape(self, shape)
     if root_of(reshaped) is not root_of(self):
         raise UnsupportedAttributeError(
             f"Setting ndarray.shape to {shape} needs a copy of this view (at {user_line()}). Use np.reshape."

@@ -44,7 +44,8 @@ def take_along_axis(arr: Array, indices: Array, axis: int | None = -1) -> Array:
     arr = asarray(arr)
     if axis is None:
         return take(arr, *index_along((arr.size,), indices, 0))
-    return as_handle(arr)[index_along(arr.shape, indices, axis)]
+    arr = as_handle(arr)
+    return arr[index_along(arr.shape, indices, axis)]
 
 
 def flat_nonzero(a: Array) -> Value:
