@@ -24,7 +24,7 @@ OF_A_SQUARE = {
     "eigvals": la.eigvals,
     "hermitian svd": lambda a: (la.svd(a, hermitian=True), la.svd(a, compute_uv=False, hermitian=True)),
     "hermitian pinv": lambda a: la.pinv(a, hermitian=True),
-    "cond": lambda a: [la.cond(a, p) for p in (None, -2, 1, -np.inf, "fro", "nuc")],
+    "cond": lambda a: [np.real(la.cond(a, p)) for p in (None, -2, 1, -np.inf, "fro", "nuc")],
 }
 OF_ANY_MATRIX = {
     "svd": lambda a: la.svd(a, full_matrices=False),
