@@ -37,13 +37,17 @@ from functrans.api.watch_code import Step, is_installed, reads_of
 from functrans.numpy._handle import TracedArray, root_of
 from functrans.tree._kinds import KINDS
 
-MAX_OBJECTS = 20_000
-MAX_ITEMS = 2048  # that are looked into, of one container
+MAX_OBJECTS = 50_000
+MAX_ITEMS = 10_000  # that are looked into, of one container
 _FEW_ITEMS = 32
 
 _ONLY_WRITE = frozenset(["add", "append", "appendleft", "clear", "extend"])
 # With one of these, code can read attributes that it does not name.
 _REFLECTION = frozenset(["__dict__", "asdict", "astuple", "attrgetter", "getattr", "vars"])
+_CONSTRUCTORS = frozenset(["__init__", "__new__", "__post_init__"])
+_NEVER_COMPUTE = frozenset(
+    ["__delattr__", "__getstate__", "__hash__", "__repr__", "__setattr__", "__setstate__"]
+)
 _OUR_DEPENDENCIES = ("functrans", "numpy", "scipy")
 
 
@@ -195,6 +199,7 @@ class Walk:
             return self._later(self._function, label, definition, obj)
         if not isinstance(obj, type) and _attributes(definition):  # a decorated method, or a descriptor
             self._use(definition, label)
+            self._wrapped_functions(definition, label)
         self._use(obj, label)
 
     def _function(self, f: FunctionType, receiver: Any, label: str) -> None:
@@ -218,6 +223,8 @@ class Walk:
                 self._follow(self._bound(reader, cells[name], None, value, name), steps, name, is_used)
             elif name == first:
                 self._follow(receiver, steps, name, is_used)
+        for name in reads.names & f.__globals__.keys() if "globals" in reads.names else ():
+            self._use(self._entry(f.__globals__, name, name), name)
         package = f.__globals__.get("__package__")
         for name in reads.imports:
             for module in (name, name.partition(".")[0], f"{package}.{name}".rstrip(".")):
@@ -278,6 +285,8 @@ class Walk:
             self._stored(obj, ["_mgr"] if "_mgr" in _attributes(obj) else names, label)
         elif type(obj).__module__.startswith("scipy.sparse"):
             self._stored(obj, ["data", "indices", "indptr", "coords"], label)
+        elif _package(type(obj)) == "numpy":  # its polynomials
+            self._stored(obj, ["coef", "coeffs", "domain", "window"], label)
 
     def _stored(self, obj: Any, names: list[str], label: str) -> None:
         """Attributes in which a library's container keeps its data."""
@@ -305,7 +314,7 @@ class Walk:
 
     def _wrapped_functions(self, wrapper: Any, label: str) -> None:
         """Inside a library's function or object, only the functions that it was given."""
-        held = [*_attributes(wrapper).values()]
+        held = [] if isinstance(wrapper, Transformed) else [*_attributes(wrapper).values()]
         if type(wrapper) is FunctionType:
             held += map(cell_contents, wrapper.__closure__ or ())
         for item in held:
@@ -318,12 +327,8 @@ class Walk:
         defined = {name for cls in classes for name in vars(cls)}
         wanted = (own | defined) & self.names
         # Python calls special methods without naming them. An instance has been constructed already.
-        wanted |= {
-            name
-            for name in defined
-            - (set() if isinstance(obj, type) else {"__init__", "__post_init__", "__new__"})
-            if name.startswith("__") and callable(_definitions(obj, name)[0])
-        }
+        unnamed = defined - _NEVER_COMPUTE - (frozenset() if isinstance(obj, type) else _CONSTRUCTORS)
+        wanted |= {name for name in unnamed if name.startswith("__") and callable(_definitions(obj, name)[0])}
         if KINDS[type(obj)] is not None or self.names & _REFLECTION:
             wanted |= {name for name in own | defined if isinstance(name, str) and not name.startswith("__")}
         for name in wanted - followed:

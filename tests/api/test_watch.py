@@ -72,6 +72,8 @@ class Model(Base):
     def __call__(self, x):
         return super().forward(x) * self.gain
 
+    partial = functools.partialmethod(__call__)
+
     @jit
     def compiled(self, x):
         return self(x)
@@ -84,6 +86,15 @@ def test_a_global_of_a_function_that_is_called(monkeypatch):
         lambda: monkeypatch.setattr(module, "RATE", 3.0),
         lambda: monkeypatch.setattr(module, "scaled", np.sin),
     )
+
+
+def test_a_global_that_is_looked_up(monkeypatch):
+    assert_notices(lambda x: x * globals()["RATE"], lambda: monkeypatch.setitem(globals(), "RATE", 3.0))
+
+
+def test_a_polynomial():
+    polynomial = np.poly1d([1.0, 2.0])
+    assert_notices(lambda x: polynomial(x), putter(polynomial, 0, 5.0))
 
 
 def test_a_closure_and_a_default():
@@ -105,6 +116,7 @@ def test_a_closure_and_a_default():
         lambda m: m,
         lambda m: m.__call__,
         lambda m: m.compiled,
+        lambda m: lambda x: m.partial(x),
         lambda m: lambda x: m(x),
         lambda m: lambda x: m.compiled(x),
         lambda m: lambda x: m.forward(x) * m.gain,

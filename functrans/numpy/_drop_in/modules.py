@@ -22,9 +22,9 @@ def mirror(module: ModuleType) -> None:
     path = module.__name__.split(".")[2:]
 
     def lookup(name: str) -> Any:
-        if name.startswith("_") and name not in _SPECIAL_NAMES:
-            raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
         original = _original(module.__name__)
+        if name.startswith("_") and name not in (*_SPECIAL_NAMES, *getattr(original, "__all__", ())):
+            raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
         if name == "__all__":  # without it, `import *` would find only the names that have been used
             return getattr(original, name, None) or [n for n in dir(original) if not n.startswith("_")]
         found = getattr(original, name)
