@@ -92,7 +92,11 @@ JORDAN = np.array([[2.0, 1.0, 0.0], [0.0, 2.0, 0.0], [0.0, 0.0, 2.0]])
     "a", [np.eye(3), JORDAN, matrix(3, complex) / 2], ids=["identity", "jordan", "complex"]
 )
 def test_matrix_functions_at_repeated_eigenvalues(name, a):
-    check_function(getattr(ours, name), a)
+    def f(a):  # older releases of SciPy widen the dtype of a root
+        result = getattr(ours, name)(a)
+        return result.astype(complex) if a.dtype.kind == "c" else result.real
+
+    check_function(f, a)
 
 
 def test_expm_to_third_order_and_at_any_scale():
@@ -101,6 +105,13 @@ def test_expm_to_third_order_and_at_any_scale():
     assert_close(ft.jacfwd(ft.jacrev(first))(0.7), a @ a @ a @ scipy.linalg.expm(0.7 * a))
     for size in (1e-200, 1e200):
         assert_close(ft.jvp(ours.expm, (a,), (size * a,))[1] / size, a @ scipy.linalg.expm(a))
+
+
+@pytest.mark.filterwarnings("ignore:Matrix is singular")
+def test_sqrtm_of_a_singular_matrix_is_right_or_nan():
+    a = np.diag([4.0, 0.0])
+    assert_close(ft.jvp(ours.sqrtm, (a,), (np.diag([1.0, 0.0]),))[1], np.diag([0.25, 0.0]))
+    assert np.isnan(ft.jvp(ours.sqrtm, (a,), (np.diag([1.0, 1e-9]),))[1][1, 1])
 
 
 def test_sqrtm_refuses_to_drop_an_imaginary_part():
@@ -148,11 +159,12 @@ def test_check_finite():
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("lower", [False, True])
-def test_eigh_has_scipys_signs(dtype, lower):
+def test_eigh(dtype, lower):
     def f(a, b):
         general = [ours.eigh(a, b, lower=lower, type=kind) for kind in (1, 2, 3)]
-        some = ours.eigh(a, lower=lower, subset_by_index=[1, 2])
-        return ours.eigh(a, lower=lower), some, general, ours.eigvalsh(a, b, lower=lower)
+        values, vectors = ours.eigh(a, lower=lower, subset_by_index=[1, 2])
+        part = (vectors * values) @ vectors.conj().T  # the default driver's signs depend on rounding
+        return ours.eigh(a, lower=lower, driver="evd"), part, general, ours.eigvalsh(a, b, lower=lower)
 
     check_first(f, normal(4, 4, dtype=dtype), matrix(4, dtype, seed=1))
 

@@ -104,3 +104,9 @@ def test_an_unused_nan_does_not_reach_the_gradient():
 def test_bad_arguments(other, options):
     with pytest.raises(ft.FunctransError):
         ft.vjp(lambda a: ours.convolve(a, np.ones(other), **options), np.ones((2, 2)))
+
+
+def test_a_nan_stays_local_in_a_long_convolution():
+    a, b = normal(6000), normal(2000)
+    a[0] = np.nan
+    assert_close(ft.vjp(lambda a: ours.convolve(a, b), a)[0], np.convolve(a, b))

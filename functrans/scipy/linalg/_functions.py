@@ -17,12 +17,28 @@ from functrans.scipy._namespace import provides
 from functrans.scipy.linalg._operands import common_stack, each, operands, square
 
 
+def _by_schur_forms(a: Any, b: Any, q: Any) -> tuple[Any, bool]:
+    """Bartels and Stewart's method, and whether the equation is singular, which SciPy's does not tell."""
+    left, u = scipy.linalg.schur(a, check_finite=False)
+    right, v = (left, u) if np.array_equal(a, b) else scipy.linalg.schur(b, check_finite=False)
+    (trsyl,) = scipy.linalg.get_lapack_funcs(("trsyl",), (q,))
+    scaled, scale, status = trsyl(left, right, u.conj().T @ q @ v)
+    return u @ (scaled / scale) @ v.conj().T, status != 0
+
+
 def _sylvester(a: Any, b: Any, q: Any) -> Any:
     if not q.any():
         return 0
     if not (np.isfinite(a).all() and np.isfinite(b).all()):
         return np.nan
-    return scipy.linalg.solve_sylvester(a, b, q)
+    solution, is_singular = _by_schur_forms(a, b, q)
+    if not is_singular:
+        return solution
+    # LAPACK has replaced a zero divisor by a tiny one. That is harmless only if it divided a zero.
+    (left, u), (right, v) = scipy.linalg.schur(a, "complex"), scipy.linalg.schur(b, "complex")
+    divisors = np.abs(np.add.outer(left.diagonal(), right.diagonal()))
+    lost = divisors <= 4 * np.finfo(q.dtype).eps * max(np.abs(left).max(), np.abs(right).max())
+    return solution if lost.any() and not (u.conj().T @ solution @ v)[lost].any() else np.nan
 
 
 def _sylvester_type(a: ArrayType, b: ArrayType, q: ArrayType) -> ArrayType:

@@ -7,33 +7,15 @@ import numpy as np
 import scipy.linalg
 
 from functrans import primitives as ops
-from functrans.core import Primitive, Value, no_derivative
+from functrans.core import Value
 from functrans.errors import unsupported
 from functrans.numpy._checks import invalid
 from functrans.numpy._convert import asarray, to_value
 from functrans.numpy._handle import Array, wrap
 from functrans.primitives.linalg import cholesky, solve_triangular
-from functrans.primitives.matrices import adjoint, stacking
+from functrans.primitives.matrices import adjoint
 from functrans.scipy._namespace import provides
-from functrans.scipy.linalg._operands import common_stack, each, hermitian, operands, square
-
-
-def _signs(vectors: Any, *problem: Any, **options: Any) -> Any:
-    def of_one(*matrices: Any) -> Any:
-        theirs = scipy.linalg.eigh(*matrices[:-1], check_finite=False, **options)[1]
-        return np.where(np.sum(theirs.conj() * matrices[-1], 0).real < 0, -1, 1)
-
-    return each(of_one, *problem, vectors)
-
-
-# For each entry of the eigenvectors, the sign that makes it SciPy's: that differs between LAPACK's drivers.
-eigenvector_signs = Primitive(
-    "scipy_eigenvector_signs",
-    impl=_signs,
-    type_rule=ops.same_type,
-    jvp=no_derivative,
-    batch=stacking("scipy_eigenvector_signs"),
-)
+from functrans.scipy.linalg._operands import common_stack, hermitian, operands, square
 
 
 def _standard_form(a: Value, factor: Value, type: int) -> Value:
@@ -43,7 +25,7 @@ def _standard_form(a: Value, factor: Value, type: int) -> Value:
     return ops.matmul(adjoint(factor), ops.matmul(a, factor))
 
 
-@provides(scipy.linalg, note="without `subset_by_value`")
+@provides(scipy.linalg, note="without `subset_by_value`; the vectors have the signs of `driver='evd'`")
 def eigh(
     a: Array,
     b: Array = None,
@@ -78,10 +60,7 @@ def eigh(
     )
     if b is not None:
         vectors = factor @ vectors if type == 3 else solve_triangular(adjoint(factor), vectors, lower=False)
-    signs = eigenvector_signs(
-        vectors, *problem, lower=bool(lower), type=type, subset_by_index=subset, driver=driver
-    )
-    return wrap(values), wrap(vectors * signs)
+    return wrap(values), wrap(vectors)
 
 
 @provides(scipy.linalg, note="without `subset_by_value`")

@@ -28,14 +28,15 @@ def _reach(signal: Any, taps: Shape, start: Shape, shape: Shape) -> Any:
     rank = len(shape)
     sizes = [length + m - 1 for length, m in zip(shape, taps, strict=True)]
     result = np.zeros((*signal.shape[:-rank], *sizes), signal.dtype)
-    source, target = [], []
+    source: list[Any] = [...]
+    target: list[Any] = [...]
     for n, size, first, m in zip(signal.shape[-rank:], sizes, start, taps, strict=True):
         offset = first - m + 1
         low = max(offset, 0)
         high = max(min(offset + size, n), low)
         source.append(slice(low, high))
         target.append(slice(low - offset, high - offset))
-    result[(..., *target)] = signal[(..., *source)]
+    result[tuple(target)] = signal[tuple(source)]
     return result
 
 

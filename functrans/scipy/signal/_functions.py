@@ -77,7 +77,8 @@ def fftconvolve(in1: Array, in2: Array, mode: str = "full", axes: Any = None) ->
     # Along an axis where either has one entry, convolving is broadcasting.
     inner = [axis for axis in as_axes(axes, a.ndim) if 1 not in (a.shape[axis], b.shape[axis])]
     order = [*[axis for axis in range(a.ndim) if axis not in inner], *inner]
-    box = _box(*[tuple(x.shape[axis] for axis in inner) for x in (a, b)], mode)
+    first, second = (tuple(x.shape[axis] for axis in inner) for x in (a, b))
+    box = _box(first, second, mode)
     result = _convolved(ops.transpose(a, order), ops.transpose(b, order), *box, "fft")
     result = ops.transpose(result, inverse_permutation(order))
     if mode == "same" and result.shape != a.shape:

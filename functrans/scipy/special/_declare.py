@@ -9,6 +9,7 @@ from scipy import special
 from functrans import primitives as ops
 from functrans.core import Value
 from functrans.core.primitive import Rule
+from functrans.errors import FunctransTypeError, user_line
 from functrans.ir import DType
 from functrans.primitives.arithmetic import common_dtype
 from functrans.scipy._fixed import refuse
@@ -27,13 +28,14 @@ def ufunc(name: str, *slopes: Rule | str | None, **fields: Any) -> ops.Elementwi
     return ops.elementwise(function, name=f"scipy_{name}", derivative=rules or None, **fields)
 
 
-def _inexact_signature(kinds: tuple[Any, ...]) -> tuple[DType, ...]:
-    dtype = common_dtype(kinds)
-    return (dtype if dtype.char in "fdFD" else np.dtype(float),) * (len(kinds) + 1)
-
-
-def auxiliary(name: str, compute: Callable[..., Any], *slopes: Rule) -> ops.Elementwise:
+def auxiliary(name: str, compute: Callable[..., Any], *slopes: Rule, real: bool = False) -> ops.Elementwise:
     """A primitive of our own. `compute` gets flat arrays of one length, in double precision."""
+
+    def signature(kinds: tuple[Any, ...]) -> tuple[DType, ...]:
+        dtype = common_dtype(kinds)
+        if real and dtype.kind == "c":
+            raise FunctransTypeError(f"{name} takes no complex numbers (at {user_line()}).")
+        return (dtype if dtype.char in "fdFD" else np.dtype(float),) * (len(kinds) + 1)
 
     def impl(*operands: Any, **params: Any) -> Any:
         arrays = np.broadcast_arrays(*operands)
@@ -41,7 +43,7 @@ def auxiliary(name: str, compute: Callable[..., Any], *slopes: Rule) -> ops.Elem
             result = compute(*[x.astype(np.promote_types(x.dtype, float)).ravel() for x in arrays], **params)
             return result.astype(arrays[0].dtype, copy=False).reshape(arrays[0].shape)[()]
 
-    return ops.elementwise(f"scipy_{name}", impl=impl, signature=_inexact_signature, derivative=slopes)
+    return ops.elementwise(f"scipy_{name}", impl=impl, signature=signature, derivative=slopes)
 
 
 def widen(x: Value) -> Value:

@@ -113,7 +113,10 @@ def _exprel_derivative(x: Any, *, order: int) -> Any:
 
 
 exprel_derivative: ops.Elementwise = auxiliary(
-    "exprel_derivative", _exprel_derivative, lambda y, x, order: exprel_derivative(x, order=order + 1)
+    "exprel_derivative",
+    _exprel_derivative,
+    lambda y, x, order: exprel_derivative(x, order=order + 1),
+    real=True,
 )
 ufunc("exprel", lambda y, x: exprel_derivative(x, order=1))
 

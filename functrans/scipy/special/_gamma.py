@@ -9,7 +9,7 @@ from scipy import special
 
 from functrans import primitives as ops
 from functrans.core import Value, no_derivative
-from functrans.errors import FunctransTypeError, FunctransValueError, unsupported, user_line
+from functrans.errors import FunctransValueError, unsupported, user_line
 from functrans.numpy._checks import require
 from functrans.numpy._convert import asarray, is_traced
 from functrans.numpy._dispatch import apply_elementwise, implements, store
@@ -72,6 +72,7 @@ polygamma_gap: ops.Elementwise = auxiliary(
     _polygamma_gap,
     lambda y, a, m, order: polygamma_gap(a, m, order=order + 1),
     lambda y, a, m, order: polygamma_p(a + m, order=order + 1),
+    real=True,
 )
 
 
@@ -137,7 +138,11 @@ betaln = ufunc("betaln", lambda y, a, b: -_gap(a, b), lambda y, a, b: -_gap(b, a
 ufunc("binom", _binom_slope_in_n, _binom_slope_in_k)
 
 hurwitz_zeta: ops.Elementwise = auxiliary(
-    "zeta", special.zeta, refuse("scipy.special.zeta", "x"), lambda y, s, q: -s * hurwitz_zeta(s + 1, q)
+    "zeta",
+    special.zeta,
+    refuse("scipy.special.zeta", "x"),
+    lambda y, s, q: -s * hurwitz_zeta(s + 1, q),
+    real=True,
 )
 
 
@@ -145,8 +150,6 @@ hurwitz_zeta: ops.Elementwise = auxiliary(
 def zeta(x: Array, q: Array = None, out: Array = None) -> Array:
     if q is None:
         raise unsupported("scipy.special.zeta without `q`", "For x > 1, zeta(x, 1) is the same.")
-    if any(asarray(operand).dtype.kind == "c" for operand in (x, q)):
-        raise unsupported("scipy.special.zeta of complex numbers")
     result = apply_elementwise(hurwitz_zeta, (x, q))
     return result if out is None else store(out, result)
 
@@ -158,8 +161,6 @@ implements(getattr(special._ufuncs, "_zeta", None))(zeta)
 @provides(special, note="no derivative in `n`")
 def polygamma(n: Array, x: Array) -> Array:
     n, x = fixed(n, "scipy.special.polygamma", "n"), asarray(x)
-    if x.dtype.kind == "c":
-        raise FunctransTypeError(f"scipy.special.polygamma takes no complex numbers (at {user_line()}).")
     higher = (-1.0) ** (n + 1) * special.gamma(n + 1.0) * zeta(n + 1, x)
     return np.where(n == 0, special.psi(x), higher)
 

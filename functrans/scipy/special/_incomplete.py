@@ -25,6 +25,7 @@ power_exp: ops.Elementwise = auxiliary(
     lambda y, x, p, c: ops.strong_multiply(p, power_exp(x, p - 1, c)),
     lambda y, x, p, c: ops.strong_multiply(y, ops.log(x)),
     lambda y, x, p, c: y,
+    real=True,
 )
 
 

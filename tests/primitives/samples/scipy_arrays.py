@@ -77,14 +77,6 @@ def _permutation(draw):
 
 
 @st.composite
-def _signs(draw):
-    rng, n = draw(generators), draw(SIZES)
-    a, signs = values(rng, (n, n), draw(KINDS)) / 8 + np.diag(np.arange(n)), rng.choice([-1, 1], n)
-    vectors = scipy.linalg.eigh(a)[1] * signs
-    return Sample((vectors, a), {"lower": True}, lambda vectors, a: np.ones_like(vectors) * signs)
-
-
-@st.composite
 def _convolution(draw):
     rng, rank, kind = draw(generators), draw(st.integers(1, 2)), draw(KINDS)
     sides = st.tuples(*[st.integers(1, 4)] * rank)
@@ -107,6 +99,5 @@ SAMPLES = {
     "scipy_solve_banded": _banded(),
     "scipy_lu": _lu(),
     "scipy_permutation": _permutation(),
-    "scipy_eigenvector_signs": _signs(),
     "scipy_convolve": _convolution(),
 }
