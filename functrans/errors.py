@@ -52,11 +52,18 @@ class GuardError(FunctransValueError):
 _LIBRARY_FOLDERS = (os.path.dirname(__file__) + os.sep, os.path.dirname(np.__file__) + os.sep, "<functrans")
 
 
+def is_library(frame: FrameType) -> bool:
+    """Whether the frame runs code of functrans, NumPy, SciPy or pandas, and so not the user's."""
+    return frame.f_code.co_filename.startswith(_LIBRARY_FOLDERS) or str(
+        frame.f_globals.get("__name__")
+    ).startswith(("scipy.", "pandas."))
+
+
 def user_frame() -> tuple[FrameType | None, int]:
-    """The innermost frame outside functrans and NumPy, and its `stacklevel` as seen from the caller."""
+    """The innermost frame of the user's, and its `stacklevel` as seen from the caller."""
     frame: FrameType | None = sys._getframe(1)
     level = 1
-    while frame is not None and frame.f_code.co_filename.startswith(_LIBRARY_FOLDERS):
+    while frame is not None and is_library(frame):
         frame, level = frame.f_back, level + 1
     return frame, level
 

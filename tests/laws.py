@@ -1,8 +1,11 @@
 """The laws that every function obeys under the transforms, checked against plain NumPy and differences."""
 
+import contextlib
 import importlib.util
+import tracemalloc
 
 import numpy as np
+import pytest
 
 import functrans as ft
 
@@ -29,6 +32,24 @@ def assert_close(got, want, tolerance=1e-10):
             continue
         scale = np.max(np.abs(b[np.isfinite(b)]), initial=0.01)
         np.testing.assert_allclose(a, b, rtol=0, atol=max(tolerance, 8 * np.finfo(b.dtype).eps) * scale)
+
+
+@contextlib.contextmanager
+def refuses(builtin, message):
+    """The body raises an error of ours that is also this built-in one, and whose text matches."""
+    with pytest.raises(ft.FunctransError, match=message) as caught:
+        yield
+    assert isinstance(caught.value, builtin)
+
+
+def peak_bytes(f, *args):
+    """The most memory that a call holds at once."""
+    tracemalloc.start()
+    try:
+        f(*args)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 def plain(f, *args):

@@ -10,10 +10,11 @@ import numpy as np
 from functrans import primitives as ops
 from functrans import tree
 from functrans.core import Tangent, Tracer, Value, innermost
-from functrans.errors import FunctransError, FunctransTypeError, FunctransValueError
+from functrans.errors import FunctransTypeError, FunctransValueError
 from functrans.ir import ArrayType, is_inexact
 from functrans.numpy._convert import has_handle, is_supported, to_value
 from functrans.numpy._handle import TracedArray, new_array, wrap
+from functrans.numpy._hookless import call_user as call_user
 from functrans.tree._structure import Structure, match, paths
 
 FLOAT64 = np.dtype(np.float64)
@@ -184,24 +185,9 @@ def _mend_object(obj: Any, mend: Callable[[Any], Any]) -> None:
         n
         for cls in type(obj).__mro__
         for n, a in vars(cls).items()
-        if isinstance(a, types.MemberDescriptorType)
+        if isinstance(a, types.MemberDescriptorType) and not n.startswith("__")
     ]
     for name in [*getattr(obj, "__dict__", ()), *slots]:
         item = getattr(obj, name, None)
         if (mended := mend(item)) is not item:
             object.__setattr__(obj, name, mended)
-
-
-def call_user(f: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """`f(*args, **kwargs)`. Where NumPy has hidden one of our errors behind its own, ours is raised."""
-    try:
-        return f(*args, **kwargs)
-    except FunctransError:
-        raise
-    except (TypeError, ValueError) as error:
-        cause = error.__cause__
-        if isinstance(cause, FunctransError) and str(error).startswith(
-            "setting an array element with a sequence"
-        ):
-            raise cause.with_traceback(error.__traceback__) from None
-        raise

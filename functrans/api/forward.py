@@ -1,5 +1,6 @@
 """The transforms that push tangents forward."""
 
+import inspect
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -117,4 +118,19 @@ def hvp(f: Function, *, has_aux: bool = False) -> Function:
         product = tree.unflatten(structure, derivative_results(changes, outputs, seeds, traceable, weak))
         return (product, aux) if has_aux else product
 
+    call.__signature__ = _with_vector(f)  # type: ignore[attr-defined]
     return call
+
+
+def _with_vector(f: Function) -> inspect.Signature:
+    """The signature of `f` with the vector in second place, so that `jit` finds static arguments by name."""
+    try:
+        parameters = list(inspect.signature(f).parameters.values())
+        rest = parameters if parameters[0].kind is inspect.Parameter.VAR_POSITIONAL else parameters[1:]
+    except (TypeError, ValueError, IndexError):
+        rest = list(inspect.signature(lambda *args, **kwargs: None).parameters.values())
+    taken = {parameter.name for parameter in rest}
+    names = [name + "_" * (name in taken) for name in ("x", "v")]
+    return inspect.Signature(
+        [*[inspect.Parameter(n, inspect.Parameter.POSITIONAL_ONLY) for n in names], *rest]
+    )

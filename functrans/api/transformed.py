@@ -31,6 +31,10 @@ class Transformed:
     ) -> None:
         functools.update_wrapper(self, f, updated=())
         self.__wrapped__ = f
+        if (
+            signature := getattr(call, "__signature__", None)
+        ) is not None:  # it takes other arguments than `f`
+            self.__signature__ = signature
         self._recipe = recipe
         self._call = call
 

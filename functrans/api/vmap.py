@@ -20,7 +20,7 @@ from functrans.api.boundary import (
 from functrans.api.transformed import Function, name_of, transform
 from functrans.core import Value
 from functrans.errors import FunctransTypeError, FunctransValueError
-from functrans.numpy._handle import TracedArray
+from functrans.numpy._handle import TracedArray, wrap
 from functrans.transforms import Batching
 from functrans.tree._structure import match, paths
 
@@ -94,7 +94,7 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
         traceable = involves_handles(leaves)
         with Batching("vmap", next(iter(batches.values())).shape[0]) as batching:
             examples = [
-                TracedArray(batching.example(batches[i])) if i in batches else _shared(leaf)
+                wrap(batching.example(batches[i])) if i in batches else _shared(leaf)
                 for i, leaf in enumerate(leaves)
             ]
             outputs, structure = tree.flatten(call_user(f, tree.unflatten(structure, examples), kwargs))

@@ -22,7 +22,7 @@ def guard_failure(line: str) -> GuardError:
 def batched_value_error(line: str) -> ConcretizationError:
     return ConcretizationError(
         f"Python needs one plain value at {line}, but under vmap this one differs across the batch.\n"
-        "Use np.where or cond in place of an `if` or a boolean mask, and np.take(array, i) or "
+        "Use np.where or cond in place of an `if` or a boolean mask, and "
         "functrans.numpy.asarray(array)[i] to index a plain array."
     )
 

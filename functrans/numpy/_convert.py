@@ -8,7 +8,7 @@ import numpy as np
 
 from functrans import primitives as ops
 from functrans.core import Tracer, Value
-from functrans.errors import FunctransTypeError, FunctransValueError, user_frame, user_line
+from functrans.errors import FunctransTypeError, FunctransValueError, UnsupportedError, user_frame, user_line
 from functrans.ir import DType
 from functrans.numpy._handle import Array, TracedArray, holds_tracer, new_array, read, wrap
 from functrans.primitives.arithmetic import common_dtype
@@ -26,7 +26,7 @@ def as_dtype(dtype: Any) -> DType:
     """A `dtype=` argument, as one that traced arrays can have."""
     result: DType = np.dtype(dtype)
     if not is_supported(result):
-        raise FunctransTypeError(
+        raise UnsupportedError(
             f"Traced arrays cannot have, or be combined with, the dtype {result} (at {user_line()}).\n"
             "Use bool, an integer, float16, float32, float64, complex64 or complex128."
         )

@@ -241,7 +241,12 @@ def _call_ufunc(
 
 def array_ufunc(self: TracedArray, ufunc: np.ufunc, method: str, *inputs: Array, **kwargs: Any) -> Any:
     if method == "__call__" and not kwargs and ufunc not in FUNCTIONS and ufunc in ops.BY_UFUNC:
-        return apply_elementwise(ops.BY_UFUNC[ufunc], inputs)
+        try:
+            return apply_elementwise(ops.BY_UFUNC[ufunc], inputs)
+        except UnsupportedError:  # a dtype that only plain arrays can have
+            if is_traced(inputs):
+                raise
+            return call_numpy(ufunc, inputs, kwargs)
     implementation, ours = ufunc_implementation(ufunc), None
     if implementation is not None and method == "__call__":
         ours = functools.partial(_call_ufunc, ufunc, implementation)

@@ -4,6 +4,7 @@ A write rebinds the root handle to a new value. A view holds its parent and the 
 read when it is used, and again after its root has changed. Operators and methods are in `_methods`.
 """
 
+import weakref
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -38,7 +39,6 @@ class TracedArray:
     )
     __array_priority__ = 1000
     __pandas_priority__ = 5000
-    __hash__ = None  # type: ignore[assignment]
 
     _parent: "TracedArray"
     _step: Any  # a Step
@@ -181,12 +181,29 @@ def read_entries(array: TracedArray) -> Value:
     return array._value if array._root is None and current_staging() is array._scope else read(array)
 
 
+class _Loan:
+    """The base of the NumPy arrays that show a handle's buffer, so it lives exactly as long as they do."""
+
+    def __init__(self, buffer: Any) -> None:
+        self.buffer = buffer
+        self.__array_interface__ = buffer.__array_interface__
+
+
+_LOANS: weakref.WeakValueDictionary[int, _Loan] = weakref.WeakValueDictionary()  # by the buffer's id
+
+
 def export(array: TracedArray) -> Any:
     """A handle that holds no tracer as a NumPy array, which shares its memory as NumPy's would."""
     root = root_of(array)
-    if not root._scalar and not (root._exclusive and root._value.flags.c_contiguous):
+    if root._scalar:
+        return np.asarray(root._value)
+    if not (root._exclusive and root._value.flags.c_contiguous):
         root._value, root._exclusive = np.array(root._value, order="C"), True
-    return np.asarray(read(array))
+    loan = _LOANS.get(id(root._value)) or _LOANS.setdefault(id(root._value), _Loan(root._value))
+    value = np.asarray(loan)
+    for step in _steps(array):
+        value = step.read(value)
+    return np.asarray(value)
 
 
 def write(array: TracedArray, change: Value | Update) -> None:
@@ -196,7 +213,10 @@ def write(array: TracedArray, change: Value | Update) -> None:
     values, reusable = [root._value], [root._exclusive]
     for step in steps if isinstance(change, Update) else steps[:-1]:
         values.append(step.read(values[-1]))
-        reusable.append(reusable[-1] and isinstance(step, Reshaped | Transposed))
+        is_whole = (
+            step.where.is_whole if isinstance(step, Sliced) else isinstance(step, Reshaped | Transposed)
+        )
+        reusable.append(reusable[-1] and is_whole)
 
     exclusive = False
     if isinstance(change, Update):
@@ -214,6 +234,12 @@ def write(array: TracedArray, change: Value | Update) -> None:
         elif not exclusive:
             change = np.array(change, order="C")
         exclusive = True
+    elif root._exclusive and not isinstance(root._value, Tracer) and id(root._value) in _LOANS:
+        raise FunctransValueError(
+            f"A traced value is written into an array that a plain NumPy array still shows (at {user_line()}), "
+            "and the plain one cannot follow.\nMake that one with np.array, which copies, in place of np.asarray; "
+            "or use `import functrans.numpy as np`."
+        )
     root._value, root._exclusive = change, exclusive and isinstance(change, np.ndarray | Tracer)
     if not root._version and root._scope is not None:
         root._written_at = user_line()

@@ -1,5 +1,6 @@
 """`x[index]` and `x[index] = value`, for every kind of index."""
 
+import math
 import operator
 from typing import Any, NamedTuple
 
@@ -15,9 +16,11 @@ from functrans.numpy._views import Reshaped, Sliced, Update
 from functrans.primitives.gathering import scatter_p
 from functrans.primitives.masking import true_positions
 from functrans.primitives.shape import inverse_permutation
-from functrans.primitives.slicing import window_shape
+from functrans.primitives.slicing import ENTRY, axes_of, window_shape
 
 _ALL = slice(None)
+# From this many entries that it does not pick, a selection skips the slice that it is made from.
+_MANY_UNPICKED = 4096
 
 
 class Selection(NamedTuple):
@@ -142,7 +145,39 @@ def select(array: TracedArray, index: Any) -> Selection:
     # Index arrays that stand side by side keep their place; otherwise their axes come first.
     before = axes[0] if places[-1] - places[0] == len(places) - 1 else 0
     order = [*range(rank, rank + before), *range(rank), *range(rank + before, rank + len(layout) - len(axes))]
-    return Selection(array if is_whole else _basic_view(array, picks, layout), indices, axes, order, False)
+    selection = Selection(
+        array if is_whole else _basic_view(array, picks, layout), indices, axes, order, False
+    )
+    view = selection.view
+    is_slice = view._root is not None and isinstance(view._step, Sliced) and not view._step.where.is_whole
+    if is_slice and view.size - 8 * math.prod(selection.gathered_shape) >= _MANY_UNPICKED:
+        return _from_parent(selection)
+    return selection
+
+
+def _from_parent(selection: Selection) -> Selection:
+    """A selection from a slice, as one from the sliced array. It then costs only the entries that it picks."""
+    view, indices, axes, order, _ = selection
+    rank = len(order) - view.ndim + len(axes)
+    window = axes_of(*view._step.where)
+    kept = [i for i, (extent, _) in enumerate(window) if extent != ENTRY]  # the view's axes, in its parent
+    given = {kept[axis]: index for axis, index in zip(axes, indices, strict=True)}
+    rest = [i for i in kept if i not in given]
+    ranged = [i for i in rest if window[i][0] is not None]  # each becomes an index along an axis of its own
+    found = {i: ops.reshape(index, index.shape + (1,) * len(ranged)) for i, index in given.items()}
+    for i, (extent, start) in enumerate(window):
+        if extent == ENTRY:
+            found[i] = start
+        elif extent is not None:
+            steps = (
+                found[i]
+                if i in given
+                else np.arange(extent[0]).reshape([-1 if j == i else 1 for j in ranged])
+            )
+            found[i] = start + steps * extent[1]
+    gathered = ranged + [i for i in rest if i not in ranged]
+    order = [axis if axis < rank else rank + gathered.index(rest[axis - rank]) for axis in order]
+    return Selection(view._parent, [found[i] for i in sorted(found)], sorted(found), order, False)
 
 
 def _mask_indices(mask: Value, sizes: Shape, axis: int) -> list[Value]:

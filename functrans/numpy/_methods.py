@@ -40,6 +40,10 @@ def _missing_attribute(self: TracedArray, name: str) -> Any:
     ufunc = getattr(np, name, None)
     if isinstance(ufunc, np.ufunc) and self._scalar and ufunc_implementation(ufunc):
         return functools.partial(ufunc, self)  # on an object array, np.sin calls each entry's `sin`
+    if name == "is_integer" and self._scalar and self.dtype.kind != "c":
+        return lambda: bool(np.isfinite(self) & (np.floor(self * 1.0) == self))
+    if name in ("bit_length", "bit_count") and self._weak and self.dtype.kind == "i":
+        return getattr(int(self), name)
     if not hasattr(np.ndarray, name):
         raise AttributeError(f"'numpy.ndarray' object has no attribute '{name}'")
     if not holds_tracer(self):

@@ -8,9 +8,12 @@ import numpy as np
 
 from functrans import primitives as ops
 from functrans.core import Tracer, concretize
+from functrans.errors import UnsupportedError
 from functrans.ir import INDEX
-from functrans.numpy._dispatch import FUNCTIONS, apply_elementwise, store
+from functrans.numpy._convert import is_traced
+from functrans.numpy._dispatch import FUNCTIONS, apply_elementwise, call_numpy, store
 from functrans.numpy._handle import Array, TracedArray, read, wrap
+from functrans.numpy._hookless import check_may_turn_complex
 from functrans.primitives.operators import BINARY, COMPARISONS, UNARY
 from functrans.primitives.pointwise import WEAK_KINDS
 
@@ -48,14 +51,21 @@ def _between_numbers(name: str, ufunc: np.ufunc, *operands: Any) -> Any:
 
 
 def _fits_int64(name: str, ufunc: np.ufunc, operands: tuple[Any, ...]) -> bool:
-    """Whether int64 gives Python's unbounded result. Where that depends on the values, it becomes a guard."""
-    if any(isinstance(x, int) and abs(x) >= 2**62 for x in operands) or name == "lshift":
+    """Whether int64 gives Python's result, which is unbounded. Where that depends on the values, it is a guard."""
+    largest = max(abs(x) if isinstance(x, int) else 0 for x in operands)
+    if largest >= 2**62 or name == "lshift":
         return False
-    if name not in ("mul", "pow"):
+    a, b = operands[0], operands[-1]
+    is_small_step = largest < 2**31 and not type(a) is type(b) is TracedArray
+    if name in ("floordiv", "mod", "truediv"):
+        fits = b != 0
+    elif name == "rshift":
+        fits = b >= 0
+    elif name in ("mul", "pow") or (name in ("add", "sub") and not is_small_step):
+        fits = (abs(_compute(ufunc, a * 1.0, b * 1.0)) < 2.0**62) & (name != "pow" or b >= 0)
+    else:
         return True
-    a, b = (x * 1.0 for x in operands)
-    size = abs(_compute(ufunc, a, b))
-    value = read(fits) if type(fits := (size < 2.0**62) & (name == "mul" or b >= 0)) is TracedArray else fits
+    value = read(fits) if type(fits) is TracedArray else fits
     # Inside a loop's body no value is known, and integers are int64.
     return bool(fits) if not isinstance(value, Tracer) or value.is_known() else True
 
@@ -63,13 +73,27 @@ def _fits_int64(name: str, ufunc: np.ufunc, operands: tuple[Any, ...]) -> bool:
 def _binary(name: str, ufunc: np.ufunc, reflected: bool = False) -> Method:
     def method(self: TracedArray, other: Any) -> Any:
         operands = (other, self) if reflected else (self, other)
+        if self._scalar and isinstance(other, complex):
+            check_may_turn_complex()
         if self._weak and _is_weak(other):
             return _between_numbers(name, ufunc, *operands)
         if type(other) is not TracedArray and _defers_to(other):
             return NotImplemented
-        return _compute(ufunc, *operands)
+        if isinstance(other, list | tuple) and _acts_on_sequences(name, self):
+            return NotImplemented
+        try:
+            return _compute(ufunc, *operands)
+        except UnsupportedError:  # a dtype that only plain arrays can have
+            if is_traced(operands):
+                raise
+            return call_numpy(ufunc, operands, {})
 
     return method
+
+
+def _acts_on_sequences(name: str, x: TracedArray) -> bool:
+    """Whether the operator is Python's own for a list or a tuple: `[0.0] * n` repeats, and `n == (2,)` is False."""
+    return (name == "mul" and x._scalar and x.dtype.kind in "iu") or (name in ("eq", "ne") and x._weak)
 
 
 def _defers_to(other: Any) -> bool:

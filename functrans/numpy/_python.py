@@ -11,6 +11,7 @@ from functrans.errors import ConcretizationError, FunctransTypeError, FunctransV
 from functrans.ir import BOOL, is_inexact
 from functrans.numpy._dispatch import as_objects
 from functrans.numpy._handle import TracedArray, export, holds_tracer, read, root_of, wrap
+from functrans.numpy._hookless import note_boxing, noting_refusals
 from functrans.transforms.batching import Batched
 
 
@@ -47,6 +48,12 @@ def _to_index(x: TracedArray) -> int:
     return int(concretize(read(x)))
 
 
+def _hash(x: TracedArray) -> int:
+    if not x._scalar:
+        raise FunctransTypeError(f"An array is unhashable, traced or not (at {user_line()}).")
+    return hash(concretize(read(x)))
+
+
 def _round(x: TracedArray, digits: int | None = None) -> Any:
     if digits is None:
         return _rounded(np.rint)(x)
@@ -61,14 +68,18 @@ def _to_array(x: TracedArray, dtype: Any = None, copy: bool | None = None) -> An
         plain = np.array(concretize(read(x)), dtype)
         plain.flags.writeable = bool(copy)
         return plain
-    if not x.shape and (dtype is None or np.dtype(dtype).kind == "O"):
-        return as_objects(x)  # np.array([a, b]) holds traced scalars as objects, and they stay traced
+    # np.array([a, b]) holds traced scalars as objects, and they stay traced. Complex ones would give wrong
+    # values, since NumPy takes an object array to be its own real part.
+    if not x.shape and x.dtype.kind == "f" and (dtype is None or np.dtype(dtype).kind == "O"):
+        note_boxing()
+        return as_objects(x)
     ops.stop_gradient(read(x))  # an escaped value has an error of its own
     raise ConcretizationError(
         f"A traced {x._type} cannot become a plain NumPy array (at {user_line()}).\n"
         "NumPy has no hook for np.array, np.asarray, assigning into a plain array or a plain array's "
         "methods, nor for most of SciPy.\n"
         "- Use `import functrans.numpy as np` and `functrans.scipy`; or np.stack, np.zeros_like(x) and `A @ x`.\n"
+        "- For a pandas table or a sparse matrix in a product, write `table.to_numpy() @ x` or `A.toarray() @ x`.\n"
         "- If no derivative is needed there, pass stop_gradient(x), outside jit and vmap."
     )
 
@@ -121,16 +132,17 @@ def _pickle(x: TracedArray, protocol: Any) -> Any:
 
 
 CONVERSIONS: dict[str, Callable[..., Any]] = {
-    "__array__": _to_array,
+    "__array__": noting_refusals(_to_array),
     "__bool__": _to_bool,
+    "__hash__": _hash,
     "__index__": _to_index,
     "__int__": _rounded(np.trunc),
     "__trunc__": _rounded(np.trunc),
     "__floor__": _rounded(np.floor),
     "__ceil__": _rounded(np.ceil),
     "__round__": _round,
-    "__float__": lambda x: float(concretize(_single(x, "float"))),
-    "__complex__": lambda x: complex(concretize(_single(x, "complex"))),
+    "__float__": noting_refusals(lambda x: float(concretize(_single(x, "float")))),
+    "__complex__": noting_refusals(lambda x: complex(concretize(_single(x, "complex")))),
     "item": _item,
     "tolist": lambda x: [row.tolist() for row in x] if x.shape and holds_tracer(x) else _to_list(x),
     "__str__": lambda x: str(_shown(x)),

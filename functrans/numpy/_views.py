@@ -107,6 +107,9 @@ def strides_after(root: ArrayType, steps: Sequence[Step]) -> Shape | None:
             )
         elif isinstance(step, Part):
             strides = tuple(2 * stride for stride in strides)
-        else:
+        elif isinstance(step, Computed):
             return None
+        else:  # any other step lays out its own `shape` densely
+            shape = step.shape  # type: ignore[attr-defined]
+            strides = contiguous_strides(shape)
     return strides

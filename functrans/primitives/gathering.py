@@ -122,7 +122,17 @@ def _overwrite(x: Any, part: Any, *indices: Any, axes: tuple[int, ...]) -> Any:
 
 
 def _accumulate(x: Any, part: Any, *indices: Any, axes: tuple[int, ...]) -> Any:
-    np.add.at(_to_front(x, axes), indices, part)
+    target = _to_front(x, axes)
+    if x.dtype.char != "e" or part.size <= 1:
+        np.add.at(target, indices, part)
+        return x
+    # A running sum in float16 would stall at 2048, so each entry's terms are first added in float32.
+    sizes, rest = target.shape[: len(axes)], target.shape[len(axes) :]
+    keys, which = np.unique(np.ravel(np.ravel_multi_index(indices, sizes)), return_inverse=True)
+    touched = np.unravel_index(keys, sizes)
+    totals = target[touched].astype(np.float32)
+    np.add.at(totals, which, part.reshape(which.size, *rest))
+    target[touched] = totals
     return x
 
 

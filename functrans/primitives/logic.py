@@ -6,8 +6,8 @@ import numpy as np
 
 from functrans import primitives as ops
 from functrans.core import Value, no_derivative
-from functrans.ir import BOOL
-from functrans.primitives.pointwise import Elementwise, elementwise
+from functrans.ir import BOOL, INDEX, DType
+from functrans.primitives.pointwise import Elementwise, elementwise, ufunc_signature
 
 
 def _constant(ufunc: np.ufunc, **fields: Any) -> Elementwise:
@@ -18,12 +18,25 @@ def _truth(x: Value) -> Value:
     return ops.convert(x, BOOL)
 
 
-equal = _constant(np.equal)
-not_equal = _constant(np.not_equal)
-less = _constant(np.less)
-less_equal = _constant(np.less_equal)
-greater = _constant(np.greater)
-greater_equal = _constant(np.greater_equal)
+def _comparison(ufunc: np.ufunc) -> Elementwise:
+    """A Python int compares by its value, even with an array whose dtype cannot hold it."""
+    usual = ufunc_signature(ufunc)
+
+    def signature(kinds: tuple[Any, ...]) -> tuple[DType, ...]:
+        dtypes = usual(kinds)
+        if dtypes[0].kind in "iu" and dtypes[0].itemsize < 8 and (kinds[0] is int or kinds[1] is int):
+            return usual(tuple([INDEX if kind is int else kind for kind in kinds]))
+        return dtypes
+
+    return _constant(ufunc, signature=signature)
+
+
+equal = _comparison(np.equal)
+not_equal = _comparison(np.not_equal)
+less = _comparison(np.less)
+less_equal = _comparison(np.less_equal)
+greater = _comparison(np.greater)
+greater_equal = _comparison(np.greater_equal)
 
 isnan = _constant(np.isnan, expand=lambda x: x != x)
 isinf = _constant(np.isinf, expand=lambda x: abs(x) == np.inf if x.dtype.kind == "f" else NotImplemented)

@@ -12,7 +12,7 @@ from functrans.core import Primitive, Tangent, Value, bind, no_derivative
 from functrans.core.primitive import Rule
 from functrans.errors import FunctransValueError, user_line
 from functrans.ir import INDEX, ArrayType, Shape
-from functrans.primitives.rules import linear, same_type
+from functrans.primitives.rules import same_type
 
 
 def reduced_shape(shape: Shape, axes: Sequence[int], keepdims: bool) -> Shape:
@@ -142,11 +142,17 @@ def _cumsum(x: Any, *, axis: int, reverse: bool) -> Any:
     return result
 
 
+def _cumsum_jvp(tangents: Sequence[Tangent], y: Value, x: Value, *, axis: int, reverse: bool) -> Tangent:
+    """Tangents are summed in at least float32, or a running sum in float16 would stall at 2048."""
+    wide = ops.convert(tangents[0], np.promote_types(x.dtype, np.float32))
+    return ops.convert(cumsum(wide, axis, reverse=reverse), x.dtype)
+
+
 cumsum_p = Primitive(
     "cumsum",
     impl=_cumsum,
     type_rule=same_type,
-    jvp=linear("cumsum"),
+    jvp=_cumsum_jvp,
     transpose=lambda ct, x, axis, reverse: (cumsum(ct, axis, reverse=not reverse),),
     batch=lambda batched, x, axis, reverse: cumsum(x, axis + 1, reverse=reverse),
 )

@@ -29,9 +29,8 @@ def _unbroadcast(b: Builder, x: Atom) -> Atom:
 
 
 def _number(atom: Atom) -> Any:
-    """The value of a real scalar literal, or None."""
-    is_number = isinstance(atom, Literal) and not atom.type.shape and atom.type.dtype.kind != "c"
-    return atom.value if isinstance(atom, Literal) and is_number else None
+    """The value of a scalar literal, or None."""
+    return atom.value if isinstance(atom, Literal) and not atom.type.shape else None
 
 
 def merge_reshapes(b: Builder, result: ArrayType, x: Atom, *, shape: Shape) -> Atom | None:
@@ -76,6 +75,8 @@ def broadcast_last(primitive: Primitive) -> Rewrite:
 
 
 def multiply_by_one(b: Builder, result: ArrayType, x: Atom, y: Atom) -> Atom | None:
+    if result.dtype.kind == "c":  # NumPy's (1 + 0j) * inf has a NaN in it
+        return None
     return y if _number(x) == 1 else x if _number(y) == 1 else None
 
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from functrans.core import ProgramPrimitive, derived
 from functrans.ir import Atom, Equation, Program, Var
+from functrans.primitives.slicing import slice_p
 from functrans.rewrites.jvp import jvp_program
 from functrans.rewrites.masks import Mask, omit, pick
 from functrans.rewrites.simplify import eliminate_dead_code
@@ -40,7 +41,8 @@ def partial_eval(program: Program, unknown_inputs: Mask, deferred_outputs: Mask)
     """Split by dependence on the unknown inputs. Deferred outputs count as unknown in any case.
 
     The known part computes only what its own outputs need. The rest works out anything else from those
-    values, views included, so that no more is stored than the plain computation made.
+    values, views included, so that no more is stored than the plain computation made. A slice of an array
+    that is then updated is stored itself, or every version of that array would have to be kept.
     """
     unknown: set[Atom] = set(pick(program.inputs, unknown_inputs))
     early, late = _separate(program, unknown)
@@ -50,7 +52,13 @@ def partial_eval(program: Program, unknown_inputs: Mask, deferred_outputs: Mask)
     inputs, outputs = omit(program.inputs, unknown_inputs), omit(program.outputs, unknown_outputs)
 
     needed = eliminate_dead_code(Program(inputs, early, outputs), prune=False).equations
-    stored = {v for e in needed if not e.primitive.view for v in e.outputs}
+    updated = {e.inputs[0] for e in needed if e.primitive.in_place is not None}
+    stored = {
+        v
+        for e in needed
+        if not e.primitive.view or (e.primitive is slice_p and e.inputs[0] in updated)
+        for v in e.outputs
+    }
     repeated = [e for e in early if e.outputs and e.outputs[0] not in stored]
     rest = eliminate_dead_code(Program((), repeated + late, pick(program.outputs, unknown_outputs)))
 

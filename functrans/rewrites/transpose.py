@@ -11,11 +11,21 @@ from functrans.rewrites.simplify import simplify
 
 
 class _Coefficients:
-    """The values that do not depend on a linear input. Each is computed just before its first use."""
+    """The values that do not depend on a linear input. Each is computed just before its first use.
+
+    The exception is a read of an array that is then updated. It comes first, so that the update is in place.
+    """
 
     def __init__(self, values: dict[Atom, Value], equations: Sequence[Equation]) -> None:
         self._values = values
         self._makers: dict[Atom, Equation] = {v: equation for equation in equations for v in equation.outputs}
+        self._reads: dict[Atom, list[Atom]] = {}  # by the result of an update
+        waiting: dict[Atom, list[Atom]] = {}  # by the array that is read
+        for primitive, inputs, outputs, _ in equations:
+            if primitive.name in ("slice", "gather"):
+                waiting.setdefault(inputs[0], []).append(outputs[0])
+            elif primitive.in_place is not None:
+                self._reads[outputs[0]] = waiting.pop(inputs[0], [])
 
     def __getitem__(self, atom: Atom) -> Value:
         pending = [atom]
@@ -24,7 +34,7 @@ class _Coefficients:
                 pending.pop()
                 continue
             primitive, inputs, outputs, params = self._makers[pending[-1]]
-            if missing := [a for a in inputs if not self._has(a)]:
+            if missing := [a for a in (*inputs, *self._reads.get(pending[-1], ())) if not self._has(a)]:
                 pending += reversed(missing)
                 continue
             result = bind(primitive, [self._read(a) for a in inputs], params)

@@ -22,8 +22,8 @@ from functrans.core import (
     stage,
     type_of,
 )
-from functrans.ir import ArrayType, Program
-from functrans.rewrites import linearize_program, simplify, transpose_program
+from functrans.ir import ArrayType, Equation, Program, Var
+from functrans.rewrites import eliminate_dead_code, linearize_program, transpose_program
 from functrans.rewrites.masks import Mask, compact, pick, present
 from functrans.transforms.execute import run
 
@@ -49,7 +49,41 @@ class _Plan(NamedTuple):
     nonzero: Mask
     outputs: int  # how many results have a tangent
     largest: int  # the size of the largest value
-    kind: str  # "read" or "write" if it touches only some entries of its first operand, else "dense"
+    kind: str  # "read" or "write" of some entries of its first operand, a "move" of them all, or "dense"
+
+
+_KINDS = {
+    **dict.fromkeys(["slice", "gather"], "read"),
+    **dict.fromkeys(["update_slice", "add_slice", "scatter", "scatter_add", "donate"], "write"),
+    **dict.fromkeys(["reshape", "transpose"], "move"),
+}
+
+
+def _kind(linear: Program, residuals: int) -> str:
+    """What a linear Program does to its first tangent."""
+    tangents = linear.inputs[residuals:]
+    if len(linear.outputs) != 1 or not tangents:
+        return "dense"
+    path, value = [], tangents[0]  # the equations that it goes through, each of which must be its only use
+    for equation in linear.equations:
+        if any(atom is value for atom in equation.inputs[1:]) or any(
+            e.inputs[0] in equation.inputs for e in path
+        ):
+            return "dense"
+        if equation.inputs and equation.inputs[0] is value:
+            if equation.primitive.name not in _KINDS:
+                return "dense"
+            path.append(equation)
+            value = equation.outputs[0]
+    kinds = [_KINDS[e.primitive.name] for e in path if e.primitive is not ops.donate]
+    if value is not linear.outputs[0] or not kinds:
+        return "dense"
+    if kinds == ["write"]:
+        return "write"
+    is_alone = len(tangents) == 1 and kinds[0] != "write" and all(kind == "move" for kind in kinds[1:])
+    # A move is replayed on cotangents, so it may neither donate nor need a residual.
+    is_pure = len(kinds) == len(path) and (kinds[0] == "read" or not residuals)
+    return kinds[0] if is_alone and is_pure else "dense"
 
 
 @derived
@@ -60,14 +94,7 @@ def _plan(program: Program, active: Mask) -> _Plan:
         for k, i in enumerate(residuals)
         if i < len(active) and not active[i] and program.inputs[i].type.shape
     ]
-    steps = [e for e in linear.equations if e.primitive.name not in ("donate", "broadcast")]
-    kind = "dense"
-    if len(steps) == 1 and len(program.outputs) == 1 and active[0]:
-        primitive = steps[0].primitive
-        if program.equations[-1].primitive is primitive:
-            kind = (
-                "write" if primitive.in_place else "read" if primitive.name in ("slice", "gather") else kind
-            )
+    kind = _kind(linear, len(residuals))
     largest = max((v.type.size for e in program.equations for v in e.outputs), default=1)
     return _Plan(forward, residuals, tuple(constants), linear, nonzero, sum(nonzero), largest, kind)
 
@@ -79,13 +106,14 @@ def _backward(linear: Program, residuals: int, given: Mask) -> tuple[Program, Ma
 
 @derived
 def _adding_to(backward: Program, donate: bool) -> Program:
-    """The backward Program of a read, which adds its few entries to a further input."""
-
-    def function(*args: Value) -> list[Value]:
-        total = ops.donate(args[-1]) if donate else args[-1]
-        return [total + evaluate(backward, args[:-1])[0]]
-
-    return simplify(stage(function, backward.input_types + backward.output_types))
+    """The backward Program of a read, which adds its few entries to a further input in place of zeros."""
+    *equations, last = backward.equations
+    total = target = Var(backward.output_types[0])
+    if donate:
+        target = Var(total.type)
+        equations.append(Equation(ops.donate, [total], [target], {}))
+    equations.append(last._replace(inputs=[target, *last.inputs[1:]]))
+    return eliminate_dead_code(Program([*backward.inputs, total], equations, backward.outputs))
 
 
 @derived
@@ -97,8 +125,9 @@ def _overwriting(backward: Program) -> Program:
 class _Cotangents(dict[int, Value]):
     """The cotangent of each slot so far. Those in `exclusive` are held by nothing else, and change in place."""
 
-    def __init__(self) -> None:
+    def __init__(self, moves: dict[int, tuple[int, Program]]) -> None:
         self.exclusive: set[int] = set()
+        self._moves = moves
 
     def add(self, slots: Iterable[int], parts: Iterable[Value]) -> None:
         for slot, part in zip(slots, parts, strict=True):
@@ -108,7 +137,33 @@ class _Cotangents(dict[int, Value]):
             else:
                 self[slot] = part
 
+    def _take_over(self, slot: int) -> None:
+        """Move here the cotangent of what this slot rearranges. It returns there with this slot's own.
+
+        A read through a new view, as in `a.T[i]`, then adds to a cotangent that exists already.
+        """
+        source, path = slot, []
+        while source not in self and source in self._moves:
+            source, move = self._moves[source]
+            path.append(move)
+        if source in self:
+            value = self.pop(source)
+            for move in reversed(path):
+                (value,) = run(move, [value])
+            self[slot] = value
+            if source in self.exclusive:
+                self.exclusive.remove(source)
+                self.exclusive.add(slot)
+
+    def through_move(self, backward: Program, args: list[Value], slot: int, exclusive: bool) -> None:
+        is_first = slot not in self
+        self.add([slot], run(backward, args))
+        if is_first and exclusive:
+            self.exclusive.add(slot)
+
     def through_read(self, backward: Program, args: list[Value], slot: int) -> None:
+        if slot not in self:
+            self._take_over(slot)
         if slot in self:
             backward, args = _adding_to(backward, slot in self.exclusive), [*args, self[slot]]
         (self[slot],) = run(backward, args)
@@ -130,6 +185,7 @@ class Tape(Interpreter):
         self.largest = 1  # the size of the largest recorded value
         self._constants = Constants(own=own_constants)
         self._records: list[tuple[_Plan, list[Value], list[int], int]] = []
+        self._moves: dict[int, tuple[int, Program]] = {}  # the slot that each rearranges, and how
         self._slots = 0
 
     def watch(self, value: Value) -> Recorded:
@@ -165,6 +221,8 @@ class Tape(Interpreter):
             if not isinstance(residuals[k], Tracer):
                 residuals[k] = self._constants.keep(residuals[k])
         self._records.append((plan, residuals, slots, self._slots))
+        if plan.kind == "move":
+            self._moves[self._slots] = (slots[0], plan.linear)
         if plan.largest > self.largest:
             self.largest = plan.largest
         outputs = []
@@ -178,7 +236,7 @@ class Tape(Interpreter):
     ) -> list[Tangent]:
         """The cotangents of the `wanted` slots. With `consume`, each record is freed once it has been used."""
         self._constants.verify()
-        cotangents = _Cotangents()
+        cotangents = _Cotangents(self._moves)
         with np.errstate(all="ignore"):
             for slot, seed in seeds:
                 if slot is not None and seed is not None:
@@ -225,9 +283,13 @@ def _step_back(
         if not any(given):
             return
     backward, nonzero = _backward(plan.linear, len(residuals), given)
-    if plan.kind == "dense":
-        cotangents.add(slots if all(nonzero) else pick(slots, nonzero), run(backward, args))
+    if not all(nonzero):
+        cotangents.add(pick(slots, nonzero), run(backward, args))
+    elif plan.kind == "dense":
+        cotangents.add(slots, run(backward, args))
     elif plan.kind == "read":
         cotangents.through_read(backward, args, slots[0])
+    elif plan.kind == "move":
+        cotangents.through_move(backward, args, slots[0], first in cotangents.exclusive)
     else:
         cotangents.through_write(backward, args, slots, first in cotangents.exclusive)

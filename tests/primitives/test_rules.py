@@ -142,6 +142,10 @@ def subsets(flags):
     return [tuple(map(bool, spread(choice, flags))) for choice in choices if any(choice)]
 
 
+def differentiable(sample, operands):
+    return tuple(is_inexact(x.dtype) and i not in sample.fixed for i, x in enumerate(operands))
+
+
 def differences(function, operands, active, tangents):
     """Central differences of the inexact results."""
     moves = spread(tangents, active)
@@ -193,7 +197,7 @@ def test_jvp_equals_differences_and_vjp_is_its_adjoint(name, data):
     primitive, sample = REGISTRY[name], data.draw(SAMPLES[name])
     operands = sample.operands
     program = program_of(primitive, operands, sample.params)
-    inexact = tuple(is_inexact(x.dtype) for x in operands)
+    inexact = differentiable(sample, operands)
     for active in subsets(inexact):
         tangents, pushed = check_jvp(sample, program, operands, active)
         gradient, cotangents = gradient_program(program, active), directions(pushed, 200)
@@ -209,7 +213,7 @@ def test_jvp_equals_differences_and_vjp_is_its_adjoint(name, data):
 def test_derivatives_keep_narrow_dtypes(name, data):
     primitive, sample = REGISTRY[name], data.draw(SAMPLES[name])
     for operands in variants(primitive, sample):
-        if any(active := tuple(is_inexact(x.dtype) for x in operands)):
+        if any(active := differentiable(sample, operands)):
             program = program_of(primitive, operands, sample.params)
             joint, nonzero = jvp_program(program, active)
             assert joint.output_types == program.output_types + pick(program.output_types, nonzero)

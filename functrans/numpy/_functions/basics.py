@@ -10,9 +10,9 @@ from functrans.core import Value
 from functrans.errors import FunctransTypeError, FunctransValueError, user_line
 from functrans.ir import BOOL
 from functrans.numpy._axes import as_axes, as_axis, as_integers
-from functrans.numpy._convert import as_dtype, cast, copy_of, promote, to_value
+from functrans.numpy._convert import as_dtype, cast, is_supported, promote, to_value
 from functrans.numpy._dispatch import implements
-from functrans.numpy._handle import Array, new_array, wrap
+from functrans.numpy._handle import Array, export, holds_tracer, new_array, wrap
 from functrans.numpy._indexing import fit
 from functrans.numpy._indexing import nonzero as true_indices
 from functrans.numpy._methods import install
@@ -35,18 +35,30 @@ def size(a: Array, axis: Any = None) -> int:
     return int(np.prod([a.shape[i] for i in as_axes(axis, a.ndim)], dtype=int))
 
 
+def _laid_out(value: Value, order: str | None) -> Array:
+    """A new array in C order, or in Fortran's if that is asked for by name."""
+    if order not in (None, *"CFAKcfak"):
+        raise FunctransValueError(f"order must be 'C', 'F', 'A' or 'K', not {order!r} (at {user_line()}).")
+    if order in ("F", "f") and value.ndim > 1:
+        return new_array(ops.transpose(value, range(value.ndim)[::-1])).T
+    return new_array(value)
+
+
 @implements(np.copy)
 def copy(a: Array, order: str = "K", subok: bool = False) -> Array:
-    return copy_of(a)
+    return _laid_out(to_value(a), order)
 
 
 def _astype(
     self: Array, dtype: Any, order: str = "K", casting: str = "unsafe", subok: bool = True, copy: bool = True
 ) -> Array:
+    if not is_supported(np.dtype(dtype)) and not holds_tracer(self):
+        return export(self).astype(dtype, order, casting)
     dtype = as_dtype(dtype)
     if not copy and dtype == self.dtype and not self._weak:
         return self
-    return (wrap if self._scalar else new_array)(cast(self, dtype, casting))
+    value = cast(self, dtype, casting)
+    return wrap(value) if self._scalar else _laid_out(value, order)
 
 
 install({"astype": _astype})
@@ -70,8 +82,8 @@ def full_like(
 ) -> Array:
     shape = a.shape if shape is None else as_integers(shape)
     value = cast(fill_value, a.dtype if dtype is None else as_dtype(dtype))
-    return new_array(
-        ops.full(shape, value, value.dtype) if isinstance(value, np.generic) else fit(value, shape)
+    return _laid_out(
+        ops.full(shape, value, value.dtype) if isinstance(value, np.generic) else fit(value, shape), order
     )
 
 
@@ -85,7 +97,7 @@ def zeros_like(
     *,
     device: Any = None,
 ) -> Array:
-    return full_like(a, 0, dtype, shape=shape)
+    return full_like(a, 0, dtype, order, shape=shape)
 
 
 @implements(np.empty_like)
@@ -103,7 +115,7 @@ def ones_like(
     *,
     device: Any = None,
 ) -> Array:
-    return full_like(a, 1, dtype, shape=shape)
+    return full_like(a, 1, dtype, order, shape=shape)
 
 
 @implements(np.nonzero)

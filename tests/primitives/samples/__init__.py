@@ -21,6 +21,8 @@ class Sample(NamedTuple):
     dtypes: tuple = ("float32",)
     # Other valid operands of the same types, for a batch. By default, floats are scaled and the rest reversed.
     others: tuple | None = None
+    # The positions of float operands in which the primitive refuses a derivative.
+    fixed: tuple = ()
 
 
 def all_samples():
