@@ -34,6 +34,14 @@ def _count(types: Sequence[ArrayType]) -> int:
     return sum(t.size for t in types)
 
 
+def _check_options(argnums: Any, max_bytes: Any) -> None:
+    check_argnums(argnums)
+    if not isinstance(max_bytes, int | float | np.integer):
+        raise FunctransTypeError(
+            f"max_bytes must be a number, not {max_bytes!r}. For no limit, pass math.inf."
+        )
+
+
 def _check_size(name: str, outputs: int, inputs: int, itemsize: int, max_bytes: int) -> None:
     if outputs * inputs * itemsize > max_bytes:
         raise FunctransValueError(
@@ -141,7 +149,7 @@ def _real_inputs(name: str, f: Function, args: Sequence[Any], argnums: Any) -> C
 
 
 def _dense(name: str, mode: str, f: Function, argnums: Any, max_bytes: int) -> Function:
-    check_argnums(argnums)
+    _check_options(argnums, max_bytes)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         chosen = _real_inputs(name, f, args, argnums)
@@ -204,7 +212,7 @@ def jacobian(f: Function, argnums: int | Sequence[int] = 0, *, max_bytes: int = 
 @transform
 def hessian(f: Function, argnums: int | Sequence[int] = 0, *, max_bytes: int = 2**32) -> Function:
     """The dense second derivative, in blocks shaped `out.shape + in.shape + in.shape`."""
-    check_argnums(argnums)
+    _check_options(argnums, max_bytes)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         values = _real_inputs("hessian", f, args, argnums).values

@@ -71,6 +71,11 @@ def to_value(x: Array) -> Value:
                 f"A masked array cannot be combined with traced values (at {user_line()}).\n"
                 "Use `a.filled(0)`, and np.where with its mask."
             )
+        if isinstance(x, np.matrix):
+            raise FunctransTypeError(
+                f"An np.matrix cannot be combined with traced values (at {user_line()}): its `*` means another "
+                "product.\nConvert it with np.asarray, and write `@` for matrix products."
+            )
         x = np.asarray(x)
     if x.dtype.char not in _SUPPORTED or not x.dtype.isnative:
         return _from_objects(x) if x.dtype == object else x.astype(as_dtype(x.dtype))

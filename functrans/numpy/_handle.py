@@ -14,6 +14,7 @@ from functrans.core import Tracer, Value, bind, current_staging, inside_transfor
 from functrans.errors import FunctransValueError, user_line
 from functrans.ir import ArrayType, DType, Shape
 from functrans.numpy._views import Computed, Reshaped, Sliced, Step, Transposed, Update, strides_after
+from functrans.primitives.slicing import window_shape
 from functrans.transforms import overwrite
 
 # Anything that NumPy takes as an array, or a TracedArray. Composed functions treat them all alike.
@@ -100,6 +101,11 @@ def new_array(value: Value) -> Array:
 def make_view(parent: TracedArray, step: Step, type: ArrayType) -> TracedArray:
     if parent._scalar:
         return TracedArray(step.read(parent._value))
+    if isinstance(step, Sliced) and parent._root is not None and isinstance(parent._step, Transposed):
+        # Slicing first lets a write reach the root in the root's own layout, and merges with other slices.
+        step, after = parent._step.sliced_first(step)
+        sliced = ArrayType(window_shape(parent._parent.shape, step.where.window), type.dtype)
+        return make_view(make_view(parent._parent, step, sliced), after, type)
     if isinstance(step, Sliced) and parent._root is not None and isinstance(parent._step, Sliced):
         parent, step = parent._parent, Sliced(parent._step.where.then(step.where))
     view = TracedArray.__new__(TracedArray)
@@ -153,16 +159,23 @@ def read(array: TracedArray) -> Value:
     return _read_view(array, root)
 
 
+def _may_borrow(root: TracedArray) -> bool:
+    """Whether it has a traced buffer that stays exclusive if nothing keeps what is read from it."""
+    return root._exclusive and isinstance(root._value, Tracer) and current_staging() is root._scope
+
+
+def _follow(view: TracedArray, value: Value) -> Value:
+    """What the view shows of this value of its root."""
+    for step in _steps(view):
+        value = step.read(value)
+    return value
+
+
 def _read_view(view: TracedArray, root: TracedArray) -> Value:
     staging = current_staging()
-    if root._exclusive and isinstance(root._value, Tracer):
-        steps = _steps(view)
-        if staging is root._scope and any(isinstance(s, Sliced) and not s.where.is_whole for s in steps):
-            # A copy of the part keeps the buffer exclusive, so that a loop of reads and writes stays linear.
-            value = root._value
-            for step in steps:
-                value = step.read(value)
-            return ops.copy(value)
+    if _may_borrow(root) and view.size < root.size:
+        # A copy of the part keeps the buffer exclusive, so that a loop of reads and writes stays linear.
+        return ops.copy(_follow(view, root._value))
     stale = []
     while view._root is not None and view._version != root._version:
         stale.append(view)
@@ -178,7 +191,8 @@ def _read_view(view: TracedArray, root: TracedArray) -> Value:
 
 def read_entries(array: TracedArray) -> Value:
     """The value, for a `gather` alone. That copies and keeps nothing, so the buffer stays exclusive."""
-    return array._value if array._root is None and current_staging() is array._scope else read(array)
+    root = root_of(array)
+    return _follow(array, root._value) if _may_borrow(root) else read(array)
 
 
 class _Loan:
@@ -200,10 +214,7 @@ def export(array: TracedArray) -> Any:
     if not (root._exclusive and root._value.flags.c_contiguous):
         root._value, root._exclusive = np.array(root._value, order="C"), True
     loan = _LOANS.get(id(root._value)) or _LOANS.setdefault(id(root._value), _Loan(root._value))
-    value = np.asarray(loan)
-    for step in _steps(array):
-        value = step.read(value)
-    return np.asarray(value)
+    return np.asarray(_follow(array, np.asarray(loan)))
 
 
 def write(array: TracedArray, change: Value | Update) -> None:

@@ -12,7 +12,7 @@ from functrans.errors import FunctransIndexError, FunctransValueError, user_line
 from functrans.ir import INDEX, ArrayType, Shape, broadcast_shapes
 from functrans.numpy._convert import cast, to_value
 from functrans.numpy._handle import Array, TracedArray, make_view, read, read_entries, wrap, write
-from functrans.numpy._views import Reshaped, Sliced, Update
+from functrans.numpy._views import Reshaped, Sliced, Transposed, Update
 from functrans.primitives.gathering import scatter_p
 from functrans.primitives.masking import true_positions
 from functrans.primitives.shape import inverse_permutation
@@ -231,7 +231,7 @@ def _same_view(a: TracedArray, b: Any) -> bool:
             pairs = zip(step.where.starts, other.where.starts, strict=False)
             if step.where.window != other.where.window or not all(_same_start(i, j) for i, j in pairs):
                 return False
-        elif not (isinstance(step, Reshaped) and isinstance(other, Reshaped) and step == other):
+        elif not (isinstance(step, Reshaped | Transposed) and type(other) is type(step) and step == other):
             return False
         a, b = a._parent, b._parent
     return a is b

@@ -41,7 +41,7 @@ def _missing_attribute(self: TracedArray, name: str) -> Any:
     if isinstance(ufunc, np.ufunc) and self._scalar and ufunc_implementation(ufunc):
         return functools.partial(ufunc, self)  # on an object array, np.sin calls each entry's `sin`
     if name == "is_integer" and self._scalar and self.dtype.kind != "c":
-        return lambda: bool(np.isfinite(self) & (np.floor(self * 1.0) == self))
+        return lambda: bool(np.isfinite(self) & (np.floor(self) == self))
     if name in ("bit_length", "bit_count") and self._weak and self.dtype.kind == "i":
         return getattr(int(self), name)
     if not hasattr(np.ndarray, name):

@@ -8,7 +8,7 @@ from functrans.core import Value
 from functrans.ir import ArrayType, Shape
 from functrans.ir.types import contiguous_strides, reshaped_strides
 from functrans.primitives.shape import inverse_permutation
-from functrans.primitives.slicing import update_slice_p
+from functrans.primitives.slicing import ENTRY, axes_of, update_slice_p
 
 
 class Update(NamedTuple):
@@ -57,6 +57,15 @@ class Transposed(NamedTuple):
 
     def write(self, parent: Value, value: Value) -> Value:
         return ops.transpose(value, inverse_permutation(self.order))
+
+    def sliced_first(self, step: Sliced) -> tuple[Sliced, "Transposed"]:
+        """The slice and then the transpose that equal this transpose and then `step`."""
+        axes = axes_of(*step.where)
+        own = [axes[i] for i in inverse_permutation(self.order)]
+        kept = [axis for axis in self.order if own[axis][0] != ENTRY]
+        starts = tuple([start for extent, start in own if extent is not None])
+        where = ops.Slice(tuple([extent for extent, _ in own]), starts)
+        return Sliced(where), Transposed(tuple(map(sorted(kept).index, kept)))
 
 
 class Part(NamedTuple):

@@ -111,7 +111,7 @@ reciprocal = elementwise(
 )
 square = elementwise(np.square, derivative=lambda y, x: 2 * x, expand=lambda x: x * x)
 sqrt = elementwise(np.sqrt, derivative=lambda y, x: 0.5 / (y + 0))  # + 0 turns sqrt(-0.0) into +0.0
-cbrt = elementwise(np.cbrt, derivative=lambda y, x: 1 / (3 * y * y))
+cbrt = elementwise(np.cbrt, derivative=lambda y, x: (1 / y) * (1 / y / 3))
 power: Elementwise = elementwise(
     np.power,
     derivative=(

@@ -7,12 +7,14 @@ import numpy as np
 
 from functrans import primitives as ops
 from functrans.core import Primitive
-from functrans.ir import ArrayType, Atom, Literal, Shape
+from functrans.ir import ArrayType, Atom, Equation, Literal, Shape
 from functrans.primitives.arithmetic import convert_p
 from functrans.primitives.gathering import scatter_add_p
-from functrans.primitives.shape import broadcast_p, reshape_p, transpose_p
+from functrans.primitives.shape import broadcast_p, inverse_permutation, reshape_p, transpose_p
 from functrans.primitives.slicing import add_slice_p
 from functrans.rewrites.builder import Builder, Rewrite
+
+_MAX_SPARSE_STEPS = 8
 
 
 def _reshape(b: Builder, x: Atom, shape: Shape) -> Atom:
@@ -96,12 +98,31 @@ def same_dtype(b: Builder, result: ArrayType, x: Atom, **params: Any) -> Atom | 
     return x if x.type == result else None
 
 
+def _sparse_steps(b: Builder, x: Atom) -> list[Equation] | None:
+    """The equations that make `x` from zeros by adding a few entries and rearranging, the last one first."""
+    steps: list[Equation] = []
+    while len(steps) < _MAX_SPARSE_STEPS:
+        makers = [b.maker(x, primitive) for primitive in (add_slice_p, scatter_add_p, reshape_p, transpose_p)]
+        if (maker := next(filter(None, makers), None)) is None:
+            break
+        steps.append(maker)
+        x = maker.inputs[0]
+    return steps if steps and _number(_unbroadcast(b, x)) == 0 else None
+
+
 def accumulate_in_place(b: Builder, result: ArrayType, x: Atom, y: Atom) -> Atom | None:
     """`x + (a few entries scattered into zeros)` is those entries added to `x`, which costs only the few."""
     for dense, sparse in ((x, y), (y, x)):
-        inner = b.maker(sparse, add_slice_p) or b.maker(sparse, scatter_add_p)
-        if inner and dense.type == sparse.type and _number(_unbroadcast(b, inner.inputs[0])) == 0:
-            return b.emit(inner.primitive, dense, *inner.inputs[1:], **inner.params)
+        if dense.type != sparse.type or (steps := _sparse_steps(b, sparse)) is None:
+            continue
+        for primitive, inputs, _, params in steps:
+            if primitive is reshape_p:
+                dense = _reshape(b, dense, inputs[0].type.shape)
+            elif primitive is transpose_p:
+                dense = b.emit(transpose_p, dense, order=inverse_permutation(params["order"]))
+        for primitive, inputs, _, params in reversed(steps):
+            dense = b.emit(primitive, dense, *inputs[1:], **params)
+        return dense
     return None
 
 

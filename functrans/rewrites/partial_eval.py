@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from functrans.core import ProgramPrimitive, derived
 from functrans.ir import Atom, Equation, Program, Var
-from functrans.primitives.slicing import slice_p
 from functrans.rewrites.jvp import jvp_program
 from functrans.rewrites.masks import Mask, omit, pick
 from functrans.rewrites.simplify import eliminate_dead_code
+from functrans.rewrites.updates import reads_before_updates
 
 
 class Split(NamedTuple):
@@ -52,13 +52,8 @@ def partial_eval(program: Program, unknown_inputs: Mask, deferred_outputs: Mask)
     inputs, outputs = omit(program.inputs, unknown_inputs), omit(program.outputs, unknown_outputs)
 
     needed = eliminate_dead_code(Program(inputs, early, outputs), prune=False).equations
-    updated = {e.inputs[0] for e in needed if e.primitive.in_place is not None}
-    stored = {
-        v
-        for e in needed
-        if not e.primitive.view or (e.primitive is slice_p and e.inputs[0] in updated)
-        for v in e.outputs
-    }
+    stored: set[Atom] = {v for e in needed if not e.primitive.view for v in e.outputs}
+    stored.update(v for reads in reads_before_updates(needed).values() for v in reads)
     repeated = [e for e in early if e.outputs and e.outputs[0] not in stored]
     rest = eliminate_dead_code(Program((), repeated + late, pick(program.outputs, unknown_outputs)))
 
@@ -86,7 +81,8 @@ def linearize_program(program: Program, active: Mask) -> Linearization:
         joint, (False,) * inputs + (True,) * sum(active), (False,) * outputs + (True,) * sum(nonzero)
     )
     results = list(split.known.outputs[:outputs])
-    results += [v for v in split.known.outputs[outputs:] if v not in results[:outputs]]
+    returned = set(results)
+    results += [v for v in split.known.outputs[outputs:] if v not in returned]
     position = {v: inputs + i for i, v in enumerate(results)}
     residuals = (*split.forwarded, *[position[v] for v in split.known.outputs[outputs:]])
     return Linearization(

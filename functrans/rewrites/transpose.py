@@ -8,6 +8,7 @@ from functrans.errors import FunctransTypeError
 from functrans.ir import Atom, Equation, Literal, Program
 from functrans.rewrites.masks import Mask, compact, omit, pick, present
 from functrans.rewrites.simplify import simplify
+from functrans.rewrites.updates import reads_before_updates
 
 
 class _Coefficients:
@@ -19,13 +20,7 @@ class _Coefficients:
     def __init__(self, values: dict[Atom, Value], equations: Sequence[Equation]) -> None:
         self._values = values
         self._makers: dict[Atom, Equation] = {v: equation for equation in equations for v in equation.outputs}
-        self._reads: dict[Atom, list[Atom]] = {}  # by the result of an update
-        waiting: dict[Atom, list[Atom]] = {}  # by the array that is read
-        for primitive, inputs, outputs, _ in equations:
-            if primitive.name in ("slice", "gather"):
-                waiting.setdefault(inputs[0], []).append(outputs[0])
-            elif primitive.in_place is not None:
-                self._reads[outputs[0]] = waiting.pop(inputs[0], [])
+        self._reads = reads_before_updates(equations)
 
     def __getitem__(self, atom: Atom) -> Value:
         pending = [atom]

@@ -64,7 +64,8 @@ def _kind(linear: Program, residuals: int) -> str:
     tangents = linear.inputs[residuals:]
     if len(linear.outputs) != 1 or not tangents:
         return "dense"
-    path, value = [], tangents[0]  # the equations that it goes through, each of which must be its only use
+    path: list[Equation] = []  # the equations that it goes through, each of which must be its only use
+    value = tangents[0]
     for equation in linear.equations:
         if any(atom is value for atom in equation.inputs[1:]) or any(
             e.inputs[0] in equation.inputs for e in path

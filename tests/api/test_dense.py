@@ -46,5 +46,7 @@ def test_bad_input(transform):
         transform(np.sin)(np.zeros(100_000))
     with refuses(ValueError, "max_bytes=71"):
         transform(np.sin, max_bytes=71)(X)
+    with refuses(TypeError, "max_bytes must be a number"):
+        transform(np.sin, max_bytes=None)
     with refuses(TypeError, "real inputs, but z is complex"):
         transform(lambda z: z)(X * 1j)

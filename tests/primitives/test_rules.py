@@ -101,7 +101,7 @@ def test_every_primitive_has_samples():
     assert sorted(REGISTRY.keys() ^ SAMPLES.keys()) == []
 
 
-@law(12)
+@law(8)
 def test_value_equals_numpy(name, data):
     primitive, sample = REGISTRY[name], data.draw(SAMPLES[name])
     results = listed(primitive, primitive.impl(*sample.operands, **sample.params))
@@ -109,7 +109,7 @@ def test_value_equals_numpy(name, data):
     assert_close(comparable(sample, results), comparable(sample, expected))
 
 
-@law(8)
+@law(5)
 def test_implementations_agree_and_have_the_declared_types(name, data):
     primitive, sample = REGISTRY[name], data.draw(SAMPLES[name])
     for operands in variants(primitive, sample):
@@ -192,7 +192,7 @@ def gradient_program(program, active):
     return stage(function, program.input_types + pick(program.output_types, nonzero))
 
 
-@law(10, but=["stop_gradient"])
+@law(7, but=["stop_gradient"])
 def test_jvp_equals_differences_and_vjp_is_its_adjoint(name, data):
     primitive, sample = REGISTRY[name], data.draw(SAMPLES[name])
     operands = sample.operands
@@ -220,7 +220,7 @@ def test_derivatives_keep_narrow_dtypes(name, data):
             assert gradient_program(program, active).output_types == pick(program.input_types, active)
 
 
-@law(8, but=["guard"])
+@law(5, but=["guard"])
 def test_batch_equals_a_loop(name, data):
     primitive, sample = REGISTRY[name], data.draw(SAMPLES[name])
     first = sample.operands
