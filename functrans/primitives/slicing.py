@@ -167,7 +167,8 @@ def _writer(name: str, in_place: Any, scatter: str, transpose: Any) -> Primitive
 
 
 def _overwrite(x: Any, part: Any, *starts: Any, window: Window) -> Any:
-    x[_numpy_index(window, starts)] = part
+    # NumPy misses an overlap between vectors whose strides differ, such as a row and a column.
+    x[_numpy_index(window, starts)] = part.copy() if part.ndim and np.may_share_memory(x, part) else part
     return x
 
 

@@ -35,7 +35,7 @@ def test_dividing_ints_by_zero_raises(divide):
 
 
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int32", "float16", "float32", "complex64"])
-@pytest.mark.parametrize("other", [True, 3, 0.5, 1j, np.float64(2), np.int8([2, 3]), [1.5, 2.0]])
+@pytest.mark.parametrize("other", [True, 3, 0.5, 1j, np.float64(3), np.int8([2, 3]), [1.5, 2.0]])
 def test_promotion_equals_numpy(dtype, other):
     def f(x, y):
         return [x + y, y * x, x / y, x**y, x == y, np.where([True, False], x, y)]
