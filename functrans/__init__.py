@@ -1,9 +1,12 @@
 """Composable function transforms for ordinary NumPy code."""
 
 from functrans import tree
+from functrans.api.branches import cond, switch
+from functrans.api.custom import custom_gradient, custom_jvp, custom_vjp
 from functrans.api.dense import hessian, jacfwd, jacobian, jacrev
 from functrans.api.forward import hvp, jvp, linearize
 from functrans.api.jit import jit
+from functrans.api.loops import fori_loop, scan, while_loop
 from functrans.api.recompute import recompute_grad, stop_gradient
 from functrans.api.reverse import elementwise_grad, grad, value_and_grad, vjp
 from functrans.api.trace import Program, trace
@@ -18,7 +21,12 @@ __all__ = [
     "Program",
     "check_grads",
     "checkpoint",
+    "cond",
+    "custom_gradient",
+    "custom_jvp",
+    "custom_vjp",
     "elementwise_grad",
+    "fori_loop",
     "grad",
     "hessian",
     "hvp",
@@ -29,10 +37,13 @@ __all__ = [
     "jvp",
     "linearize",
     "recompute_grad",
+    "scan",
     "stop_gradient",
+    "switch",
     "trace",
     "tree",
     "value_and_grad",
     "vjp",
     "vmap",
+    "while_loop",
 ]

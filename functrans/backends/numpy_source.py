@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from functrans import primitives as ops
-from functrans.core import derived
+from functrans.core import ProgramPrimitive, derived
 from functrans.ir import Atom, Equation, Literal, Program, Var, last_uses
 from functrans.rewrites import inline_calls
 
@@ -47,6 +47,13 @@ class _Writer:
         elif primitive.in_place is not None and self._claim(inputs[0], dead):
             function = functools.partial(primitive.in_place, **params)
             call = f"{self._global(primitive.name, function)}({', '.join(operands)})"
+        elif isinstance(primitive, ProgramPrimitive) and primitive.runner is not None:
+            alone = [i for i in primitive.overwrites(params) if len(self._sharers[inputs[i]]) <= 1]
+            donated = [
+                i for i in alone if list(inputs).count(inputs[i]) == 1 and self._claim(inputs[i], dead)
+            ]
+            function = primitive.runner(numpy_function, donated, **params)
+            call = f"{self._global(primitive.name, function)}({', '.join(operands)})"
         elif (spare := self._spare(equation, dead)) is not None:
             call = f"{self._global(primitive.name, primitive.ufunc)}({', '.join(operands)}, out={self.name(spare)})"
         else:
@@ -63,7 +70,12 @@ class _Writer:
         return name
 
     def _track(self, equation: Equation, dead: list[Var]) -> None:
-        primitive, inputs, outputs, _ = equation
+        primitive, inputs, outputs, params = equation
+        if isinstance(primitive, ProgramPrimitive):
+            updated = primitive.overwrites(params)
+            for atom in (x for i, x in enumerate(inputs) if i not in updated):  # a result may now share it
+                self._writable.difference_update([atom, *self._sharers[atom]])
+            self._writable.update(outputs[k] for k in updated.values())
         if primitive.view:
             group = self._sharers[outputs[0]] = self._sharers[inputs[0]]
             group.update({inputs[0]: None, outputs[0]: None})

@@ -13,6 +13,7 @@ from functrans.core.interpreter import (
     innermost,
     inside_transform,
     peek,
+    suspended,
     type_of,
 )
 from functrans.core.primitive import (
@@ -49,5 +50,6 @@ __all__ = [
     "no_derivative",
     "peek",
     "stage",
+    "suspended",
     "type_of",
 ]

@@ -1,7 +1,8 @@
 """Traced values, the interpreters that own them, and `bind`, which sends an operation to the right one."""
 
+import contextlib
 import itertools
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
@@ -125,6 +126,16 @@ def peek(value: Value) -> Value:
 
 def inside_transform() -> bool:
     return _RUNNING.get() is not None
+
+
+@contextlib.contextmanager
+def suspended() -> Iterator[None]:
+    """Run code as if no transform were running."""
+    token = _RUNNING.set(None)
+    try:
+        yield
+    finally:
+        _RUNNING.reset(token)
 
 
 def current_staging() -> Interpreter | None:

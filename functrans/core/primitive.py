@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from functrans.core.interpreter import Value, bind
-from functrans.ir import ArrayType, DType, Equation, Program, Shape
+from functrans.ir import ArrayType, DType, Equation, Program, Shape, programs_in
 
 # A tangent or cotangent. None is the symbolic zero.
 Tangent: TypeAlias = Any
@@ -100,9 +100,19 @@ class ProgramPrimitive(Primitive):
     # (equation, which operands are unknown) -> (equations of known values alone, the remaining equations)
     split: Callable[[Equation, tuple[bool, ...]], tuple[list[Equation], list[Equation]]]
     # (equation, which results are used) -> the equation without the other results and what only they need
-    prune: Callable[[Equation, tuple[bool, ...]], Equation]
+    prune: Callable[[Equation, tuple[bool, ...]], Equation] = lambda equation, used: equation
     # (**params) -> the Program that a back end may put in the equation's place, or None
-    body: Callable[..., Program | None]
+    body: Callable[..., Program | None] = lambda **params: None
+    # (compile, the operands that may be overwritten, **params) -> a faster `impl` of the operands alone,
+    # which runs its Programs with what `compile` makes of them
+    runner: Rule | None = None
 
     def has_effect(self, params: dict[str, Any]) -> bool:
-        return any(isinstance(p, Program) and p.has_effect for p in params.values())
+        return any(program.has_effect for program in programs_in(params))
+
+    def overwrites(self, params: dict[str, Any]) -> dict[int, int]:
+        """The operands that `runner` can update in place, each with the result that then has its own buffer.
+
+        Any other result may share memory with any other operand.
+        """
+        return {}

@@ -32,7 +32,8 @@ class StagedTracer(Tracer):
         if self.value is None:
             raise ConcretizationError(
                 f"The value of a {self.type} traced inside {self.interpreter.name} is not known "
-                f"(at {user_line()}).\nUse np.where or cond in place of a Python `if`."
+                f"(at {user_line()}).\nUse np.where or cond in place of a Python `if`, and "
+                "functrans.numpy.asarray(array)[i] to index a plain array."
             )
         return peek(self.value)
 

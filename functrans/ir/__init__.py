@@ -2,7 +2,7 @@
 
 from functrans.ir.check import check_program
 from functrans.ir.printer import format_program
-from functrans.ir.program import Atom, Equation, Literal, Program, Var, last_uses
+from functrans.ir.program import Atom, Equation, Literal, Program, Var, last_uses, programs_in
 from functrans.ir.types import BOOL, INDEX, ArrayType, DType, Shape, broadcast_shapes, is_inexact, real_dtype
 
 __all__ = [
@@ -21,5 +21,6 @@ __all__ = [
     "format_program",
     "is_inexact",
     "last_uses",
+    "programs_in",
     "real_dtype",
 ]

@@ -1,17 +1,8 @@
 """The IR's invariants, as a checker."""
 
-from typing import Any
-
 from functrans.errors import FunctransError, FunctransTypeError
 from functrans.ir.printer import Names, format_equation
-from functrans.ir.program import Atom, Equation, Program, Var
-
-
-def _inner_programs(equation: Equation) -> list[Program]:
-    values: list[Any] = []
-    for value in equation.params.values():
-        values += value if type(value) is tuple else [value]
-    return [value for value in values if isinstance(value, Program)]
+from functrans.ir.program import Atom, Equation, Program, Var, programs_in
 
 
 def _fault(equation: Equation, defined: set[Var]) -> str | None:
@@ -42,7 +33,7 @@ def check_program(program: Program) -> None:
         if fault := _fault(equation, defined):
             text = format_equation(equation, Names())
             raise FunctransTypeError(f"Invalid Program: equation {position}, `{text}`, {fault}.")
-        for inner in _inner_programs(equation):
+        for inner in programs_in(equation.params):
             check_program(inner)
         defined.update(equation.outputs)
     if _any_undefined(list(program.outputs), defined):

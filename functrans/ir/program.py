@@ -82,6 +82,12 @@ class Program:
         return any(e.primitive.has_effect(e.params) for e in self.equations)
 
 
+def programs_in(params: dict[str, Any]) -> list[Program]:
+    """The Programs that an equation holds."""
+    values = [item for value in params.values() for item in (value if type(value) is tuple else [value])]
+    return [value for value in values if isinstance(value, Program)]
+
+
 def last_uses(program: Program) -> list[list[Var]]:
     """For each equation, the variables that are not needed after it. Outputs are needed to the end."""
     needed: set[Atom] = set(program.outputs)

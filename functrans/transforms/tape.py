@@ -4,7 +4,7 @@ Each operation's signature is linearized and transposed once. The tape is a flat
 those Programs need: values are concrete, and nothing refers to a tracer, so freeing it never recurses.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,9 +22,9 @@ from functrans.core import (
     stage,
     type_of,
 )
-from functrans.ir import ArrayType, Equation, Program, Var
+from functrans.ir import ArrayType, Equation, Program, Var, is_inexact
 from functrans.rewrites import eliminate_dead_code, linearize_program, transpose_program
-from functrans.rewrites.masks import Mask, compact, pick, present
+from functrans.rewrites.masks import Mask, compact, pick, present, spread
 from functrans.transforms.execute import run
 
 
@@ -50,6 +50,15 @@ class _Plan(NamedTuple):
     outputs: int  # how many results have a tangent
     largest: int  # the size of the largest value
     kind: str  # "read" or "write" of some entries of its first operand, a "move" of them all, or "dense"
+
+
+class _Opaque(NamedTuple):
+    """A linear map that is known only as two functions, each from and to a list with gaps."""
+
+    pull: Callable[[list[Tangent]], list[Tangent]]
+    push: Callable[[list[Tangent]], list[Tangent]]
+    active: Mask  # the operands that have slots
+    nonzero: Mask
 
 
 _KINDS = {
@@ -185,7 +194,7 @@ class Tape(Interpreter):
         super().__init__(name)
         self.largest = 1  # the size of the largest recorded value
         self._constants = Constants(own=own_constants)
-        self._records: list[tuple[_Plan, list[Value], list[int], int]] = []
+        self._records: list[tuple[_Plan | _Opaque, list[Value], list[int], int]] = []
         self._moves: dict[int, tuple[int, Program]] = {}  # the slot that each rearranges, and how
         self._slots = 0
 
@@ -232,6 +241,19 @@ class Tape(Interpreter):
             self._slots += flag
         return outputs
 
+    def record_opaque(
+        self, slots: Sequence[int | None], results: Sequence[Value], pull: Any, push: Any
+    ) -> list[Value]:
+        """Trace `results`, whose derivative in the values of these slots is given in both directions."""
+        nonzero = tuple([is_inexact(y.dtype) for y in results])
+        self._records.append((_Opaque(pull, push, present(slots), nonzero), [], compact(slots), self._slots))
+        numbers = spread(range(self._slots, self._slots + sum(nonzero)), nonzero)
+        self._slots += sum(nonzero)
+        return [
+            y if n is None else Recorded(self, type_of(y), y, n)
+            for y, n in zip(results, numbers, strict=True)
+        ]
+
     def pull_back(
         self, seeds: Iterable[tuple[int | None, Tangent]], wanted: Sequence[int], *, consume: bool = False
     ) -> list[Tangent]:
@@ -256,7 +278,11 @@ class Tape(Interpreter):
         with np.errstate(all="ignore"):
             for i, (plan, residuals, slots, first) in enumerate(self._records):
                 incoming = [tangents.get(slot) for slot in slots]
-                if any(present(incoming)):
+                if any(present(incoming)) and isinstance(plan, _Opaque):
+                    tangents.update(
+                        enumerate(pick(plan.push(spread(incoming, plan.active)), plan.nonzero), first)
+                    )
+                elif any(present(incoming)) and isinstance(plan, _Plan):
                     likes = plan.linear.input_types[len(residuals) :]
                     results = run(plan.linear, [*residuals, *map(_private_zeros, incoming, likes)])
                     tangents.update(enumerate(results, first))
@@ -272,8 +298,14 @@ def _private_zeros(tangent: Tangent, like: ArrayType) -> Value:
 
 
 def _step_back(
-    cotangents: _Cotangents, plan: _Plan, residuals: list[Value], slots: list[int], first: int
+    cotangents: _Cotangents, plan: _Plan | _Opaque, residuals: list[Value], slots: list[int], first: int
 ) -> None:
+    if isinstance(plan, _Opaque):
+        incoming = [cotangents.pop(slot, None) for slot in range(first, first + sum(plan.nonzero))]
+        if any(present(incoming)):
+            parts = pick(plan.pull(spread(incoming, plan.nonzero)), plan.active)
+            cotangents.add(pick(slots, present(parts)), compact(parts))
+        return
     if plan.outputs == 1:
         if first not in cotangents:
             return

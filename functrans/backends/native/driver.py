@@ -1,7 +1,8 @@
 """The one native function that runs every compiled Program, from a table of its steps.
 
-A step is `[function, next step, step after a failure, arguments...]`, where steps are named by their place
+A step is `[function, next step, step after a failure, work, arguments...]`, where steps are named by their place
 in the table. The driver returns to Python at a step without a function, or after a failure that has no step.
+It also pauses after some tens of milliseconds of work, so that an endless loop can be interrupted.
 """
 
 import ctypes
@@ -13,8 +14,10 @@ import numpy as np
 from functrans.backends.native.machine import BASELINE, Library
 from functrans.errors import FunctransImportError
 
-HEADER = 3
+HEADER = 4
 STATUS_BITS = 24
+PAUSED = (1 << STATUS_BITS) - 1
+_WORK_PER_PAUSE = 2**27
 
 # It first puts the data pointer of each array in the tuple into the leading slots. Reading them here costs
 # nanoseconds, where `array.ctypes.data` costs microseconds. It returns `step << STATUS_BITS | status`.
@@ -39,7 +42,8 @@ bind:
   %i_next = add i64 %i, 1
   br label %next_array
 step:
-  %place = phi i64 [%first, %next_array], [%following, %call]
+  %place = phi i64 [%first, %next_array], [%following, %resume]
+  %done = phi i64 [0, %next_array], [%total, %resume]
   %row = getelementptr i64, ptr %table, i64 %place
   %function = load ptr, ptr %row
   %is_native = icmp ne ptr %function, null
@@ -52,10 +56,17 @@ call:
   %following_at = getelementptr i64, ptr %row, i64 %column
   %following = load i64, ptr %following_at
   %goes_on = icmp sge i64 %following, 0
-  br i1 %goes_on, label %step, label %leave
+  br i1 %goes_on, label %resume, label %leave
+resume:
+  %work_at = getelementptr i64, ptr %row, i64 3
+  %work = load i64, ptr %work_at
+  %total = add i64 %done, %work
+  %is_short = icmp slt i64 %total, {work_per_pause}
+  br i1 %is_short, label %step, label %leave
 leave:
-  %code = phi i64 [0, %step], [%status, %call]
-  %shifted = shl i64 %place, {status_bits}
+  %code = phi i64 [0, %step], [%status, %call], [{paused}, %resume]
+  %where = phi i64 [%place, %step], [%place, %call], [%following, %resume]
+  %shifted = shl i64 %where, {status_bits}
   %result = or i64 %shifted, %code
   ret i64 %result
 }}
@@ -72,6 +83,8 @@ def driver() -> tuple[Driver, Library]:
         tuple_size=tuple.__basicsize__,
         header=HEADER,
         status_bits=STATUS_BITS,
+        paused=PAUSED,
+        work_per_pause=_WORK_PER_PAUSE,
     )
     _check_layouts()
     library = Library(text, BASELINE)

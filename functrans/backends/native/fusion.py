@@ -2,11 +2,12 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from functrans.backends.native.expressions import kernel_for
 from functrans.backends.native.kernel import Affine, Kernel, Node
-from functrans.backends.native.lowering import Kind
+from functrans.backends.native.lowering import Kind, overwritten
 from functrans.backends.native.placement import Placement, Strided
 from functrans.ir import Atom, Equation, Program, Var
 
@@ -20,7 +21,7 @@ _SMALL_DOMAIN = 4096
 
 @dataclasses.dataclass
 class Call:
-    """Equations that no kernel computes: a product for BLAS, or a run of operations left to NumPy."""
+    """Equations that no kernel computes: a product for BLAS, a loop, a branch, or a run of operations left to NumPy."""
 
     kind: Kind
     equations: list[Equation]
@@ -86,13 +87,13 @@ class _Group:
 
 
 class _Sequence:
-    def __init__(self, placement: Placement) -> None:
+    def __init__(self, placement: Placement, donated: Sequence[Var]) -> None:
         self.placement = placement
         self.steps: list[Step] = []
         self.aliases: dict[Atom, Atom] = {}
         self.copies: dict[int, tuple[Atom, Atom]] = {}  # by step: a whole buffer, and its copy for an update
         self._groups: dict[int, _Group] = {}
-        self._made_in: dict[Atom, int] = {}
+        self._made_in: dict[Atom, int] = dict.fromkeys(donated, -1)
 
     def _append(self, step: Step) -> int:
         self.steps.append(step)
@@ -105,7 +106,7 @@ class _Sequence:
             self.aliases[equation.outputs[0]] = equation.inputs[0]
             self._append(kernel)
             return
-        if equation.primitive.name == "copy" and equation.inputs[0] in self._made_in:
+        if equation.primitive.name == "copy" and equation.inputs[0] in self._made_in and kernel.domain:
             self.copies[self._append(kernel)] = (equation.inputs[0], equation.outputs[0])
             return
         first = max([0, len(self.steps) - _REACH, *[self._made_in.get(buffer, 0) for buffer in kernel.reads]])
@@ -118,6 +119,9 @@ class _Sequence:
 
     def add_call(self, equation: Equation, kind: Kind) -> None:
         operands = {x: self.placement.view(x) for x in equation.inputs}
+        self.aliases.update(
+            {y: equation.inputs[i] for y, i in zip(equation.outputs, overwritten(equation), strict=False)}
+        )
         last = self.steps[-1] if self.steps else None
         if kind is Kind.NUMPY and isinstance(last, Call) and last.kind is Kind.NUMPY:
             own = [x for x, view in operands.items() if self._made_in.get(view.base) == len(self.steps) - 1]
@@ -157,12 +161,12 @@ def _elide_copies(sequence: _Sequence, outputs: list[Atom]) -> list[Step]:
     ]
 
 
-def fuse(program: Program) -> Plan:
-    """The steps of a lowered Program."""
-    placement = Placement(program)
-    sequence = _Sequence(placement)
+def fuse(program: Program, donated: Sequence[Var] = ()) -> Plan:
+    """The steps of a lowered Program. It may overwrite the `donated` inputs, and return their buffers."""
+    placement = Placement(program, donated)
+    sequence = _Sequence(placement, donated)
     for equation, kind in zip(placement.equations, placement.kinds, strict=True):
-        if kind in (Kind.MATMUL, Kind.NUMPY):
+        if kind in (Kind.MATMUL, Kind.CONTROL, Kind.NUMPY):
             sequence.add_call(equation, kind)
         elif kind is Kind.CHECK or equation.outputs[0] in placement.stored:
             sequence.add_kernel(equation, kind)

@@ -9,8 +9,9 @@ import numpy as np
 
 from functrans import primitives as ops
 from functrans.backends.native.instructions import has_instruction
+from functrans.backends.native.loops import as_flagged_loop, scan_as_loop
 from functrans.backends.native.numpy_loops import numpy_loop
-from functrans.control import recompute
+from functrans.control import recompute, scan_p, switch_p, while_p
 from functrans.core import Primitive, ProgramPrimitive, Value, stage
 from functrans.ir import ArrayType, Atom, Equation, Literal, Program, Var
 from functrans.primitives.contraction import layout
@@ -34,6 +35,7 @@ class Kind(enum.Enum):
     CHECK = enum.auto()
     UPDATE = enum.auto()  # changes some entries of a buffer in place
     MATMUL = enum.auto()
+    CONTROL = enum.auto()  # a loop or a branch
     NUMPY = enum.auto()
 
 
@@ -66,6 +68,8 @@ def _is_fused_write(equation: Equation) -> bool:
 def kind_of(equation: Equation) -> Kind:
     primitive, inputs, outputs, params = equation
     name = primitive.name
+    if primitive is while_p or primitive is switch_p:
+        return Kind.CONTROL
     if not _has_native_types(equation):
         return Kind.NUMPY
     if isinstance(primitive, ops.Elementwise):
@@ -134,6 +138,8 @@ def _as_updates(equation: Equation) -> Program:
 def _simpler(equation: Equation) -> Program | None:
     """The equation in other primitives, if kernels are better off with those."""
     primitive, inputs, outputs, params = equation
+    if primitive is scan_p or primitive is while_p:
+        return scan_as_loop(equation) if primitive is scan_p else as_flagged_loop(equation)
     if isinstance(primitive, ProgramPrimitive) or not _has_native_types(equation):
         return None
     if primitive.name == "contract" and _is_blas(equation):
@@ -183,13 +189,21 @@ def copy_equation(atom: Atom) -> Equation:
     return Equation(ops.copy, [atom], [Var(atom.type)], {})
 
 
+def overwritten(equation: Equation) -> range:
+    """The operands whose buffers become those of the results, in their order."""
+    if equation.primitive is while_p:
+        return range(equation.params["consts"], len(equation.inputs))
+    return range(1 if kind_of(equation) is Kind.UPDATE else 0)
+
+
 def lower(program: Program) -> Program:
-    """The flat Program that kernels are built from. Each update gets a copy of its own to work on."""
+    """The flat Program that kernels are built from. Each update or loop gets copies of its own to work on."""
     program = inline_calls(_expand(program))
     equations: list[Equation] = []
     for equation in program.equations:
-        if kind_of(equation) is Kind.UPDATE:
-            equations.append(copy_equation(equation.inputs[0]))
-            equation = equation._replace(inputs=[equations[-1].outputs[0], *equation.inputs[1:]])
-        equations.append(equation)
+        inputs = list(equation.inputs)
+        for position in overwritten(equation):
+            equations.append(copy_equation(inputs[position]))
+            inputs[position] = equations[-1].outputs[0]
+        equations.append(equation._replace(inputs=inputs))
     return Program(program.inputs, equations, program.outputs)

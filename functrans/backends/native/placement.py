@@ -1,10 +1,11 @@
 """Choosing which values get a buffer. Every other value is computed where it is used, inside a kernel."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from functrans.backends.native.instructions import has_instruction
-from functrans.backends.native.lowering import TINY, Kind, copy_equation, kind_of
+from functrans.backends.native.lowering import TINY, Kind, copy_equation, kind_of, overwritten
 from functrans.ir import Atom, Equation, Literal, Program, Shape, Var
 from functrans.ir.types import contiguous_strides, reshaped_strides
 from functrans.primitives import Elementwise
@@ -68,13 +69,13 @@ def suits_blas(view: Strided, shape: Shape) -> bool:
 
 
 class Placement:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, donated: Sequence[Var] = ()) -> None:
         self.equations = list(program.equations)
         self.kinds = [kind_of(equation) for equation in self.equations]
         self.makers: dict[Atom, Equation] = {v: e for e in self.equations for v in e.outputs}
         self.stored: set[Atom] = set(program.inputs)
         self._views: dict[Atom, Strided] = {}
-        self._inputs = frozenset(program.inputs)
+        self._inputs = frozenset(program.inputs).difference(donated)  # those that must not be written to
         for equation, kind in zip(self.equations, self.kinds, strict=True):
             self._meet_needs(equation, kind)
         # The buffers that are returned, each with the entries of one output in C order.
@@ -110,7 +111,7 @@ class Placement:
         if kind is not Kind.MAP or primitive.name == "copy" or outputs[0].type.size <= TINY:
             self.stored.update(outputs)
         for position, x in enumerate(inputs):
-            if kind is Kind.MATMUL and not suits_blas(self.view(x), x.type.shape):
+            if kind is Kind.CONTROL or (kind is Kind.MATMUL and not suits_blas(self.view(x), x.type.shape)):
                 self.stored.add(x)
             is_indexed = primitive.name in ("gather", "slice") and (
                 position == 0 or x.type.size < outputs[0].type.size
@@ -140,7 +141,7 @@ class Placement:
     def _keep_updates_in_place(self) -> None:
         """Read parts of an array before it is updated: a later read would force the update to copy it."""
         pairs = list(zip(self.equations, self.kinds, strict=True))
-        updated = {self.makers[e.inputs[0]].inputs[0] for e, kind in pairs if kind is Kind.UPDATE}
+        updated = {self.makers[e.inputs[i]].inputs[0] for e in self.equations for i in overwritten(e)}
         for (primitive, inputs, outputs, _), kind in pairs:
             if kind in (Kind.VIEW, Kind.MAP) and primitive.name in ("slice", "gather"):
                 base = self.view(inputs[0]).base

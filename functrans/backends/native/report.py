@@ -1,13 +1,16 @@
 """What a Program compiles to, as text."""
 
+import textwrap
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from functrans.backends.native.fusion import Call, Step, fuse
+from functrans.backends.native.control_flow import plan_body
+from functrans.backends.native.fusion import Call, Plan, Step, fuse
 from functrans.backends.native.kernel import Kernel
 from functrans.backends.native.lowering import Kind, lower
 from functrans.backends.native.machine import Target
 from functrans.backends.native.scheduling import schedule
+from functrans.control import while_p
 from functrans.ir import Equation, Program
 
 
@@ -29,23 +32,44 @@ def _loops(kernel: Kernel, target: Target) -> str:
 def _describe(step: Step, target: Target) -> str:
     results = ", ".join(str(v.type) for v in step.writes[:6]) + (", ..." if len(step.writes) > 6 else "")
     if isinstance(step, Kernel):
-        return f"kernel {_loops(step, target)} -> {results or 'checks'}\n       {_operations(step.equations)}"
+        return f"kernel {_loops(step, target)} -> {results or 'checks'}\n  {_operations(step.equations)}"
     if step.kind is Kind.MATMUL:
         return f"BLAS {' @ '.join(str(x.type) for x in step.equations[0].inputs)} -> {results}"
     return f"NumPy {_operations(step.equations)} -> {results or 'checks'}"
 
 
+def _bodies(equation: Equation) -> list[tuple[str, Plan]]:
+    params = equation.params
+    if equation.primitive is while_p:
+        return [("loop", plan_body(params["body"], params["consts"])[0])]
+    return [(f"branch {i}", plan_body(branch)[0]) for i, branch in enumerate(params["branches"])]
+
+
+def _outline(plan: Plan, indent: str = "") -> Iterator[tuple[str, Step | str]]:
+    """Each step or heading, with its indentation."""
+    for step in plan.steps:
+        if isinstance(step, Call) and step.kind is Kind.CONTROL:
+            for heading, body in _bodies(step.equations[0]):
+                yield indent, f"{heading}:"
+                yield from _outline(body, indent + "    ")
+        else:
+            yield indent, step
+
+
 def report(program: Program, target: Target) -> str:
-    steps = fuse(lower(program)).steps
-    calls = [step for step in steps if isinstance(step, Call)]
+    outline = list(_outline(fuse(lower(program))))
+    calls = [step for _, step in outline if isinstance(step, Call)]
     left = [equation for call in calls if call.kind is Kind.NUMPY for equation in call.equations]
     return "\n".join(
         [
             f"back end: native ({target.cpu or 'baseline CPU'}, {8 * target.vector_bytes}-bit vectors)",
-            f"kernels: {len(steps) - len(calls)}",
+            f"kernels: {sum(isinstance(step, Kernel) for _, step in outline)}",
             f"BLAS products: {sum(call.kind is Kind.MATMUL for call in calls)}",
             f"left to NumPy: {_operations(left) or 'nothing'}",
             "",
-            *[f"{number:3}. {_describe(step, target)}" for number, step in enumerate(steps, 1)],
+            *[
+                textwrap.indent(step if isinstance(step, str) else _describe(step, target), indent)
+                for indent, step in outline
+            ],
         ]
     )

@@ -1,17 +1,19 @@
 """A compiled Program: its table of steps, its buffers, and the call."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from functrans.backends.native.driver import HEADER, STATUS_BITS, driver
+from functrans.backends.native.control_flow import Layout
+from functrans.backends.native.driver import HEADER, PAUSED, STATUS_BITS, driver
 from functrans.backends.native.fusion import Call, fuse
 from functrans.backends.native.lowering import lower
 from functrans.backends.native.machine import Target, compile_kernels
 from functrans.backends.native.memory import ALIGNMENT, lay_out
 from functrans.backends.native.placement import Strided
-from functrans.backends.native.tasks import Task, tasks_of
+from functrans.backends.native.tasks import Task
 from functrans.backends.numpy_source import numpy_function
 from functrans.core import guard
 from functrans.core.guards import guard_failure
@@ -43,8 +45,8 @@ class Executable:
     """Call it with plain arrays. Slots hold the inputs, the outputs, the temporaries' block, then the constants."""
 
     def __init__(self, program: Program, target: Target) -> None:
-        plan = fuse(lower(program))
-        tasks = [task for step in plan.steps for task in tasks_of(step, target.vector_bytes)]
+        plan, layout = fuse(lower(program)), Layout(target.vector_bytes)
+        tasks = layout.tasks(plan)
         self._source = Program(program.inputs, program.equations, program.outputs)  # a copy makes no cycle
         self._output_types = program.output_types
         self._scalar_outputs = [i for i, t in enumerate(self._output_types) if not t.shape]
@@ -52,20 +54,23 @@ class Executable:
         self._run, _ = driver()
         self._free: list[_Workspace] = []
 
-        places = self._place_buffers(tasks, [*program.inputs, *plan.outputs], plan.aliases)
+        places = self._place_buffers(tasks, [*program.inputs, *plan.outputs], layout.owner)
         self._functions = compile_kernels([task.code for task in tasks if task.code is not None], target)
         # By the step at which the driver returned: the next step, what to call, and what its checks mean.
         self._stops: dict[int, tuple[int, _PythonCall | None, Sequence[Any]]] = {}
+        starts = [0, *itertools.accumulate(HEADER + 2 * len(task.arguments) for task in tasks)]
         table: list[int] = []
-        for task in tasks:
-            following = len(table) + HEADER + 2 * len(task.arguments)
+        for i, task in enumerate(tasks):
+            following, after_failure = (-1 if jump is None else starts[i + jump] for jump in task.jumps)
             if task.call or task.checks:
-                self._stops[len(table)] = (
-                    following,
-                    _python_call(task.call, places) if task.call else None,
-                    task.checks,
-                )
-            table += [0 if task.code is None else self._functions[task.code].address, following, -1]
+                call = _python_call(task.call, places) if task.call else None
+                self._stops[starts[i]] = following, call, task.checks
+            table += [
+                0 if task.code is None else self._functions[task.code].address,
+                following,
+                after_failure,
+                task.work,
+            ]
             for buffer, entry in task.arguments:
                 table += [places[buffer].slot, places[buffer].offset + entry * buffer.type.dtype.itemsize]
         self._done = len(table) << STATUS_BITS
@@ -73,19 +78,8 @@ class Executable:
         self._table_address = self._table.ctypes.data
 
     def _place_buffers(
-        self, tasks: list[Task], bound: list[Atom], aliases: dict[Atom, Atom]
+        self, tasks: list[Task], bound: list[Atom], owner: Callable[[Atom], Atom]
     ) -> dict[Atom, _Place]:
-        owners: dict[Atom, Atom] = {}
-
-        def owner(atom: Atom) -> Atom:
-            """The first variable in a chain of updates in place."""
-            chain = []
-            while atom in aliases and atom not in owners:
-                chain.append(atom)
-                atom = aliases[atom]
-            owners.update(dict.fromkeys(chain, owners.get(atom, atom)))
-            return owners.get(atom, atom)
-
         self._block_slot = len(bound)
         places = {owner(atom): _Place(slot, 0) for slot, atom in enumerate(bound)}
         lives: dict[Atom, tuple[int, int, int]] = {}
@@ -101,7 +95,7 @@ class Executable:
         offsets, self.block_bytes = lay_out(lives)
         places |= {atom: _Place(self._block_slot, offset) for atom, offset in offsets.items()}
         self._constant_addresses = [array.ctypes.data for array in self._constants]
-        return places | {atom: places[first] for atom, first in owners.items() if first in places}
+        return {atom: places[owner(atom)] for task in tasks for atom in task.buffers}
 
     def _new_workspace(self) -> _Workspace:
         raw = np.empty(self.block_bytes + ALIGNMENT, np.uint8)
@@ -129,6 +123,8 @@ class Executable:
 
     def _attend(self, stop: int, arrays: Sequence[Any]) -> int:
         """Do what made the driver return, and give the step to go on from."""
+        if stop & _STATUS_MASK == PAUSED:  # only so that Python can see a Ctrl-C
+            return stop >> STATUS_BITS
         following, call, checks = self._stops[stop >> STATUS_BITS]
         with np.errstate(all="ignore"):
             if call is not None:

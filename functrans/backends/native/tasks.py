@@ -18,14 +18,32 @@ class Task(NamedTuple):
     arguments: Sequence[tuple[Atom, int]] = ()  # a buffer, and the entry that the parameter points at
     checks: Sequence[Any] = ()  # the equation behind each check
     call: Call | None = None  # made through Python if there is no code, or if the code fails
+    # In a loop or branch: how many tasks ahead to go on, and how many after a failure.
+    jumps: tuple[int, int | None] = (1, None)
+    holds: Sequence[Atom] = ()  # buffers that must still be alive here
+
+    @property
+    def work(self) -> int:
+        """About how many instructions it takes."""
+        return 20 + (
+            math.prod(self.code.sizes) // 8
+            if isinstance(self.code, MatMul)
+            else math.prod(self.code.domain)
+            if self.code
+            else 0
+        )
+
+    @property
+    def is_scalar(self) -> bool:
+        return isinstance(self.code, Code) and not self.code.domain
 
     @property
     def buffers(self) -> list[Atom]:
         called = [] if self.call is None else [*self.call.reads, *self.call.writes]
-        return [*[buffer for buffer, _ in self.arguments], *called]
+        return [*[buffer for buffer, _ in self.arguments], *called, *self.holds]
 
 
-def _kernel_tasks(kernel: Kernel, vector_bytes: int) -> list[Task]:
+def kernel_tasks(kernel: Kernel, vector_bytes: int) -> list[Task]:
     return [Task(*detach(part, loops), part.checks) for part, loops in schedule(kernel, vector_bytes)]
 
 
@@ -56,11 +74,11 @@ def _matmul_tasks(call: Call, vector_bytes: int) -> list[Task]:
         search = Kernel(
             graph, [Store(None, Affine(), graph.apply("not_equal", entry, entry, dtype=BOOL), "bitwise_or")]
         )
-        tasks += [task._replace(call=call) for task in _kernel_tasks(search, vector_bytes)]
+        tasks += [task._replace(call=call) for task in kernel_tasks(search, vector_bytes)]
     return tasks
 
 
 def tasks_of(step: Step, vector_bytes: int) -> list[Task]:
     if isinstance(step, Kernel):
-        return _kernel_tasks(step, vector_bytes)
+        return kernel_tasks(step, vector_bytes)
     return _matmul_tasks(step, vector_bytes) if step.kind is Kind.MATMUL else [Task(None, call=step)]
