@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import functrans
 from functrans import primitives as ops
-from functrans.core import REGISTRY, bind, evaluate, stage, type_of
+from functrans.core import REGISTRY, ProgramPrimitive, bind, evaluate, stage, type_of
 from functrans.errors import FunctransTypeError
 from functrans.ir import check_program, is_inexact
 from functrans.rewrites import batch_program, jvp_program, linearize_program, simplify, transpose_program
@@ -130,6 +130,9 @@ def test_implementations_agree_and_have_the_declared_types(name, data):
         assert_close(operands, before, 0)
 
         pairs = [*itertools.combinations(results, 2), *itertools.product(results, operands[primitive.view :])]
+        if isinstance(primitive, ProgramPrimitive):  # it may pass on any operand that it does not overwrite
+            own = [results[k] for k in primitive.overwrites(sample.params).values()]
+            pairs = [pair for pair in pairs if any(x is y for x in pair for y in own)]
         assert not any(np.shares_memory(a, b) for a, b in pairs)
 
 
