@@ -25,6 +25,14 @@ class FunctransIndexError(FunctransError, IndexError):
     """An index that does not fit its array."""
 
 
+class FunctransZeroDivisionError(FunctransError, ZeroDivisionError):
+    """A traced Python number was divided by zero."""
+
+
+class FunctransFloatingPointError(FunctransError, FloatingPointError):
+    """What `debug_nans` has found."""
+
+
 class FunctransImportError(FunctransError, ImportError):
     """An optional dependency that is not installed."""
 
