@@ -1,5 +1,8 @@
 """Composable function transforms for ordinary NumPy code."""
 
+import importlib as _importlib
+import types as _types
+
 from functrans import tree
 from functrans.api.branches import cond, switch
 from functrans.api.custom import custom_gradient, custom_jvp, custom_vjp
@@ -47,3 +50,16 @@ __all__ = [
     "vmap",
     "while_loop",
 ]
+
+# These load on first use, so that `import functrans` stays fast and needs no extra.
+_LAZY_SUBMODULES = ("curvature", "scipy")
+
+
+def __getattr__(name: str) -> _types.ModuleType:
+    if name not in _LAZY_SUBMODULES:
+        raise AttributeError(f"module 'functrans' has no attribute {name!r}")
+    return _importlib.import_module(f"functrans.{name}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY_SUBMODULES})

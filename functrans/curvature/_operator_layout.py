@@ -1,0 +1,133 @@
+"""How the trees that users hold line up with the flat vectors that the estimators work on."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from functrans import tree
+from functrans.errors import FunctransTypeError, FunctransValueError
+
+Array: TypeAlias = NDArray[Any]
+
+
+class _Slot:
+    """Stands for a leaf, so that a layout holds no parameters."""
+
+
+class Layout:
+    """The structure of a tree, with the shape and dtype of each leaf."""
+
+    def __init__(
+        self, structure: tree.Structure, shapes: Sequence[tuple[int, ...]], dtypes: Sequence[np.dtype[Any]]
+    ) -> None:
+        self.structure, self.shapes, self.dtypes = structure, list(shapes), list(dtypes)
+        self.spans = list(itertools.pairwise([0, *itertools.accumulate(map(math.prod, shapes))]))
+        self.size = self.spans[-1][1] if self.spans else 0
+        # LAPACK has no half precision.
+        self.dtype: np.dtype[Any] = np.result_type(np.float32, *set(dtypes))
+        self.is_one_array = structure.nodes == (None,)
+
+    @classmethod
+    def of(cls, arrays: Any) -> "Layout":
+        leaves, structure = tree.flatten(arrays)
+        return cls(structure, [a.shape for a in leaves], [a.dtype for a in leaves])
+
+    def split(self, vector: Array) -> list[Array]:
+        """The leaves in a flat vector, as views of it where the dtypes allow."""
+        return [
+            vector[start:stop].reshape(shape).astype(dtype, copy=False)
+            for (start, stop), shape, dtype in zip(self.spans, self.shapes, self.dtypes, strict=True)
+        ]
+
+    def tree(self, vector: Array) -> Any:
+        """A flat vector as a tree that shares no memory with it."""
+        return tree.unflatten(self.structure, [leaf.copy()[()] for leaf in self.split(vector)])
+
+    def matched(self, other: Any, name: str) -> list[Any]:
+        """The leaves of another tree of this structure, in this order."""
+        found: list[Any] = []
+        slots = tree.unflatten(self.structure, [_Slot()] * self.structure.size)
+        try:
+            tree.map(lambda _, leaf: found.append(leaf), slots, other)
+        except FunctransValueError as error:
+            message = str(error).replace("tree 2", name).replace("tree 1", "params")
+            raise FunctransValueError(message) from None
+        return found
+
+    def arrays(self, other: Any, name: str) -> list[Array]:
+        """The leaves of another tree of this structure and these shapes."""
+        leaves = [other] if self.is_one_array else self.matched(other, name)
+        arrays = [real_array(leaf, name) for leaf in leaves]
+        for i, (array, shape) in enumerate(zip(arrays, self.shapes, strict=True)):
+            if array.shape != shape:
+                raise FunctransValueError(
+                    f"{self.path(i, name)} has shape {array.shape}, where params has {shape}.\n"
+                    f"Give {name} the shapes of params."
+                )
+        return arrays
+
+    def is_tree(self, x: Any) -> bool:
+        """Whether `x` is meant as a tree like params, and not as a flat vector or as columns."""
+        if self.is_one_array:
+            return not isinstance(x, dict) and np.shape(real_array(x, "the vector")) == self.shapes[0]
+        return tree.flatten(x)[1].nodes != (None,)
+
+    def flat(self, x: Any, name: str) -> Array:
+        """A tree like params, or a flat vector, as a new flat vector."""
+        if self.is_tree(x):
+            return np.concatenate([a.reshape(-1) for a in self.arrays(x, name)], dtype=self.dtype)
+        vector = real_array(x, name)
+        if vector.shape != (self.size,):
+            raise FunctransValueError(
+                f"{name} has shape {vector.shape}, but the operator has size {self.size}.\n"
+                f"Give a vector of length {self.size}, or a tree like params."
+            )
+        return vector.astype(self.dtype)
+
+    def path(self, index: int, root: str) -> str:
+        return leaf_path(self.structure, index, root)
+
+    def select(self, mask: Any) -> tuple["Layout", Array]:
+        """The layout of the entries where `mask` is true, and their flat positions.
+
+        A leaf that is left out becomes None, and one that is kept in part becomes a vector.
+        """
+        flags = [np.asarray(flag) for flag in ([mask] if self.is_one_array else self.matched(mask, "mask"))]
+        slots: list[_Slot | None] = []
+        shapes, dtypes, positions = [], [], []
+        for i, (flag, shape) in enumerate(zip(flags, self.shapes, strict=True)):
+            if flag.dtype != bool or flag.shape not in ((), shape):
+                raise FunctransTypeError(
+                    f"{self.path(i, 'mask')} is {flag.dtype}{list(flag.shape)}.\n"
+                    f"Give True or False for the whole leaf, or an array of bools of shape {shape}."
+                )
+            slots.append(_Slot() if flag.any() else None)
+            if flag.any():
+                positions.append(self.spans[i][0] + np.flatnonzero(np.broadcast_to(flag, shape)))
+                shapes.append(shape if flag.all() else positions[-1].shape)
+                dtypes.append(self.dtypes[i])
+        if not sum(map(len, positions)):
+            raise FunctransValueError("mask selects no parameter.\nSet it to True for at least one leaf.")
+        structure = tree.flatten(tree.unflatten(self.structure, slots))[1]
+        return Layout(structure, shapes, dtypes), np.concatenate(positions)
+
+
+def leaf_path(structure: tree.Structure, index: int, root: str) -> str:
+    """How a leaf is reached, such as `params["w"][0]`, which is what the repr of a structure lists."""
+    steps = repr(structure).removeprefix("Structure(tree").removesuffix(")").split(", tree")
+    return root + steps[index] if len(steps) == structure.size else f"leaf {index} of {root}"
+
+
+def real_array(x: Any, name: str) -> Array:
+    array = np.asarray(x)
+    if array.dtype.kind not in "biuf":
+        kind = array.dtype if array.dtype.kind == "c" else type(x).__name__
+        raise FunctransTypeError(
+            f"{name} must hold real numbers, but holds a value of type {kind}.\n"
+            "Curvature operators are real: pass real and imaginary parts separately, and close over the rest."
+        )
+    return array

@@ -1,0 +1,72 @@
+"""Where an operator's products come from: a user's function, or part of another source."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+
+from functrans.curvature._operator_layout import Array, real_array
+from functrans.errors import FunctransTypeError, FunctransValueError
+
+
+class Source(Protocol):
+    """A symmetric matrix that multiplies flat vectors."""
+
+    name: str
+    is_stream: bool
+
+    def multiply(self, rows: Array) -> Array:
+        """A new (k, size) array of finite products, one for each row. `rows` is left as it is."""
+
+    def at(self, params: Any) -> "Source":
+        """The same matrix at other parameters."""
+
+
+class Matvec:
+    """A user's function of one plain vector."""
+
+    name = "operator"
+    is_stream = False
+
+    def __init__(self, matvec: Callable[[Array], Any]) -> None:
+        self.matvec = matvec
+
+    def multiply(self, rows: Array) -> Array:
+        products = np.empty_like(rows)
+        for row, out in zip(rows, products, strict=True):
+            # A copy, because matvec may write to its argument or keep it.
+            product = real_array(self.matvec(row.copy()), "The result of matvec")
+            if product.shape != row.shape:
+                raise FunctransValueError(
+                    f"matvec returned shape {product.shape} for a vector of shape {row.shape}.\n"
+                    "Return one flat vector of the operator's size."
+                )
+            with np.errstate(over="ignore"):
+                out[:] = product
+            if not np.isfinite(out).all():
+                raise FunctransValueError(
+                    "matvec returned a product that is not finite.\nLook for a NaN or an overflow in it."
+                )
+        return products
+
+    def at(self, params: Any) -> Source:
+        raise FunctransTypeError(
+            "An Operator made from a matvec has no parameters to move.\n"
+            "Make a new Operator, or use curvature.hessian, gauss_newton or empirical_fisher."
+        )
+
+
+class Block:
+    """The principal block of another source at some positions."""
+
+    def __init__(self, whole: Source, size: int, dtype: np.dtype[Any], positions: Array) -> None:
+        self.whole, self.size, self.dtype, self.positions = whole, size, dtype, positions
+        self.name, self.is_stream = whole.name, whole.is_stream
+
+    def multiply(self, rows: Array) -> Array:
+        padded = np.zeros((len(rows), self.size), self.dtype)
+        padded[:, self.positions] = rows
+        return self.whole.multiply(padded).take(self.positions, axis=1).astype(rows.dtype, copy=False)
+
+    def at(self, params: Any) -> Source:
+        return Block(self.whole.at(params), self.size, self.dtype, self.positions)
