@@ -44,12 +44,13 @@ def every_scale(dtype):
     bits = rng.integers(0, np.iinfo(f"u{info.bits // 8}").max, 100_000, f"u{info.bits // 8}").view(dtype)
     edge = np.log(info.max)
     ordinary = [rng.uniform(-limit, limit, 50_000) for limit in (1, 4, 25, 1.2 * edge)]
+    ordinary += [rng.uniform(-(2**21), 2**21, 50_000), rng.integers(-500_000, 500_000, 50_000) * (np.pi / 2)]
     special = [0, -0.0, 1, -1, np.inf, -np.inf, np.nan, info.max, info.tiny, info.smallest_subnormal, edge]
     return np.concatenate([bits[~np.isnan(bits)], *ordinary, special], dtype=dtype)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("function", [np.exp, np.expm1, np.log, np.log1p, np.tanh, np.sin])
+@pytest.mark.parametrize("function", [np.exp, np.expm1, np.log, np.log1p, np.tanh, np.sin, np.cos])
 def test_vector_functions_are_within_three_ulp(function, dtype, target):
     x = every_scale(dtype)
     got = compiled(lambda x: function(x))(x)

@@ -1,6 +1,7 @@
 """The one native function that runs every compiled Program, from a table of its steps.
 
-A step is `[function, next step, step after a failure, work, arguments...]`, where steps are named by their place
+The first word is the address of the function that shares chunks between threads; the steps follow.
+A step is `[function, next step, step after a failure, work, chunks, arguments...]`, named by its place
 in the table. The driver returns to Python at a step without a function, or after a failure that has no step.
 It also pauses after some tens of milliseconds of work, so that an endless loop can be interrupted.
 """
@@ -14,7 +15,7 @@ import numpy as np
 from functrans.backends.native.machine import BASELINE, Library
 from functrans.errors import FunctransImportError
 
-HEADER = 4
+HEADER = 5
 STATUS_BITS = 24
 PAUSED = (1 << STATUS_BITS) - 1
 _WORK_PER_PAUSE = 2**27
@@ -50,7 +51,19 @@ step:
   br i1 %is_native, label %call, label %leave
 call:
   %arguments = getelementptr i64, ptr %row, i64 {header}
-  %status = call i64 %function(ptr %slots, ptr %arguments)
+  %chunks_at = getelementptr i64, ptr %row, i64 4
+  %chunks = load i64, ptr %chunks_at
+  %is_whole = icmp eq i64 %chunks, 1
+  br i1 %is_whole, label %direct, label %shared
+direct:
+  %own_status = call i64 %function(ptr %slots, ptr %arguments, i64 0)
+  br label %called
+shared:
+  %share = load ptr, ptr %table
+  %shared_status = call i64 %share(ptr %function, ptr %slots, ptr %arguments, i64 %chunks)
+  br label %called
+called:
+  %status = phi i64 [%own_status, %direct], [%shared_status, %shared]
   %failed = icmp ne i64 %status, 0
   %column = select i1 %failed, i64 2, i64 1
   %following_at = getelementptr i64, ptr %row, i64 %column
@@ -64,8 +77,8 @@ resume:
   %is_short = icmp slt i64 %total, {work_per_pause}
   br i1 %is_short, label %step, label %leave
 leave:
-  %code = phi i64 [0, %step], [%status, %call], [{paused}, %resume]
-  %where = phi i64 [%place, %step], [%place, %call], [%following, %resume]
+  %code = phi i64 [0, %step], [%status, %called], [{paused}, %resume]
+  %where = phi i64 [%place, %step], [%place, %called], [%following, %resume]
   %shifted = shl i64 %where, {status_bits}
   %result = or i64 %shifted, %code
   ret i64 %result

@@ -1,10 +1,11 @@
 """A kernel's code as an LLVM function.
 
 The vectors are written out, and each node is computed in the outermost loop that it can be, so no optimising
-pass has to run. Every function is `i64 (ptr slots, ptr arguments)`: parameter k is the address in slot
+pass has to run. Every function is `i64 (ptr slots, ptr arguments, i64 chunk)`: parameter k is the address in slot
 `arguments[2k]` plus `arguments[2k + 1]` bytes, and the result is the number of the first failed check, or 0.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
@@ -29,6 +30,7 @@ I64: DType = np.dtype(np.int64)
 _BYTE: DType = np.dtype(np.uint8)
 # A sum runs over at most this many terms before it joins an outer one, as NumPy's pairwise sum does.
 _RUN = 128
+_CHUNK = Register("%chunk", I64)
 
 Partials: TypeAlias = dict[int, Register]  # by store: what has been reduced so far
 
@@ -79,7 +81,7 @@ class _Function(Block):
 
     def text(self, name: str, status: str) -> str:
         body = "\n".join([*self.stack, *self.lines, f"ret i64 {status}"])
-        return f"define i64 @{name}(ptr %slots, ptr %arguments) #0 {{\nentry:\n{body}\n}}\n"
+        return f"define i64 @{name}(ptr %slots, ptr %arguments, i64 %chunk) #0 {{\nentry:\n{body}\n}}\n"
 
 
 class _Emitter(_Function):
@@ -89,9 +91,10 @@ class _Emitter(_Function):
         ]
         super().__init__(max(buffers, default=-1) + 1)
         self.code = code
-        self.order, self.vector, self.lanes = code.schedule
+        self.order, self.vector, self.lanes = code.schedule[:3]
         self.values: dict[int, Register] = {}
         self.counters: dict[int, Register] = {}
+        self.starts: dict[int, Register] = {}  # the first value of each counter
         self.tail: Register | None = None  # the lanes in use, in the last step of the vector axis
         self.failures: dict[int, Register] = {}
         self.nodes_at: dict[int, list[int]] = {}
@@ -153,13 +156,16 @@ class _Emitter(_Function):
         is_summed = any(
             self.code.stores[n].combine == "add" for d in range(depth + 1) for n in self.stores_at.get(d, ())
         )
-        partials = (
-            self._runs(constant(0, I64), constant(whole, I64), whole // step, step, body, is_summed)
-            if whole
-            else {}
-        )
+        start, stop, trips, is_last = constant(0, I64), constant(whole, I64), whole // step, None
+        if depth == 0 and (length := self.code.schedule.chunk_length):
+            start, trips = self.apply("multiply", _CHUNK, constant(length, I64)), length // step
+            stop = self.apply("minimum", self.apply("add", start, constant(length, I64)), stop)
+            is_last = self.apply("equal", stop, constant(whole, I64))
+        self.starts[axis] = start
+        partials = self._runs(start, stop, trips, step, body, is_summed) if whole else {}
         if whole < size:
             self.tail = vector_constant([lane < size - whole for lane in range(step)], BOOL)
+            self.tail = self.tail if is_last is None else self.apply("bitwise_and", self.tail, is_last)
             rest = body(constant(whole, I64))
             self.tail = None
             partials = (
@@ -227,6 +233,10 @@ class _Emitter(_Function):
         if node.at is not None:
             position = self._positions(node.at, lanes)._replace(dtype=np.dtype(np.uint64))
             return self.apply("less", position, constant(node.data, position.dtype))
+        if node.op == "chunk":
+            return _CHUNK
+        if node.op == "rarely":
+            return self._rarely(node, *args)
         if node.op == "convert":
             return self.convert(args[0], node.dtype)
         if node.op == "reinterpret":
@@ -236,6 +246,21 @@ class _Emitter(_Function):
         name = node.data.__name__
         is_library = lanes == 1 and name in LIBRARY_FUNCTIONS and node.data is getattr(np, name)
         return self.apply(name, *args) if is_library else self._ufunc(node, args, lanes)
+
+    def _rarely(self, node: Node, usual: Register, is_rare: Register, x: Register) -> Register:
+        before, rare, after = self.label, self.fresh("rare"), self.fresh("after")
+        bits = self.assign(f"bitcast {is_rare} to i{is_rare.lanes}")
+        self.lines.append(
+            f"br i1 {self.assign(f'icmp eq i{is_rare.lanes} {bits}, 0')}, label %{after}, label %{rare}"
+        )
+        self.start(rare)
+        # Each lane's result must not depend on its neighbours.
+        mixed = self.apply("select", is_rare, self._ufunc(node, [x], x.lanes), usual)
+        self.lines.append(f"br label %{after}")
+        self.start(after)
+        return self.value(
+            f"phi {usual.type} [{usual.name}, %{before}], [{mixed.name}, %{rare}]", usual.dtype, usual.lanes
+        )
 
     def _ufunc(self, node: Node, args: list[Register], lanes: int) -> Register:
         dtypes = (*[x.dtype for x in args], node.dtype)
@@ -305,15 +330,16 @@ class _Emitter(_Function):
         if store.buffer is None:
             self.failures[number] = value
             return
-        revisits = [self.counters[axis] for axis in self.order[:depth] if not axes >> axis & 1]
+        revisits = [
+            self.apply("not_equal", self.counters[a], self.starts[a])
+            for a in self.order[:depth]
+            if not axes >> a & 1
+        ]
         if store.combine and (store.accumulates or revisits):
             old = self._load(store.buffer, store.at, value.dtype, value.lanes, None)
             if not store.accumulates:
-                for counter in revisits[1:]:
-                    revisits[0] = self.apply("bitwise_or", revisits[0], counter)
-                old = self.apply(
-                    "select", self.convert(revisits[0], BOOL), old, identity(store.combine, value.dtype)
-                )
+                is_revisit = functools.reduce(functools.partial(self.apply, "bitwise_or"), revisits)
+                old = self.apply("select", is_revisit, old, identity(store.combine, value.dtype))
             value = self.apply(store.combine, old, value)
 
         value = self.convert(value, _in_memory(value.dtype))

@@ -46,6 +46,8 @@ def has_instruction(name: str, dtype: DType) -> bool:
     """Whether the elementwise primitive `name` has one, for operands of this dtype."""
     if name in _COMPARISONS or name in ("select", "convert"):
         return True
+    if name == "strong_multiply":
+        return dtype.kind == "f"
     if name in ("negative", "invert"):
         return dtype.kind in ("fiu" if name == "negative" else "iub")
     return dtype.kind in _BINARY.get(name, "f" if name in _FLOAT_INTRINSICS else "")
@@ -150,6 +152,14 @@ class Block:
             return self.value(f"{_BINARY[op][dtype.kind]} {x}, {args[1].name}", dtype, lanes)
         if op in _COMPARISONS:
             return self.value(f"{_comparison(op, dtype)} {x}, {args[1].name}", BOOL, lanes)
+        if op == "strong_multiply":
+            factors = [self.apply("not_equal", factor, constant(0, dtype)) for factor in operands]
+            return self.apply(
+                "select",
+                self.apply("bitwise_and", *factors),
+                self.apply("multiply", *args),
+                constant(0, dtype),
+            )
         if op == "select":
             return self.value(f"select {x}, {args[1]}, {args[2]}", dtype, lanes)
         if op == "negative":

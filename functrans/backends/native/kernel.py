@@ -53,6 +53,8 @@ class Node(NamedTuple):
     - "const": `data` is the value's bytes.
     - "load": entry `at` of the buffer `data`. With an argument, it reads only where that is true.
     - "inside": whether `0 <= at < data`.
+    - "chunk": the number of the chunk that is being run.
+    - "rarely": the first argument, unless the second is true in some lane; then the ufunc `data` of the third.
     - "ufunc": NumPy's own loop for the ufunc `data`.
     - any other `op` is an instruction on `args`.
     """
@@ -224,6 +226,8 @@ class Schedule(NamedTuple):
     order: tuple[int, ...]  # the axes, from the outermost loop inwards
     vector: int | None  # the axis that is taken `lanes` points at a time
     lanes: int
+    chunks: int = 1  # the outermost loop is cut into this many calls, which threads share
+    chunk_length: int = 0
 
 
 class Code(NamedTuple):

@@ -153,6 +153,14 @@ def _simpler(equation: Equation) -> Program | None:
     return expansion(equation) if primitive.name == "contract" or kind_of(equation) is Kind.NUMPY else None
 
 
+def _exact_inverse(divisor: Atom) -> Literal | None:
+    """Dividing by a power of two is multiplying by its inverse, to the last bit."""
+    if not isinstance(divisor, Literal) or divisor.type.shape or divisor.type.dtype.char not in "fd":
+        return None
+    fraction, exponent = math.frexp(divisor.value)
+    return Literal(1 / divisor.value) if abs(fraction) == 0.5 and abs(exponent) < 100 else None
+
+
 class _Lowering(Builder):
     def __init__(self) -> None:
         super().__init__(algebra)
@@ -166,10 +174,8 @@ class _Lowering(Builder):
         if isinstance(primitive, ProgramPrimitive) and (body := primitive.body(**params)) is not None:
             # A body is lowered on its own, so that a recomputation shares nothing with the first pass.
             return super().add(recompute, inputs, {"program": _expand(body)}, types)
-        if primitive is ops.strong_multiply:  # the rewrites may show that an ordinary product will do
-            for rewrite in algebra(primitive):
-                if (atom := rewrite(self, types[0], *inputs)) is not None:
-                    return [atom]
+        if primitive is ops.divide and (inverse := _exact_inverse(inputs[1])) is not None:
+            return super().add(ops.multiply, [inputs[0], inverse], params, types)
         key = (primitive, *params.items(), *[atom.type for atom in inputs])
         if key not in self._simpler:
             self._simpler[key] = _simpler(Equation(primitive, inputs, [Var(t) for t in types], params))

@@ -15,6 +15,8 @@ from functrans.primitives.slicing import ENTRY, axes_of
 _EXPENSIVE = 12
 _MAX_COST = 600
 _MAX_DEPTH = 40
+# The cost that is less than that of storing and loading a value, by the number of large arrays that it reads.
+_WORTH_REPEATING = (11, 11, 2, 0)
 
 
 class Strided(NamedTuple):
@@ -162,7 +164,7 @@ class Placement:
             cost = repeats * (_cost(equation, kind) + sum(part[0] for part in parts))
             depth = 1 + max(part[1] for part in parts)
             arrays = frozenset(x for part in parts for x in part[2] if 2 * x.type.size > y.type.size)
-            is_cheap = cost <= (10, 10, 2, 0)[min(len(arrays), 3)]
+            is_cheap = cost <= _WORTH_REPEATING[min(len(arrays), 3)]
             if cost > _MAX_COST or depth > _MAX_DEPTH or (kind is Kind.MAP and uses[y] > 1 and not is_cheap):
                 self.stored.add(y)
             else:

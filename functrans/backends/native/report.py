@@ -22,11 +22,11 @@ def _operations(equations: Sequence[Equation]) -> str:
 def _loops(kernel: Kernel, target: Target) -> str:
     if not kernel.domain:
         return "scalar code"
-    final, (order, vector, lanes) = next(
+    final, (order, vector, lanes, chunks, _) = next(
         pair for pair in schedule(kernel, target.vector_bytes) if pair[0].equations
     )
     loops = [f"{final.domain[axis]}{f' ({lanes} lanes)' if axis == vector else ''}" for axis in order]
-    return f"over {list(kernel.domain)}, in loops of {' × '.join(loops)}"
+    return f"over {list(kernel.domain)}, in loops of {' × '.join(loops)}{f', in {chunks} chunks' if chunks > 1 else ''}"
 
 
 def _describe(step: Step, target: Target) -> str:

@@ -14,6 +14,7 @@ from functrans.backends.native.machine import Target, compile_kernels
 from functrans.backends.native.memory import ALIGNMENT, lay_out
 from functrans.backends.native.placement import Strided
 from functrans.backends.native.tasks import Task
+from functrans.backends.native.threads import WORKERS, share_address
 from functrans.backends.numpy_source import numpy_function
 from functrans.core import guard
 from functrans.core.guards import guard_failure
@@ -58,8 +59,9 @@ class Executable:
         self._functions = compile_kernels([task.code for task in tasks if task.code is not None], target)
         # By the step at which the driver returned: the next step, what to call, and what its checks mean.
         self._stops: dict[int, tuple[int, _PythonCall | None, Sequence[Any]]] = {}
-        starts = [0, *itertools.accumulate(HEADER + 2 * len(task.arguments) for task in tasks)]
-        table: list[int] = []
+        starts = list(itertools.accumulate([HEADER + 2 * len(task.arguments) for task in tasks], initial=1))
+        self._is_shared = any(task.chunks > 1 for task in tasks)
+        table = [share_address() if self._is_shared else 0]
         for i, task in enumerate(tasks):
             following, after_failure = (-1 if jump is None else starts[i + jump] for jump in task.jumps)
             if task.call or task.checks:
@@ -70,6 +72,7 @@ class Executable:
                 following,
                 after_failure,
                 task.work,
+                task.chunks,
             ]
             for buffer, entry in task.arguments:
                 table += [places[buffer].slot, places[buffer].offset + entry * buffer.type.dtype.itemsize]
@@ -106,12 +109,14 @@ class Executable:
     def __call__(self, args: Sequence[Any]) -> list[Any]:
         results = [np.empty(shape, dtype) for shape, dtype in self._output_types]
         arrays = (*[np.asarray(arg, None, "C") for arg in args], *results)
+        if self._is_shared and not WORKERS.are_started:
+            WORKERS.start()
         try:
             workspace = self._free.pop()
         except IndexError:
             workspace = self._new_workspace()
         try:
-            stop = self._run(self._table_address, workspace.address, arrays, 0)
+            stop = self._run(self._table_address, workspace.address, arrays, 1)
             while stop != self._done:
                 step = self._attend(stop, (*arrays, workspace.block, *self._constants))
                 stop = self._run(self._table_address, workspace.address, (), step)

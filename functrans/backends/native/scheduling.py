@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import math
 
+from functrans.backends.native.chunking import cut
 from functrans.backends.native.kernel import Affine, Graph, Kernel, Node, Schedule, Store, flat_index
 from functrans.backends.native.vector_math import inline_math
 from functrans.ir import ArrayType, DType, Shape, Var
@@ -181,6 +182,10 @@ def schedule(kernel: Kernel, vector_bytes: int) -> list[tuple[Kernel, Schedule]]
     lanes = _lanes(kernel, vector, vector_bytes)
     before, kernel, after = pack(kernel, vector)
     kernel, vector = unroll(kernel, vector)
-    own = inline_math(kernel, vector), Schedule(loop_order(kernel, vector, lanes), vector, lanes)
-    copies = [[step for copy in group for step in schedule(copy, vector_bytes)] for group in (before, after)]
-    return [*copies[0], own, *copies[1]]
+    kernel = inline_math(kernel, vector)
+    kernel, loops, combiners = cut(kernel, Schedule(loop_order(kernel, vector, lanes), vector, lanes))
+    around = [
+        [step for other in group for step in schedule(other, vector_bytes)]
+        for group in (before, combiners + after)
+    ]
+    return [*around[0], (kernel, loops), *around[1]]

@@ -34,6 +34,10 @@ class Task(NamedTuple):
         )
 
     @property
+    def chunks(self) -> int:
+        return self.code.schedule.chunks if isinstance(self.code, Code) else 1
+
+    @property
     def is_scalar(self) -> bool:
         return isinstance(self.code, Code) and not self.code.domain
 

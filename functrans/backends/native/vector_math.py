@@ -1,10 +1,12 @@
-"""Inline exp, expm1, log, log1p and tanh for vectors, within 3 ulp, with NumPy's results for inf and NaN.
+"""Inline exp, expm1, log, log1p, tanh, sin and cos for vectors, within 3 ulp, with NumPy's results for inf and NaN.
 
 Each reduces its argument to a short interval, and sums a Taylor series there to below half an ulp.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -152,12 +154,48 @@ def _log1p(x: _Term, form: _Format) -> _Term:
     return x.where("equal", 0, x, _log(rounded, form, (x - (rounded - 1)) / rounded))
 
 
+def _half_pi_parts() -> list[float]:
+    """π/2 as a sum of floats so short that the product of each with a count up to 2**20 is exact."""
+    rest, parts = Fraction("1.57079632679489661923132169163975144209858469968755"), []
+    for bits in (32, 65, 98, 131):
+        parts.append(Fraction(round(rest * 2**bits), 2**bits))
+        rest -= parts[-1]
+    return [float(part) for part in parts]
+
+
+def _sine(x: _Term, form: _Format, ufunc: np.ufunc) -> _Term:
+    """From `x = k·π/2 + r`, found in float64. NumPy takes the rare `x` that are too large for that."""
+    double = _Format(np.dtype(np.float64))
+    wide = x.apply("convert", dtype=double.dtype)
+    rounded = wide.fma(2 / math.pi, double.rounder)
+    whole = rounded - double.rounder
+    for part in _half_pi_parts()[: 4 if form.is_double else 2]:
+        wide = whole.fma(-part, wide)
+    quadrant = rounded.apply("reinterpret", dtype=double.integer).apply("convert", dtype=form.integer) + int(
+        ufunc is np.cos
+    )
+    r = wide.apply("convert", dtype=form.dtype)
+    square, terms = r * r, range(1, 9 if form.is_double else 5)
+    sine = (r * square).fma(_polynomial(square, [(-1) ** n / math.factorial(2 * n + 1) for n in terms]), r)
+    cosine = square.fma(
+        _polynomial(square, [(-1) ** n / math.factorial(2 * n) for n in (*terms, terms.stop)]), 1
+    )
+    size = quadrant.apply("bitwise_and", 1).where("equal", 0, x.where("equal", 0, x, sine), cosine)
+    result = quadrant.apply("bitwise_and", 2).where("equal", 0, size, size.apply("negative"))
+    is_large = x.apply("absolute").apply("greater", 2.0**20, dtype=BOOL)
+    return _Term(
+        x.graph, x.graph.add(Node("rarely", x.dtype, (result.number, is_large.number, x.number), ufunc))
+    )
+
+
 _INLINE: dict[Any, Callable[[_Term, _Format], _Term]] = {
     np.exp: _exp,
     np.expm1: _expm1,
     np.tanh: _tanh,
     np.log: _log,
     np.log1p: _log1p,
+    np.sin: functools.partial(_sine, ufunc=np.sin),
+    np.cos: functools.partial(_sine, ufunc=np.cos),
 }
 
 

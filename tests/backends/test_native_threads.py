@@ -1,0 +1,68 @@
+"""Large kernels are shared between threads, and give the same bits however many there are."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import functrans as ft
+from tests.backends.programs import random_case, with_gradient
+from tests.laws import assert_close, normal
+
+pytest.importorskip("llvmlite")
+from functrans.backends.native import chunking, threads
+
+
+@pytest.mark.parametrize("seed", range(200, 200 + int(os.environ.get("FUNCTRANS_FUZZ", 30))))
+def test_random_programs_with_every_loop_cut(seed, monkeypatch):
+    monkeypatch.setattr(chunking, "_CHUNK_WORK", 1)
+    f, args = random_case(seed)
+    assert_close(ft.jit(with_gradient(f))(*args), with_gradient(f)(*args), 1e-9)
+
+
+def test_a_failed_check_in_any_chunk_is_seen():
+    gather, x, indices = ft.jit(lambda x, i: np.sin(x[i])), normal(10), np.arange(400_003) % 10
+    assert "chunks" in gather.explain(x, indices)
+    assert_close(gather(x, indices), np.sin(x[indices]))
+    for place in (0, 200_000, -1):
+        bad = indices.copy()
+        bad[place] = 10
+        with pytest.raises(IndexError):
+            gather(x, bad)
+
+
+SCRIPT = """
+import os, threading, numpy as np, functrans as ft
+x = np.random.default_rng(0).normal(size=(701, 503))
+f = ft.jit(lambda x: (np.tanh(x).sum(), np.exp(x).sum(0), np.sin(x).max(1)))
+def digest():
+    return b"".join(y.tobytes() for y in f(x))
+first, seen = digest(), set()
+callers = [threading.Thread(target=lambda: seen.update(digest() for _ in range(10))) for _ in range(4)]
+[t.start() for t in callers], [t.join() for t in callers]
+if hasattr(os, "fork"):
+    if (child := os.fork()) == 0:
+        os._exit(digest() != first)
+    assert os.waitpid(child, 0)[1] == 0
+assert seen | {digest()} == {first}
+print(first.hex())
+"""
+
+
+def test_the_same_bits_with_any_number_of_threads_and_after_a_fork():
+    def run(count):
+        environment = os.environ | {"FUNCTRANS_NUM_THREADS": count}
+        return subprocess.run(
+            [sys.executable, "-c", SCRIPT], env=environment, capture_output=True, check=True, timeout=120
+        ).stdout
+
+    assert run("1") == run("5")
+
+
+@pytest.mark.parametrize("setting", ["0", "many", "-2"])
+def test_a_bad_thread_count_is_refused(setting, monkeypatch):
+    monkeypatch.setenv("FUNCTRANS_NUM_THREADS", setting)
+    with pytest.raises(ft.FunctransError, match="FUNCTRANS_NUM_THREADS must be a positive integer"):
+        threads.thread_count()
