@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint format clean
+.PHONY: run test lint format docs clean
 
 run: .venv/.examples
 	$(BIN)/python examples/hessian_eigenvalues.py
@@ -18,6 +18,9 @@ lint: .venv/.dev
 format: .venv/.dev
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+
+docs: .venv/.dev
+	$(BIN)/python docs/generate_supported.py
 
 clean:
 	rm -rf .venv dist

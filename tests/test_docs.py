@@ -1,6 +1,7 @@
 """The manual's code runs, and its links lead somewhere."""
 
 import re
+import runpy
 
 import pytest
 
@@ -48,3 +49,18 @@ def test_code_runs(page, tmp_path):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_resolve(page):
     assert [link for link in links_of(page.read_text("utf-8")) if not (page.parent / link).exists()] == []
+
+
+@pytest.fixture(scope="module")
+def updated():
+    return runpy.run_path(str(ROOT / "docs" / "generate_supported.py"))["updated"]
+
+
+def test_list_of_supported_functions_is_current(updated):
+    page = (ROOT / "docs" / "supported.md").read_text("utf-8")
+    assert updated(page) == page, "Run `make docs`."
+
+
+def test_list_follows_the_registry_and_keeps_names_from_other_releases(updated):
+    names = updated("## numpy\n```text\nbusday_count from_another_release\n```\n").split()
+    assert "tanh" in names and "from_another_release" in names and "busday_count" not in names
