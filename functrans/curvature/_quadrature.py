@@ -1,0 +1,246 @@
+"""The log-determinant and the spectral density, by stochastic Lanczos quadrature.
+
+For a probe z of random signs, the mean of zᵀf(H)z is tr f(H). m steps of Lanczos from z give a tridiagonal
+matrix, whose eigenvalues θⱼ, weighted by the squared first entries wⱼ of its eigenvectors, are the Gauss rule
+zᵀf(H)z ≈ ‖z‖² Σ wⱼ f(θⱼ), exact for polynomials of degree under 2m. See Ubaru, Chen and Saad, "Fast estimation
+of tr(f(A)) via stochastic Lanczos quadrature". Lost orthogonality only splits a node's weight among copies of
+it, so no basis is kept.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from functrans.curvature._common import (
+    count,
+    generator,
+    growth_that_excludes,
+    norm,
+    refuse_asymmetry,
+    refuse_stream,
+    rows_that_fit,
+    signs,
+    student_factor,
+    warn_unconverged,
+)
+from functrans.curvature._operator_layout import Array
+from functrans.curvature._progress import Bar
+from functrans.curvature._results import Density, Estimate
+from functrans.errors import FunctransValueError
+
+if TYPE_CHECKING:
+    from functrans.curvature._operator import Operator
+
+# The eigenproblem of a rule with more nodes would cost more than its products.
+_MOST_STEPS = 1000
+_GRID = 2001
+
+
+class _Probe:
+    """Lanczos's three-term recurrence from one vector."""
+
+    def __init__(self, start: Array, eps: float) -> None:
+        self.vector, self.previous, self.eps = start / norm(start), np.zeros_like(start), eps
+        self.alphas: list[float] = []
+        self.betas: list[float] = []
+        self.scale, self.is_exact = 0.0, False
+
+    def advance(self, image: Array) -> None:
+        """One step, given the product with `vector`."""
+        self.scale = max(self.scale, norm(image))
+        if self.betas:
+            image -= self.betas[-1] * self.previous
+        if len(self.betas) == 1:
+            refuse_asymmetry(float(image @ self.previous), self.scale, self.eps)
+        self.alphas.append(float(self.vector @ image))
+        image -= self.alphas[-1] * self.vector
+        self.betas.append(norm(image))
+        self.is_exact = self.betas[-1] <= 8 * self.eps * self.scale
+        if not self.is_exact:
+            self.previous, self.vector = self.vector, image / self.betas[-1]
+
+    def rule(self, steps: int | None = None) -> tuple[Array, Array, Array]:
+        """The nodes and weights after so many steps, and each node's Ritz residual."""
+        alphas, betas = self.alphas[:steps], self.betas[:steps]
+        nodes, vectors = np.linalg.eigh(np.diag(alphas) + np.diag(betas[:-1], -1), UPLO="L")
+        return nodes, vectors[0] ** 2, betas[-1] * np.abs(vectors[-1])
+
+
+def _run_probes(
+    operator: Operator, number: int, steps: int, rng: np.random.Generator, bar: Bar
+) -> list[_Probe]:
+    """Probes advance side by side, so that one pass over the data serves many."""
+    size = operator.shape[0]
+    group = max(1, min(64, rows_that_fit(size, operator.dtype) // 4))
+    probes = []
+    for first in range(0, number, group):
+        starts = signs(rng, min(group, number - first), size, operator.dtype)
+        probes += [_Probe(start, operator._eps) for start in starts]
+        for _ in range(steps):
+            _advance(operator, [probe for probe in probes[first:] if not probe.is_exact], bar)
+        for probe in probes[first:]:
+            del probe.vector, probe.previous
+    return probes
+
+
+def _advance(operator: Operator, probes: list[_Probe], bar: Bar) -> None:
+    if probes:
+        images = operator._matmat(np.array([probe.vector for probe in probes]).T).T
+        for probe, image in zip(probes, images, strict=True):
+            probe.advance(image)
+        bar.update(len(probes))
+
+
+def _all_eigenvalues(operator: Operator) -> Array:
+    matrix = operator.dense().astype(np.float64, copy=False)
+    values: Array = np.linalg.eigvalsh(matrix)
+    refuse_asymmetry(np.abs(matrix - matrix.T).max(), np.abs(matrix).max(), operator._eps)
+    return values
+
+
+def logdet(operator: Operator, products: int = 100, *, seed: int = 0) -> Estimate:
+    """tr log H. A first, long probe shows how many steps the others need, and what error is left after them.
+
+    That error is always upwards. It is taken off the value, and its uncertainty is added to `stderr`.
+    """
+    refuse_stream(operator, "logdet")
+    size, eps = operator.shape[0], operator._eps
+    products, rng = count(products, "products", min(12, size)), generator(seed)
+    if products >= size:
+        return Estimate("logdet", float(_logarithms(_all_eigenvalues(operator), eps).sum()), 0.0, size)
+
+    with operator._progress(products, "logdet") as bar:
+        pilot = _Probe(signs(rng, 1, size, operator.dtype)[0], eps)
+        tail = _run_pilot(operator, pilot, products, bar)
+        left = products - len(pilot.alphas)
+        steps = _choose_steps(pilot, size, left)
+        probes = [pilot, *_run_probes(operator, left // steps, steps, rng, bar)]
+
+    samples, variances = np.array([_log_moments(probe, size, steps) for probe in probes]).T
+    bias = abs(samples[0] - _log_moments(pilot, size)[0])
+    # Gaussian probes would vary by 2·size·Var(log λ), which the rules themselves give. Signs vary less, and
+    # far less on an operator close to diagonal, but only their own spread can show that.
+    variance = min(variances.mean(), 4 * student_factor(len(samples)) ** 2 * samples.var(ddof=1))
+    sampling = 1.1 * math.sqrt(variance / len(samples))
+    value = samples.mean() - bias - tail / 2
+    stderr = math.hypot(sampling, bias / 2 + tail, 8 * eps * (size + abs(value)))
+    made = sum(len(probe.alphas) for probe in probes)
+    converged = tail <= max(3 * math.sqrt(variances.mean() / len(samples)), 100 * eps * size)
+    if not converged:
+        warn_unconverged(
+            f"logdet did not converge in {made} products: the operator is too ill-conditioned for so few, "
+            "and stderr is a rough guess.\nRaise products, or add damping with H.shift(c)."
+        )
+    return Estimate("logdet", float(value), stderr, made, bool(converged))
+
+
+def _logarithms(values: Array, eps: float) -> Array:
+    """Of ascending eigenvalues or Ritz values, which must be positive beyond rounding."""
+    if values[0] <= 2 * eps * abs(values[-1]):
+        kind = "indefinite" if values[0] < -100 * eps * abs(values[-1]) else "singular to rounding"
+        raise FunctransValueError(
+            f"logdet needs a positive definite operator, but this one is {kind}: "
+            f"it has an eigenvalue of {values[0]:.3g} or less.\n"
+            "Add damping with H.shift(c). H.eigs(bottom=1) shows how much is needed."
+        )
+    logarithms: Array = np.log(values)
+    return logarithms
+
+
+def _log_moments(probe: _Probe, size: int, steps: int | None = None) -> tuple[float, float]:
+    """One probe's estimate of tr log H, and the variance that a Gaussian probe of its length would have."""
+    nodes, weights, _ = probe.rule(steps)
+    logarithms = _logarithms(nodes, probe.eps)
+    mean = float(weights @ logarithms)
+    return size * mean, 2 * size * float(weights @ (logarithms - mean) ** 2)
+
+
+def _run_pilot(operator: Operator, pilot: _Probe, products: int, bar: Bar) -> float:
+    """Advance until the rule has settled and no eigenvalue can be negative. Returns the rule's error."""
+    size, most = operator.shape[0], min(products // 3, _MOST_STEPS)
+    enough = growth_that_excludes(size, 1e-3)
+    before, polynomial, growth, look_at = 0.0, 1.0, 1.0, 4
+    for step in range(1, most + 1):
+        _advance(operator, [pilot], bar)
+        if pilot.is_exact:
+            return 0.0
+        if growth < enough:
+            last_beta = pilot.betas[-2] if step > 1 else 0.0
+            following = (pilot.alphas[-1] * polynomial - last_beta * before) / pilot.betas[-1]
+            before, polynomial = polynomial, following
+            growth += polynomial**2
+            if polynomial <= 0:  # a Ritz value has passed 0
+                break
+        elif step >= look_at:
+            look_at = step + step // 4 + 1
+            if _tail(pilot, size) <= 0.05 * math.sqrt(_log_moments(pilot, size)[1] * step / products):
+                break
+    return _tail(pilot, size)
+
+
+def _tail(probe: _Probe, size: int) -> float:
+    """How much further the rule would fall, if each doubling of its steps gained a fixed share of the last."""
+    steps = len(probe.alphas)
+    whole, half, quarter = (_log_moments(probe, size, max(1, steps // part))[0] for part in (1, 2, 4))
+    late, early = abs(half - whole), abs(quarter - half)
+    share = min(late / early, 0.9) if early else 0.5
+    return late * share / (1 - share)
+
+
+def _choose_steps(pilot: _Probe, size: int, products: int) -> int:
+    """The steps for each probe that balance the rule's error against the noise of fewer probes."""
+    final, variance = _log_moments(pilot, size)
+
+    def squared_error(steps: int) -> float:
+        return (_log_moments(pilot, size, steps)[0] - final) ** 2 + variance / (1 + products // steps)
+
+    if pilot.is_exact:
+        return len(pilot.alphas)
+    return min(sorted({round(steps) for steps in np.geomspace(2, len(pilot.alphas), 16)}), key=squared_error)
+
+
+def density(operator: Operator, probes: int = 8, steps: int = 80, *, seed: int = 0) -> Density:
+    """The mean of the probes' rules, with each node spread into a Gaussian.
+
+    A node that has converged to an eigenvalue stays sharp. One that stands for a stretch of the spectrum is
+    as wide as the way to its neighbour, so that a smooth density does not come out as a comb.
+    """
+    refuse_stream(operator, "density")
+    probes, steps, rng = count(probes, "probes", 1), count(steps, "steps", 1), generator(seed)
+    size = operator.shape[0]
+    if probes * steps >= size and size <= 4096:
+        nodes, weights, widths, made = (
+            _all_eigenvalues(operator),
+            np.full(size, 1 / size),
+            np.zeros(size),
+            size,
+        )
+    else:
+        with operator._progress(probes * steps, "density") as bar:
+            rules = [probe.rule() for probe in _run_probes(operator, probes, steps, rng, bar)]
+        nodes, weights, residuals = np.concatenate(rules, axis=1)
+        widths = 0.6 * np.minimum(residuals, np.concatenate([_spacing(rule[0]) for rule in rules]))
+        order = np.argsort(nodes)
+        nodes, weights, widths, made = nodes[order], weights[order] / probes, widths[order], len(nodes)
+
+    span, magnitude = nodes[-1] - nodes[0], np.abs(nodes).max()
+    if span <= 100 * operator._eps * magnitude:
+        span = magnitude or 1.0
+    widths = np.maximum(widths, span / 400)
+    grid = np.linspace((nodes - 6 * widths).min(), (nodes + 6 * widths).max(), _GRID)
+    widths = np.maximum(widths, grid[1] - grid[0])
+    curve = np.zeros(_GRID)
+    with np.errstate(under="ignore"):
+        for node, weight, width in zip(nodes, weights, widths, strict=True):
+            curve += weight / (width * math.sqrt(2 * math.pi)) * np.exp(-0.5 * ((grid - node) / width) ** 2)
+    return Density(grid, curve, nodes, weights, size, made)
+
+
+def _spacing(nodes: Array) -> Array:
+    """The distance from each of the ascending nodes to the nearest other."""
+    gaps = np.diff(nodes, prepend=-np.inf, append=np.inf)
+    nearest: Array = np.minimum(gaps[:-1], gaps[1:])
+    return nearest

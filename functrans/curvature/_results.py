@@ -1,0 +1,173 @@
+"""What the estimators return: plain records that print as short tables, and pickle."""
+
+from __future__ import annotations
+
+import html
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from functrans import tree
+from functrans.curvature._operator_layout import Array
+from functrans.curvature._plot import plot_density
+
+_MOST_ROWS = 20
+
+
+class _Table:
+    def _table(self) -> tuple[str, list[list[str]]]:
+        """The title, and the rows with the header first."""
+        raise NotImplementedError
+
+    def _short_table(self) -> tuple[str, list[list[str]]]:
+        title, (header, *rows) = self._table()
+        if len(rows) > _MOST_ROWS:
+            rows[_MOST_ROWS // 2 : -_MOST_ROWS // 2] = [["..."] * len(header)]
+        return title, [header, *rows]
+
+    def __repr__(self) -> str:
+        title, rows = self._short_table()
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = [
+            "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for name, *cells in rows
+        ]
+        return "\n".join([title, *lines])
+
+    def _repr_html_(self) -> str:
+        title, (header, *rows) = self._short_table()
+
+        def line(tag: str, cells: list[str]) -> str:
+            return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+        body = "".join(line("td", row) for row in rows)
+        return f"<p>{html.escape(title)}</p><table><thead>{line('th', header)}</thead><tbody>{body}</tbody></table>"
+
+
+def _title(subject: str, products: int, converged: bool = True) -> str:
+    return (
+        f"{subject} from {products:,} product{'s' * (products != 1)}{'' if converged else ': NOT CONVERGED'}"
+    )
+
+
+def _ranks(top: int, total: int) -> list[str]:
+    return [f"top {i + 1}" if i < top else f"bottom {total - i}" for i in range(total)]
+
+
+def _with_error(value: float, stderr: float) -> list[str]:
+    """The value, to about the second digit of its error, and that error."""
+    digits = (
+        math.floor(math.log10(abs(value))) - math.floor(math.log10(stderr)) + 2 if value and stderr else 8
+    )
+    return [f"{value:.{min(max(digits, 3), 12)}g}", f"{stderr:.2g}"]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Eigenpairs(_Table):
+    """The result of `eigs`: descending `values`, of which the first `top` are from the upper end.
+
+    `vectors` are orthonormal trees like params, and `residuals` holds ‖Hv − λv‖, which bounds the distance from
+    each value to an eigenvalue.
+    """
+
+    values: Array
+    vectors: list[Any]
+    residuals: Array
+    converged: bool
+    products: int
+    top: int
+
+    def _table(self) -> tuple[str, list[list[str]]]:
+        pairs = zip(_ranks(self.top, len(self.values)), self.values, self.residuals, strict=True)
+        rows = [[rank, f"{value:.7g}", f"{residual:.1e}"] for rank, value, residual in pairs]
+        return _title("Eigenvalues", self.products, self.converged), [["", "value", "residual"], *rows]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class StreamEigenpairs(_Table):
+    """The result of `eigs` on a stream: the Rayleigh quotients of `vectors`, and their sampling errors."""
+
+    values: Array
+    vectors: list[Any]
+    stderr: Array
+    products: int
+    top: int
+
+    def _table(self) -> tuple[str, list[list[str]]]:
+        pairs = zip(_ranks(self.top, len(self.values)), self.values, self.stderr, strict=True)
+        rows = [[rank, *_with_error(value, stderr)] for rank, value, stderr in pairs]
+        return _title("Eigenvalues of a stream", self.products), [["", "value", "stderr"], *rows]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Estimate(_Table):
+    """The result of `trace`, `diagonal` or `logdet`. `stderr` is 0 where the value is exact."""
+
+    quantity: str
+    value: Any
+    stderr: Any
+    products: int
+    converged: bool = True
+
+    def _table(self) -> tuple[str, list[list[str]]]:
+        title = _title("Estimate", self.products, self.converged)
+        if self.quantity != "diagonal":
+            return title, [["", "value", "stderr"], [self.quantity, *_with_error(self.value, self.stderr)]]
+        leaves, structure = tree.flatten(self.value)
+        rows = [["", "size", "mean", "min", "max", "mean stderr"]]
+        names = tree.paths(structure, "diagonal")
+        for name, leaf, stderr in zip(names, leaves, tree.leaves(self.stderr), strict=True):
+            if np.size(leaf):
+                figures = (np.mean(leaf), np.min(leaf), np.max(leaf), np.mean(stderr))
+                rows.append([name, f"{np.size(leaf):,}", *(f"{figure:.3g}" for figure in figures)])
+        return title, rows
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Density(_Table):
+    """The result of `density`: a curve `density` over `grid` whose integral is 1.
+
+    It smooths the ascending `nodes`, each of which stands for the share `weights` of the `size` eigenvalues.
+    """
+
+    grid: Array
+    density: Array
+    nodes: Array
+    weights: Array
+    size: int
+    products: int
+
+    def plot(self, ax: Any = None, **style: Any) -> Any:
+        """Draw the density on a logarithmic axis, on `ax` or in a new figure, and return the axes.
+
+        `style`, such as `label=` or `color=`, goes to Matplotlib's `plot`.
+        """
+        return plot_density(self.grid, self.density, self.size, ax, style)
+
+    def _table(self) -> tuple[str, list[list[str]]]:
+        shares = {"1%": 0.01, "median": 0.5, "99%": 0.99}
+        quantiles = self.nodes[np.searchsorted(np.cumsum(self.weights), list(shares.values()))]
+        figures = {
+            "smallest": self.nodes[0],
+            **dict(zip(shares, quantiles, strict=True)),
+            "largest": self.nodes[-1],
+        }
+        rows = [[name, f"{figure:.4g}"] for name, figure in figures.items()]
+        return _title("Spectral density", self.products), [["", "eigenvalue"], *rows]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Solution(_Table):
+    """The result of `solve`. For a list of dampings, `x` is a list, and `residual` an array."""
+
+    x: Any
+    residual: Any
+    converged: bool
+    products: int
+    damping: Any
+
+    def _table(self) -> tuple[str, list[list[str]]]:
+        pairs = zip(np.ravel(self.damping), np.ravel(self.residual), strict=True)
+        rows = [[f"{damping:g}", f"{residual:.1e}"] for damping, residual in pairs]
+        return _title("Solution", self.products, self.converged), [["damping", "residual"], *rows]

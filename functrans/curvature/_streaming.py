@@ -1,0 +1,139 @@
+"""Extreme eigenvalues of the mean of an operator whose every product is taken on a fresh minibatch."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from functrans.curvature._common import count, multiply, norm, student_factor
+from functrans.curvature._lanczos import orthogonalise
+from functrans.curvature._operator_layout import Array
+from functrans.curvature._progress import Bar
+from functrans.curvature._results import StreamEigenpairs
+from functrans.errors import FunctransValueError
+
+if TYPE_CHECKING:
+    from functrans.curvature._operator import Operator
+
+
+def stream_eigs(
+    operator: Operator,
+    top: int,
+    bottom: int,
+    guesses: list[Array],
+    max_products: int | None,
+    burnin: int | None,
+    rng: np.random.Generator,
+) -> StreamEigenpairs:
+    """Block Oja iteration, a Rayleigh-Ritz step, and a measurement, each on batches of its own.
+
+    Oja's step is v ← v ± η·Hv, followed by orthonormalisation. During the burn-in η is 1/‖H‖. Then it falls
+    like 1/√t, and the iterates are averaged. The last batches play no part in choosing the vectors, so the
+    mean of vᵀHv over them is an unbiased estimate of a Rayleigh quotient, which lies within the spectrum.
+    """
+    size, wanted = operator.shape[0], top + bottom
+    if max_products is None:
+        raise FunctransValueError(
+            "eigs on a stream needs max_products, since a stream has no residual that says when to stop.\n"
+            "Write, for example, H.eigs(max_products=2000, burnin=500)."
+        )
+    budget = count(max_products, "max_products", 1)
+    burnin = budget // 4 if burnin is None else count(burnin, "burnin", 0)
+    if budget - burnin < 8 * wanted:
+        raise FunctransValueError(
+            f"max_products={budget} with burnin={burnin} leaves too few products to measure with: "
+            f"this needs at least {8 * wanted} after the burn-in.\n"
+            "burnin counts within max_products. Raise max_products, or lower burnin."
+        )
+
+    # A spare vector at an end lets Rayleigh-Ritz part the last wanted eigenvalue from a close neighbour.
+    has_spares = budget >= 100 * (wanted + 2) and size >= wanted + 2
+    upper, lower = (end + (has_spares and end > 0) for end in (top, bottom))
+    block = rng.standard_normal((upper + lower, size), dtype=operator.dtype)
+    block /= math.sqrt(size)
+    # Some noise stays in a warm start, or it could be blind to the eigenvector that is wanted.
+    for row, guess in [
+        *zip(range(top), guesses, strict=False),
+        *zip(range(upper, upper + bottom), guesses[::-1], strict=False),
+    ]:
+        block[row] += guess
+
+    with operator._progress(budget, "eigs") as bar:
+        run = _Run(operator, rng, bar)
+        scale = run.estimate_norm(min(20, max(2, budget // 20)))
+        sides = [1] * upper + [-1] * lower
+        run.orthonormalise(block)
+        while run.products + len(block) <= burnin:
+            run.step(block, sides, 1 / scale)
+        left = budget - run.products
+        block = run.average(block, sides, scale, int(0.45 * left) // len(block))
+        if rounds := int(0.15 * left) // len(block) if len(block) > 1 else 0:
+            block = run.rayleigh_ritz(block, rounds)
+        else:
+            block = np.concatenate([block[:upper], block[upper:][::-1]])
+        block = np.concatenate([block[:top], block[len(block) - bottom :]])
+        rounds = (budget - run.products) // wanted
+        samples = np.array([[float(v @ run.product(v)) for v in block] for _ in range(rounds)])
+
+    values = samples.mean(axis=0)
+    stderr = student_factor(rounds) * samples.std(axis=0, ddof=1) / math.sqrt(rounds)
+    order = np.argsort(-values, kind="stable")
+    vectors = [operator._tree(block[i]) for i in order]
+    return StreamEigenpairs(values[order].astype(operator.dtype), vectors, stderr[order], run.products, top)
+
+
+class _Run:
+    """The stages of the iteration, on a block with one vector in each row."""
+
+    def __init__(self, operator: Operator, rng: np.random.Generator, bar: Bar) -> None:
+        self.operator, self.rng, self.bar, self.products = operator, rng, bar, 0
+
+    def product(self, vector: Array) -> Array:
+        self.products += 1
+        self.bar.update(1)
+        return multiply(self.operator, vector)
+
+    def estimate_norm(self, steps: int) -> float:
+        """About ‖H‖, by power iteration. The batches' noise makes it err upwards, which is the safe side."""
+        vector = self.rng.standard_normal(self.operator.shape[0], dtype=self.operator.dtype)
+        vector /= norm(vector)
+        lengths = []
+        for _ in range(steps):
+            image = self.product(vector)
+            lengths.append(norm(image))
+            if lengths[-1]:
+                vector = image / lengths[-1]
+        return max(lengths[steps // 2 :]) or max(lengths) or 1.0
+
+    def orthonormalise(self, block: Array) -> None:
+        """Gram-Schmidt in place, which keeps each row's sign, so that iterates can be averaged."""
+        for i, row in enumerate(block):
+            while not (length := orthogonalise(row, block[:i])[1]):
+                row[:] = self.rng.standard_normal(len(row))
+            row /= length
+
+    def step(self, block: Array, sides: list[int], rate: float) -> None:
+        for row, side in zip(block, sides, strict=True):
+            row += side * rate * self.product(row)
+        self.orthonormalise(block)
+
+    def average(self, block: Array, sides: list[int], scale: float, steps: int) -> Array:
+        total = block.copy()
+        for step in range(steps):
+            self.step(block, sides, 1 / (scale * math.sqrt(1 + step / 4)))
+            # Within the span the rows may turn, and only the span is being averaged.
+            left, _, right = np.linalg.svd(total @ block.T)
+            total += (left @ right) @ block
+        self.orthonormalise(total)
+        return total
+
+    def rayleigh_ritz(self, block: Array, rounds: int) -> Array:
+        """The Ritz vectors of the block's span, in descending order of their values."""
+        projected = np.zeros((len(block), len(block)))
+        for _ in range(rounds):
+            projected += [block @ self.product(row) for row in block]
+        turn = np.linalg.eigh(projected + projected.T)[1]
+        vectors: Array = turn.T[::-1].astype(block.dtype) @ block
+        return vectors
