@@ -6,12 +6,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from functrans import primitives as ops
+from functrans.backends.numpy_kernels import fuse_sums_of_products, kernel_with_out, long_axis_innermost
 from functrans.core import ProgramPrimitive, derived
 from functrans.ir import Atom, Equation, Literal, Program, Var, last_uses
 from functrans.rewrites import inline_calls
 
 # From this size on, writing into a dead temporary is faster than allocating.
-_REUSE_BYTES = 32 * 1024
+REUSE_BYTES = 32 * 1024
 
 
 def kernel_of(equation: Equation) -> Callable[..., Any]:
@@ -55,9 +56,11 @@ class _Writer:
             function = primitive.runner(numpy_function, donated, **params)
             call = f"{self._global(primitive.name, function)}({', '.join(operands)})"
         elif (spare := self._spare(equation, dead)) is not None:
-            call = f"{self._global(primitive.name, primitive.ufunc)}({', '.join(operands)}, out={self.name(spare)})"
+            name = self._global(primitive.name, kernel_with_out(equation))
+            call = f"{name}({', '.join(operands)}, out={self.name(spare)})"
         else:
-            call = f"{self._global(primitive.name, kernel_of(equation))}({', '.join(operands)})"
+            function = long_axis_innermost(equation, kernel_of(equation))
+            call = f"{self._global(primitive.name, function)}({', '.join(operands)})"
         targets = ", ".join(map(self.name, outputs))
         self.lines.append(f"[{targets}] = {call}" if primitive.multiple else f"{targets} = {call}")
         self._track(equation, dead)
@@ -101,7 +104,7 @@ class _Writer:
 
     def _spare(self, equation: Equation, dead: list[Var]) -> Atom | None:
         """An operand whose buffer can take the result of a ufunc."""
-        if equation.primitive.ufunc is None or equation.outputs[0].type.nbytes < _REUSE_BYTES:
+        if kernel_with_out(equation) is None or equation.outputs[0].type.nbytes < REUSE_BYTES:
             return None
         for atom in equation.inputs:
             alone = len(self._sharers[atom]) <= 1
@@ -111,7 +114,7 @@ class _Writer:
 
 
 def _generate(program: Program) -> tuple[str, dict[str, Any]]:
-    program = inline_calls(program)
+    program = fuse_sums_of_products(inline_calls(program))
     writer = _Writer(program.inputs)
     for equation, dead in zip(program.equations, last_uses(program), strict=True):
         writer.write(equation, dead)

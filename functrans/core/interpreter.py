@@ -43,25 +43,31 @@ class Interpreter:
 
     def process(self, primitive: Any, args: Sequence[Value], params: dict[str, Any]) -> Sequence[Value]:
         """The results of one primitive. By default, as those of a Program with one equation."""
-        key = (
-            primitive,
-            *params.items(),
-            *[a.type if isinstance(a, Tracer) else (a.shape, a.dtype) for a in args],
-        )
-        program = _OPERATIONS.get(key)
-        if program is None:
-            inputs = [Var(type_of(a)) for a in args]
-            outputs = [Var(t) for t in primitive.result_types([v.type for v in inputs], params)]
-            program = Program(inputs, [Equation(primitive, inputs, outputs, params)], outputs)
-            _OPERATIONS.remember(key, program)
-        return self.apply(program, args)
+        types = [a.type if isinstance(a, Tracer) else (a.shape, a.dtype) for a in args]
+        return self.apply(operation(primitive, types, params), args)
 
     def apply(self, program: Program, args: Sequence[Value]) -> Sequence[Value]:
         """The results of `program`. No argument belongs to a later interpreter than this one."""
         raise NotImplementedError
 
+    def consume(self, program: Program, args: list[Value]) -> Sequence[Value]:
+        """Like `apply`, but it may empty the list, and reuse the buffers that nothing else then holds."""
+        return self.apply(program, args)
+
 
 _OPERATIONS: BoundedCache[Hashable, Program] = BoundedCache(2048)
+
+
+def operation(primitive: Any, types: Sequence[tuple[Shape, DType]], params: dict[str, Any]) -> Program:
+    """The Program of one equation. It is the same one each time, so what was derived from it is reused."""
+    key = (primitive, *params.items(), *types)
+    program = _OPERATIONS.get(key)
+    if program is None:
+        inputs = [Var(ArrayType(*t)) for t in types]
+        outputs = [Var(t) for t in primitive.result_types([v.type for v in inputs], params)]
+        program = Program(inputs, [Equation(primitive, inputs, outputs, params)], outputs)
+        _OPERATIONS.remember(key, program)
+    return program
 
 
 class Tracer:

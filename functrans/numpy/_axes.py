@@ -31,6 +31,8 @@ def as_axes(axes: Any, ndim: int) -> tuple[int, ...]:
     """One axis, several, or None for all; counted from the front, in the order given."""
     if axes is None:
         return tuple(range(ndim))
+    if type(axes) is int:
+        return (as_axis(axes, ndim),)
     found = tuple([as_axis(axis, ndim) for axis in as_integers(axes)])
     if len(set(found)) < len(found):
         raise FunctransValueError(f"An axis is repeated in {axes} (at {user_line()}).")

@@ -101,12 +101,12 @@ def new_array(value: Value) -> Array:
 def make_view(parent: TracedArray, step: Step, type: ArrayType) -> TracedArray:
     if parent._scalar:
         return TracedArray(step.read(parent._value))
-    if isinstance(step, Sliced) and parent._root is not None and isinstance(parent._step, Transposed):
+    if parent._root is not None and isinstance(step, Sliced) and isinstance(parent._step, Transposed):
         # Slicing first lets a write reach the root in the root's own layout, and merges with other slices.
         step, after = parent._step.sliced_first(step)
         sliced = ArrayType(window_shape(parent._parent.shape, step.where.window), type.dtype)
         return make_view(make_view(parent._parent, step, sliced), after, type)
-    if isinstance(step, Sliced) and parent._root is not None and isinstance(parent._step, Sliced):
+    if parent._root is not None and isinstance(step, Sliced) and isinstance(parent._step, Sliced):
         parent, step = parent._parent, Sliced(parent._step.where.then(step.where))
     view = TracedArray.__new__(TracedArray)
     view._parent, view._step, view._type = parent, step, type

@@ -1,5 +1,6 @@
 """`x[index]` and `x[index] = value`, for every kind of index."""
 
+import functools
 import math
 import operator
 from typing import Any, NamedTuple
@@ -7,18 +8,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from functrans import primitives as ops
-from functrans.core import Primitive, Tracer, Value, concretize
+from functrans.core import Primitive, Tracer, Value, concretize, innermost
+from functrans.core.interpreter import operation
 from functrans.errors import FunctransIndexError, FunctransValueError, user_line
-from functrans.ir import INDEX, ArrayType, Shape, broadcast_shapes
+from functrans.ir import INDEX, ArrayType, Program, Shape, broadcast_shapes
 from functrans.numpy._convert import cast, to_value
 from functrans.numpy._handle import Array, TracedArray, make_view, read, read_entries, wrap, write
 from functrans.numpy._views import Reshaped, Sliced, Transposed, Update
 from functrans.primitives.gathering import scatter_p
 from functrans.primitives.masking import true_positions
 from functrans.primitives.shape import inverse_permutation
-from functrans.primitives.slicing import ENTRY, axes_of, window_shape
+from functrans.primitives.slicing import ENTRY, axes_of, slice_p, window_shape
 
 _ALL = slice(None)
+_BOUNDS = frozenset([int, type(None)])
 # From this many entries that it does not pick, a selection skips the slice that it is made from.
 _MANY_UNPICKED = 4096
 
@@ -200,7 +203,55 @@ def nonzero(mask: Value) -> list[Value]:
     return [rest, *indices[::-1]]
 
 
+@functools.lru_cache(maxsize=256)
+def _entry_program(array: ArrayType) -> Program:
+    return operation(slice_p, [array, *[((), INDEX)] * array.ndim], {"window": (ENTRY,) * array.ndim})
+
+
+@functools.lru_cache(maxsize=1024)
+def _view_steps(array: ArrayType, items: tuple[Any, ...]) -> list[tuple[Sliced | Reshaped, ArrayType]]:
+    """The steps to the view that a basic index gives, with each slice written as a tuple."""
+    stand_in = TracedArray(ops.zeros(*array))
+    view = select(stand_in, tuple([slice(*item) if type(item) is tuple else item for item in items])).view
+    steps = []
+    while view is not stand_in:
+        steps.append((view._step, view._type))
+        view = view._parent
+    return steps[::-1]
+
+
+def _by_shortcut(array: TracedArray, items: tuple[Any, ...]) -> Array | None:
+    """The result of an index that is made of Python's integers, slices, None and `...`; otherwise None."""
+    key, integers = [], 0
+    for item in items:
+        if type(item) is int:
+            integers += 1
+        elif type(item) is slice:
+            item = (item.start, item.stop, item.step)
+            if not _BOUNDS.issuperset(map(type, item)):
+                return None
+        elif item is not None and item is not ...:
+            return None
+        key.append(item)
+    shape = array._type.shape
+    if not integers == len(items) == len(shape):
+        for step, view_type in _view_steps(array._type, tuple(key)):
+            array = make_view(array, step, view_type)
+        return array
+    # Only a root that will never be written in place can give out an entry without a copy.
+    if array._root is not None or array._exclusive or not shape:
+        return None
+    args = [array._value, *map(_in_range, items, shape, range(integers))]
+    top = innermost(args)
+    return None if top is None else wrap(top.apply(_entry_program(array._type), args)[0])
+
+
 def getitem(array: TracedArray, index: Any) -> Array:
+    if (
+        not array._scalar
+        and (found := _by_shortcut(array, index if type(index) is tuple else (index,))) is not None
+    ):
+        return found
     view, indices, axes, order, is_entry = select(array, index)
     if indices:
         return wrap(ops.transpose(ops.gather(read_entries(view), indices, axes), order))

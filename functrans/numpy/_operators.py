@@ -19,6 +19,8 @@ from functrans.primitives.pointwise import WEAK_KINDS
 
 Method = Callable[..., Any]
 
+_PLAIN_OPERANDS = frozenset([float, int, np.ndarray, np.float64])
+
 
 def _is_weak(x: Any) -> bool:
     return type(x) in WEAK_KINDS or (type(x) is TracedArray and x._weak)
@@ -73,16 +75,23 @@ def _fits_int64(name: str, ufunc: np.ufunc, operands: tuple[Any, ...]) -> bool:
 def _binary(name: str, ufunc: np.ufunc, reflected: bool = False) -> Method:
     def method(self: TracedArray, other: Any) -> Any:
         operands = (other, self) if reflected else (self, other)
-        if self._scalar and isinstance(other, complex):
-            check_may_turn_complex()
-        if self._weak and _is_weak(other):
-            return _between_numbers(name, ufunc, *operands)
-        if type(other) is not TracedArray and _defers_to(other):
-            return NotImplemented
-        if isinstance(other, list | tuple) and _acts_on_sequences(name, self):
-            return NotImplemented
+        if type(other) is TracedArray:
+            if self._weak and other._weak:
+                return _between_numbers(name, ufunc, *operands)
+            if other is self and name == "mul" and self._type.dtype.kind == "f" and not self._scalar:
+                return apply_elementwise(
+                    ops.square, (self,)
+                )  # its derivative is one product, not two and a sum
+        elif self._weak or type(other) not in _PLAIN_OPERANDS:
+            if self._scalar and isinstance(other, complex):
+                check_may_turn_complex()
+            if self._weak and _is_weak(other):
+                return _between_numbers(name, ufunc, *operands)
+            if _defers_to(other) or (isinstance(other, list | tuple) and _acts_on_sequences(name, self)):
+                return NotImplemented
         try:
-            return _compute(ufunc, *operands)
+            composed = FUNCTIONS.get(ufunc)
+            return composed(*operands) if composed else apply_elementwise(ops.BY_UFUNC[ufunc], operands)
         except UnsupportedError:  # a dtype that only plain arrays can have
             if is_traced(operands):
                 raise

@@ -12,7 +12,7 @@ import numpy as np
 from functrans import primitives as ops
 from functrans.core import Linear, Tangent, Value, no_derivative
 from functrans.errors import FunctransTypeError
-from functrans.ir import BOOL, DType, real_dtype
+from functrans.ir import BOOL, ArrayType, DType, real_dtype
 from functrans.primitives.pointwise import Elementwise, elementwise
 
 
@@ -62,9 +62,14 @@ def has_nan(x: Any) -> bool:
     """Whether a plain inexact value may hold a NaN. A dot product is the fastest pass that NumPy has."""
     if not x.ndim:
         return bool(x != x)
-    flat = x.ravel("K")
-    total = np.vdot(flat, flat) if x.dtype.char != "e" else flat.max(initial=0)
+    total = sum_of_squares(x)
     return bool(total != total)
+
+
+def sum_of_squares(x: Any) -> Any:
+    """A number that is NaN if an entry is, and not finite if one is not. It may overflow, and never warns."""
+    flat = x.ravel("K")
+    return np.vdot(flat, flat) if x.dtype.char != "e" else abs(flat).max(initial=0)
 
 
 def _strong_product(a: Any, b: Any) -> Any:
@@ -72,6 +77,24 @@ def _strong_product(a: Any, b: Any) -> Any:
     if not a.ndim and 0 < abs(a) < np.inf:
         return product
     return np.where((a == 0) | (b == 0), 0, product)[()] if has_nan(product) else product
+
+
+def _strong_scalar_product(a: Any, b: Any) -> Any:
+    product = a * b
+    return product if product == product else _strong_product(a, b)
+
+
+def _strong_small_product(a: Any, b: Any) -> Any:
+    product = a * b
+    total = np.vdot(product, product)
+    return product if total == total else _strong_product(a, b)
+
+
+def _specialize_strong_product(a: ArrayType, b: ArrayType) -> Any:
+    if not a.shape and not b.shape:
+        return _strong_scalar_product
+    is_small = max(a.size, b.size) <= 2048
+    return _strong_small_product if is_small and a.dtype.char in "fd" else _strong_product
 
 
 _PRODUCT_RULE = (lambda y, a, b: b, lambda y, a, b: a)
@@ -85,6 +108,7 @@ multiply = elementwise(
 strong_multiply = elementwise(
     "strong_multiply",
     impl=_strong_product,
+    specialize=_specialize_strong_product,
     like=np.multiply,
     derivative=_PRODUCT_RULE,
     transpose=_product_transpose,

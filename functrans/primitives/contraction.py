@@ -7,6 +7,7 @@ either of its factors is.
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -19,6 +20,9 @@ from functrans.ir import ArrayType, Shape, broadcast_shapes
 from functrans.primitives.arithmetic import has_nan
 
 Labels: TypeAlias = tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]
+
+# The most terms that are added one after another in float32.
+MAX_RUNNING_SUM = 1024
 
 
 class Layout(NamedTuple):
@@ -88,21 +92,42 @@ def _strong_matmul(a: Any, b: Any) -> Any:
     return product
 
 
+def _arranging(shape: Shape, order: tuple[int, ...], new_shape: Shape) -> Callable[[Any], Any] | None:
+    """The function that transposes and then reshapes an operand, or None if neither changes it."""
+    if tuple([shape[axis] for axis in order]) != new_shape:
+        return lambda x: np.asarray(x).transpose(order).reshape(new_shape)
+    return None if order == tuple(range(len(order))) else operator.methodcaller("transpose", order)
+
+
 def _specialize(a: Any, b: Any, *, labels: Labels, strong: bool) -> Callable[[Any, Any], Any]:
     swapped, left_order, left_shape, right_order, right_shape, shape, order = layout(a.shape, b.shape, labels)
+    left = _arranging((b if swapped else a).shape, left_order, left_shape)
+    right = _arranging((a if swapped else b).shape, right_order, right_shape)
     multiply = np.multiply if left_shape[-1] == 1 and a.dtype.kind != "b" else np.matmul
+    is_finished = shape == (*left_shape[:-1], right_shape[-1]) and order == tuple(range(len(order)))
 
     def run(a: Any, b: Any) -> Any:
         if swapped:
             a, b = b, a
-        a = _for_blas(np.asarray(a).transpose(left_order).reshape(left_shape))
-        b = _for_blas(np.asarray(b).transpose(right_order).reshape(right_shape))
+        a = _for_blas(a if left is None else left(a))
+        b = _for_blas(b if right is None else right(b))
         product = multiply(a, b)
         if strong and has_nan(product):
             product = _strong_matmul(a, b)
-        return product.reshape(shape).transpose(order)[()]
+        return product if is_finished else product.reshape(shape).transpose(order)[()]
 
-    return run
+    is_stack_of_dots = len(left_shape) > 2 and left_shape[-2] == right_shape[-1] == 1
+    if not (strong and is_stack_of_dots and a.dtype.char in "fd" and max(labels[0] + labels[1]) < 32):
+        return run
+    if a.dtype.char == "f" and left_shape[-1] > MAX_RUNNING_SUM:
+        return run
+
+    def dots(a: Any, b: Any) -> Any:
+        """einsum takes any strides without a copy, and does not start a BLAS call for each entry."""
+        product = np.einsum(a, labels[0], b, labels[1], labels[2])
+        return run(a, b) if has_nan(product) else product
+
+    return dots
 
 
 def _type(a: ArrayType, b: ArrayType, *, labels: Labels, strong: bool) -> ArrayType:

@@ -1,6 +1,7 @@
 """Reductions over axes, and running sums. The result has the operand's dtype, and `axes` are sorted."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -12,7 +13,13 @@ from functrans.core import Primitive, Tangent, Value, bind, no_derivative
 from functrans.core.primitive import Rule
 from functrans.errors import FunctransValueError, user_line
 from functrans.ir import INDEX, ArrayType, Shape
+from functrans.primitives.arithmetic import sum_of_squares
 from functrans.primitives.rules import same_type
+
+# Up to this length, NumPy sums a row with a few running totals, as einsum does. Longer ones it sums pairwise.
+_SHORT_SUM = 128
+_SHORT_EXTREME = 32
+_MANY_ROWS = 64
 
 
 def reduced_shape(shape: Shape, axes: Sequence[int], keepdims: bool) -> Shape:
@@ -36,11 +43,49 @@ class Reduction(Primitive):
         return bind(self, (x,), {"axes": tuple(sorted(axes)), "keepdims": keepdims})
 
 
+def _over_short_rows(
+    combine: Any, x: ArrayType, axes: tuple[int, ...], keepdims: bool, plain: Rule
+) -> Rule | None:
+    """A faster reduction for many short rows, where NumPy's own spends its time in starting each row."""
+    if x.dtype.char not in "fd" or not 1 < x.ndim < 32 or not 0 < len(axes) < x.ndim or not x.size:
+        return None
+    length, shape = x.shape[-1], reduced_shape(x.shape, axes, keepdims)
+    labels, kept = list(range(x.ndim)), [axis for axis in range(x.ndim) if axis not in axes]
+    if x.size < _MANY_ROWS * max(length, 16):
+        return None
+
+    def total(x: Any) -> Any:
+        if not x.flags.c_contiguous:
+            return plain(x)
+        result = np.einsum(x, labels, kept)
+        return result.reshape(shape) if sum_of_squares(result) < np.inf else plain(x)  # einsum never warns
+
+    def extreme(x: Any) -> Any:
+        if not x.flags.c_contiguous:
+            return plain(x)
+        return combine.reduce(x.reshape(-1, length).T.copy(), 0).reshape(shape)
+
+    is_last = axes == (x.ndim - 1,)
+    # With a last axis of 1, or several summed ones, NumPy's rows are longer than that axis.
+    if combine is np.add and 1 < length <= _SHORT_SUM and (is_last or x.ndim - 1 in kept):
+        return total
+    return extreme if combine in (np.maximum, np.minimum) and is_last and length <= _SHORT_EXTREME else None
+
+
 def _reduction(name: str, combine: Any, jvp: Rule, transpose: Rule | None = None) -> Reduction:
     def impl(x: Any, *, axes: tuple[int, ...], keepdims: bool) -> Any:
         if x.dtype.char == "e":  # a running sum in float16 would stall at 2048
             return combine.reduce(x, axes, np.float32, None, keepdims).astype(x.dtype)
         return combine.reduce(x, axes, x.dtype, None, keepdims)
+
+    def specialize(x: ArrayType, *, axes: tuple[int, ...], keepdims: bool) -> Any:
+        if x.dtype.char == "e":
+            return functools.partial(impl, axes=axes, keepdims=keepdims)
+
+        def plain(x: Any) -> Any:
+            return combine.reduce(x, axes, x.dtype, None, keepdims)
+
+        return _over_short_rows(combine, x, axes, keepdims, plain) or plain
 
     def type_rule(x: ArrayType, *, axes: tuple[int, ...], keepdims: bool) -> ArrayType:
         if combine.identity is None:
@@ -51,7 +96,14 @@ def _reduction(name: str, combine: Any, jvp: Rule, transpose: Rule | None = None
         return primitive(x, [axis + 1 for axis in axes], keepdims)
 
     primitive = Reduction(
-        name, impl=impl, type_rule=type_rule, jvp=jvp, transpose=transpose, batch=batch, combine=combine
+        name,
+        impl=impl,
+        specialize=specialize,
+        type_rule=type_rule,
+        jvp=jvp,
+        transpose=transpose,
+        batch=batch,
+        combine=combine,
     )
     return primitive
 

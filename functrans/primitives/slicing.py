@@ -19,6 +19,7 @@ from functrans.primitives.shape import inverse_permutation
 
 Window: TypeAlias = tuple[tuple[int, int] | None, ...]
 ENTRY = (1, 0)
+_WHOLE = slice(None)
 
 
 class Slice(NamedTuple):
@@ -78,14 +79,16 @@ def window_shape(shape: Shape, window: Window) -> Shape:
 
 def _numpy_index(window: Window, starts: Sequence[Any]) -> tuple[Any, ...]:
     index: list[Any] = []
-    for axis, start in axes_of(window, starts):
+    remaining = iter(starts)
+    for axis in window:
         if axis is None:
-            index.append(slice(None))
+            index.append(_WHOLE)
         elif axis == ENTRY:
-            index.append(int(start))
+            index.append(int(next(remaining)))
         else:
-            stop = int(start) + axis[0] * axis[1]
-            index.append(slice(int(start), stop if stop >= 0 else None, axis[1]))
+            start = int(next(remaining))
+            stop = start + axis[0] * axis[1]
+            index.append(slice(start, stop if stop >= 0 else None, axis[1]))
     return tuple(index)
 
 
@@ -125,6 +128,8 @@ def _slice_batch(batched: Sequence[bool], x: Value, *starts: Value, window: Wind
 
 
 def _specialize_slice(x: ArrayType, *starts: ArrayType, window: Window) -> Any:
+    if len(starts) == 1 and window[0] == ENTRY:
+        return lambda x, start: x[int(start)]
     if window[: len(starts)] == (ENTRY,) * len(starts):
         return lambda x, *starts: x[tuple(map(int, starts))]
     return lambda x, *starts: x[_numpy_index(window, starts)]

@@ -1,21 +1,70 @@
 """Running Programs on values of any kind, and the ownership of buffers."""
 
 import functools
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from functrans import primitives as ops
-from functrans.backends.numpy_source import numpy_function
-from functrans.core import Primitive, Value, innermost, stage, type_of
-from functrans.ir import ArrayType, Program
+from functrans.backends.numpy_source import REUSE_BYTES, numpy_function
+from functrans.core import Primitive, Value, derived, innermost, stage, type_of
+from functrans.ir import ArrayType, Equation, Program, Var
 
 
 def run(program: Program, args: Sequence[Value]) -> Sequence[Value]:
     """The Program's outputs: from generated NumPy code, or from the interpreter that the arguments belong to."""
     top = innermost(args)
-    return numpy_function(program)(*args) if top is None else top.apply(program, args)
+    if top is not None:
+        return top.apply(program, args)
+    # Every uncompiled operation comes through here, and one probe costs less than the call of a cached function.
+    function = program.derived.get(run) or program.derived.setdefault(run, numpy_function(program))
+    return function(*args)  # type: ignore[no-any-return]
+
+
+def _holders(args: list[Any], i: int) -> tuple[int, int]:
+    """The reference counts of an array in a list, and of its base."""
+    return sys.getrefcount(args[i]), sys.getrefcount(args[i].base)
+
+
+# What is counted when only the list holds a view, and only the view its base. It varies with Python's version.
+_ALONE = _holders([np.empty(1)[:]], 0)
+
+
+def _is_spare(args: list[Any], i: int) -> bool:
+    """Whether nothing but the list can see this array's buffer. NumPy finds its own temporaries this way."""
+    own, shared = _holders(args, i)
+    array = args[i]
+    if own != _ALONE[0] or not array.flags.writeable:
+        return False
+    base = array.base
+    if base is None:
+        return bool(array.flags.owndata)
+    is_whole = type(base) is np.ndarray and base.flags.owndata and base.nbytes == array.nbytes
+    return is_whole and shared == _ALONE[1] and 0 not in array.strides
+
+
+@derived
+def large_inputs(program: Program) -> list[int]:
+    """The inputs whose buffers are worth reusing."""
+    return [i for i, v in enumerate(program.inputs) if v.type.nbytes >= REUSE_BYTES]
+
+
+@derived
+def _given_up(program: Program, positions: tuple[int, ...]) -> Program:
+    inputs = [Var(v.type) if i in positions else v for i, v in enumerate(program.inputs)]
+    donations = [Equation(ops.donate, [inputs[i]], [program.inputs[i]], {}) for i in positions]
+    return Program(inputs, [*donations, *program.equations], program.outputs)
+
+
+def consume(program: Program, args: list[Value]) -> Sequence[Value]:
+    """`run`, for a caller that gives up the list. Large arrays that nothing else holds may be overwritten."""
+    top = innermost(args)
+    if top is not None:
+        return top.consume(program, args)
+    spare = tuple([i for i in large_inputs(program) if _is_spare(args, i)])
+    return run(_given_up(program, spare) if spare else program, args)
 
 
 @functools.lru_cache(maxsize=512)

@@ -6,8 +6,8 @@ import numpy as np
 
 from functrans import primitives as ops
 from functrans.numpy._convert import operands_of, to_value
-from functrans.numpy._dispatch import implements
-from functrans.numpy._handle import Array, wrap
+from functrans.numpy._dispatch import apply_elementwise, implements
+from functrans.numpy._handle import Array, TracedArray, wrap
 
 _MAX_BY_SQUARING = 8
 
@@ -15,6 +15,8 @@ _MAX_BY_SQUARING = 8
 @implements(np.power)
 def power(base: Array, exponent: Array) -> Array:
     """Common constant exponents take cheaper operations, as in NumPy's own `**`."""
+    if type(exponent) is int and exponent == 2 and type(base) is TracedArray and base.dtype.kind == "f":
+        return apply_elementwise(ops.square, (base,))
     x, n = ops.power.promote(*operands_of((base, exponent)))
     if isinstance(n, np.generic) and x.dtype.kind in "fc" and not n.imag:
         number: Any = n.real

@@ -1,0 +1,116 @@
+"""Faster ways for NumPy to do elementwise work on large arrays: fewer passes, and longer inner loops."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from functrans import primitives as ops
+from functrans.core.constants import unbroadcast
+from functrans.ir import Atom, Equation, Program, Var
+from functrans.primitives.arithmetic import sum_of_squares
+from functrans.primitives.contraction import MAX_RUNNING_SUM, contract_p
+from functrans.primitives.shape import inverse_permutation, reshape_p
+
+# Below this many entries, NumPy's cost for each call outweighs all of these.
+_LARGE = 4096
+_SHORT_AXIS = 16
+
+
+def _is_finite(x: Any) -> bool:
+    return bool(abs(sum_of_squares(unbroadcast(x) if 0 in x.strides else x)) < np.inf)
+
+
+def _strong_product_into(a: Any, b: Any, out: Any) -> Any:
+    """`out` is one of the factors, so a NaN could not be mended afterwards. They are checked first."""
+    other = b if out is a else a
+    if not other.ndim and 0 < abs(other) < np.inf:
+        is_ordinary = True
+    elif a.shape == b.shape and a.flags.c_contiguous and b.flags.c_contiguous:
+        total = np.vdot(a, b)
+        is_ordinary = total == total
+    else:
+        is_ordinary = _is_finite(a) and _is_finite(b)
+    return np.multiply(a, b, out=out) if is_ordinary else ops.strong_multiply.impl(a, b)
+
+
+def kernel_with_out(equation: Equation) -> Callable[..., Any] | None:
+    """A function of the operands and `out`, one of them, whose buffer it may use for the result."""
+    if equation.primitive is ops.strong_multiply and equation.outputs[0].type.dtype.char in "fd":
+        return _strong_product_into
+    return equation.primitive.ufunc  # type: ignore[no-any-return]
+
+
+def long_axis_innermost(equation: Equation, kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """`kernel`, made to lay out an outer operation such as `a[:, None, :] - b` along its longest axis.
+
+    NumPy starts its inner loop anew for each stretch of memory, which is slow along a short last axis.
+    Later operations keep their operands' layout, so they gain too.
+    """
+    if not isinstance(equation.primitive, ops.Elementwise) or equation.primitive.ufunc is None:
+        return kernel
+    result = equation.outputs[0].type
+    if result.size < _LARGE or not 1 < result.shape[-1] <= _SHORT_AXIS:
+        return kernel
+    longest = max(range(result.ndim), key=lambda axis: (result.shape[axis], axis))
+    if result.shape[longest] < 4 * result.shape[-1] or any(
+        4 * x.type.size > result.size for x in equation.inputs
+    ):
+        return kernel
+    order = (*[axis for axis in range(result.ndim) if axis != longest], longest)
+    back = inverse_permutation(order)
+    shapes = [(1,) * (result.ndim - x.type.ndim) + x.type.shape for x in equation.inputs]
+
+    def run(*operands: Any) -> Any:
+        moved = [x.reshape(shape).transpose(order).copy() for x, shape in zip(operands, shapes, strict=True)]
+        return kernel(*moved).transpose(back)
+
+    return run
+
+
+def fuse_sums_of_products(program: Program) -> Program:
+    """Turn each large sum of a chain-rule product into a contraction, which never stores the product."""
+    products: dict[Atom, Equation] = {
+        e.outputs[0]: e
+        for e in program.equations
+        if e.primitive is ops.strong_multiply and e.outputs[0].type.size >= _LARGE
+    }
+    if not products:
+        return program
+    uses = Counter([*program.outputs, *[atom for e in program.equations for atom in e.inputs]])
+    replaced: dict[Atom, list[Equation]] = {}
+    for e in program.equations:
+        is_sum = e.primitive is ops.reduce_sum and e.inputs[0] in products and uses[e.inputs[0]] == 1
+        if is_sum and (fused := _contraction(products[e.inputs[0]], e)):
+            # It takes the product's place, so that no operand lives longer.
+            replaced[e.inputs[0]], replaced[e.outputs[0]] = fused, []
+    equations = [
+        new for e in program.equations for new in (replaced.get(e.outputs[0], [e]) if e.outputs else [e])
+    ]
+    return Program(program.inputs, equations, program.outputs)
+
+
+def _contraction(product: Equation, total: Equation) -> list[Equation] | None:
+    whole, result = product.outputs[0].type, total.outputs[0]
+    if whole.dtype.char != "d" and (
+        whole.dtype.char != "f" or whole.size > MAX_RUNNING_SUM * result.type.size
+    ):
+        return None
+    long = [axis for axis in range(whole.ndim) if whole.shape[axis] > 1]
+    kept = tuple([axis for axis in long if axis not in total.params["axes"]])
+    left, right = (
+        tuple([axis for axis, size in enumerate(x.type.shape, whole.ndim - x.type.ndim) if size > 1])
+        for x in product.inputs
+    )
+    if not set(left) ^ set(right) <= set(kept) or len(kept) == len(long):
+        return None
+    a, b, summed = (
+        Var(whole._replace(shape=tuple([whole.shape[axis] for axis in axes]))) for axes in (left, right, kept)
+    )
+    return [
+        Equation(reshape_p, [product.inputs[0]], [a], {"shape": a.type.shape}),
+        Equation(reshape_p, [product.inputs[1]], [b], {"shape": b.type.shape}),
+        Equation(contract_p, [a, b], [summed], {"labels": (left, right, kept), "strong": True}),
+        Equation(reshape_p, [summed], [result], {"shape": result.type.shape}),
+    ]

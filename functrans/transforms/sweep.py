@@ -1,0 +1,206 @@
+"""The backward sweep over a tape, and the plan that each recorded operation follows."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from functrans import primitives as ops
+from functrans.backends.numpy_source import REUSE_BYTES
+from functrans.core import Tangent, Tracer, Value, derived, evaluate, stage
+from functrans.core.interpreter import operation
+from functrans.ir import Equation, Program, Var
+from functrans.rewrites import eliminate_dead_code, linearize_program, transpose_program
+from functrans.rewrites.masks import Mask, compact, pick, present, spread
+from functrans.transforms.execute import consume, large_inputs, run
+
+_KINDS = {
+    **dict.fromkeys(["slice", "gather"], "read"),
+    **dict.fromkeys(["update_slice", "add_slice", "scatter", "scatter_add", "donate"], "write"),
+    **dict.fromkeys(["reshape", "transpose"], "move"),
+}
+
+
+def _kind(linear: Program, residuals: int) -> str:
+    """What a linear Program does to its first tangent."""
+    tangents = linear.inputs[residuals:]
+    if len(linear.outputs) != 1 or not tangents:
+        return "dense"
+    path: list[Equation] = []  # the equations that it goes through, each of which must be its only use
+    value = tangents[0]
+    for equation in linear.equations:
+        if any(atom is value for atom in equation.inputs[1:]) or any(
+            e.inputs[0] in equation.inputs for e in path
+        ):
+            return "dense"
+        if equation.inputs and equation.inputs[0] is value:
+            if equation.primitive.name not in _KINDS:
+                return "dense"
+            path.append(equation)
+            value = equation.outputs[0]
+    kinds = [_KINDS[e.primitive.name] for e in path if e.primitive is not ops.donate]
+    if value is not linear.outputs[0] or not kinds:
+        return "dense"
+    if kinds == ["write"]:
+        return "write"
+    is_alone = len(tangents) == 1 and kinds[0] != "write" and all(kind == "move" for kind in kinds[1:])
+    # A move is replayed on cotangents, so it may neither donate nor need a residual.
+    is_pure = len(kinds) == len(path) and (kinds[0] == "read" or not residuals)
+    return kinds[0] if is_alone and is_pure else "dense"
+
+
+class Plan:
+    """How a Program is recorded and swept when the `active` operands are traced."""
+
+    def __init__(self, program: Program, active: Mask) -> None:
+        # `residuals` are positions in (*operands, *results of forward).
+        self.forward, self.residuals, self.linear, self.nonzero = linearize_program(program, active)
+        # The residuals that are inactive array operands, and so may be the user's.
+        self.constants = [
+            i for i in self.residuals if i < len(active) and not active[i] and program.inputs[i].type.shape
+        ]
+        # The position and type of each result that has a tangent.
+        self.varied = pick(enumerate(program.output_types), self.nonzero)
+        self.largest = max((v.type.size for e in program.equations for v in e.outputs), default=1)
+        # A "read" or "write" of some entries of its first operand, a "move" of them all, or "dense".
+        self.kind = _kind(self.linear, len(self.residuals))
+
+    def backward(self, given: Mask) -> tuple[Program, Mask]:
+        """`(*residuals, *given cotangents) -> nonzero cotangents of the active operands`, and which those are."""
+        count = len(self.residuals)
+        return transpose_program(
+            self.linear, tuple([i >= count for i in range(len(self.linear.inputs))]), given
+        )
+
+    @functools.cached_property
+    def usual(self) -> tuple[Program, Callable[..., Value]] | None:
+        """If one result gives each active operand a cotangent: the backward Program, and how to run it."""
+        if len(self.varied) != 1:
+            return None
+        backward, nonzero = self.backward((True,))
+        return (backward, consume if large_inputs(backward) else run) if all(nonzero) else None
+
+
+class Opaque(NamedTuple):
+    """A linear map that is known only as two functions, each from and to a list with gaps."""
+
+    pull: Callable[[list[Tangent]], list[Tangent]]
+    push: Callable[[list[Tangent]], list[Tangent]]
+    active: Mask  # the operands that have slots
+    nonzero: Mask
+    usual: None = None
+
+
+# The map, its residuals, the slots of its active operands, and the first slot of its results.
+Record: TypeAlias = tuple[Plan | Opaque, list[Value], list[int], int]
+
+
+@derived
+def _adding_to(backward: Program, donate: bool) -> Program:
+    """The backward Program of a read, which adds its few entries to a further input in place of zeros."""
+    *equations, last = backward.equations
+    total = target = Var(backward.output_types[0])
+    if donate:
+        target = Var(total.type)
+        equations.append(Equation(ops.donate, [total], [target], {}))
+    equations.append(last._replace(inputs=[target, *last.inputs[1:]]))
+    return eliminate_dead_code(Program([*backward.inputs, total], equations, backward.outputs))
+
+
+@derived
+def _overwriting(backward: Program) -> Program:
+    """The backward Program of a write, which may reuse the buffer of its cotangent."""
+    return stage(lambda *args: evaluate(backward, [*args[:-1], ops.donate(args[-1])]), backward.input_types)
+
+
+class Cotangents(dict[int, Value]):
+    """The cotangent of each slot so far. Those in `exclusive` are held by nothing else, and change in place."""
+
+    def __init__(self, moves: dict[int, tuple[int, Program]]) -> None:
+        self.exclusive: set[int] = set()
+        self._moves = moves
+
+    def add(self, slots: Iterable[int], parts: Iterable[Value]) -> None:
+        for slot, part in zip(slots, parts):  # noqa: B905 - the keyword would double the cost of a scalar's step
+            if slot not in self:
+                self[slot] = part
+                continue
+            self.exclusive.discard(slot)
+            if isinstance(part, np.generic) or (not isinstance(part, Tracer) and part.nbytes < REUSE_BYTES):
+                self[slot] = self[slot] + part
+            else:
+                addition = operation(ops.add, [(part.shape, part.dtype)] * 2, {})
+                (self[slot],) = (consume if large_inputs(addition) else run)(addition, [self.pop(slot), part])
+
+    def sweep(self, records: list[Record]) -> None:
+        """Pull back through the records from the last, and drop each from the list as it is used."""
+        while records:
+            plan, residuals, slots, first = records.pop()
+            if plan.usual is None:
+                self._through_any(plan, residuals, slots, first)
+                continue
+            if first not in self:
+                continue
+            backward, execute = plan.usual
+            args = [*residuals, self.pop(first)]
+            del residuals  # so that `consume` finds what only the tape held
+            kind = plan.kind  # type: ignore[union-attr]
+            if kind == "dense":
+                self.add(slots, execute(backward, args))
+            elif kind == "read":
+                self._through_read(backward, args, slots[0])
+            elif kind == "move":
+                self._through_move(backward, args, slots[0], first in self.exclusive)
+            else:
+                self._through_write(backward, args, slots, first in self.exclusive)
+
+    def _through_any(self, plan: Plan | Opaque, residuals: list[Value], slots: list[int], first: int) -> None:
+        incoming = [self.pop(slot, None) for slot in range(first, first + sum(plan.nonzero))]
+        if not any(present(incoming)):
+            return
+        if isinstance(plan, Opaque):
+            parts = pick(plan.pull(spread(incoming, plan.nonzero)), plan.active)
+            self.add(pick(slots, present(parts)), compact(parts))
+        else:
+            backward, nonzero = plan.backward(present(incoming))
+            self.add(pick(slots, nonzero), run(backward, [*residuals, *compact(incoming)]))
+
+    def _take_over(self, slot: int) -> None:
+        """Move here the cotangent of what this slot rearranges. It returns there with this slot's own.
+
+        A read through a new view, as in `a.T[i]`, then adds to a cotangent that exists already.
+        """
+        source, path = slot, []
+        while source not in self and source in self._moves:
+            source, move = self._moves[source]
+            path.append(move)
+        if source in self:
+            value = self.pop(source)
+            for move in reversed(path):
+                (value,) = run(move, [value])
+            self[slot] = value
+            if source in self.exclusive:
+                self.exclusive.remove(source)
+                self.exclusive.add(slot)
+
+    def _through_move(self, backward: Program, args: list[Value], slot: int, exclusive: bool) -> None:
+        is_first = slot not in self
+        self.add([slot], run(backward, args))
+        if is_first and exclusive:
+            self.exclusive.add(slot)
+
+    def _through_read(self, backward: Program, args: list[Value], slot: int) -> None:
+        if slot not in self:
+            self._take_over(slot)
+        if slot in self:
+            backward, args = _adding_to(backward, slot in self.exclusive), [*args, self[slot]]
+        (self[slot],) = run(backward, args)
+        self.exclusive.add(slot)
+
+    def _through_write(self, backward: Program, args: list[Value], slots: list[int], donate: bool) -> None:
+        is_first = slots[0] not in self and slots.count(slots[0]) == 1
+        self.add(slots, run(_overwriting(backward) if donate else backward, args))
+        # Without donation, a view of the old cotangent stays with the old buffer; the new one is exclusive.
+        if is_first and (donate or backward.outputs[0] is not backward.inputs[-1]):
+            self.exclusive.add(slots[0])
