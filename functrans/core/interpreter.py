@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
@@ -15,6 +15,8 @@ Value: TypeAlias = Any
 
 _LEVELS = itertools.count()
 _RUNNING: ContextVar["Interpreter | None"] = ContextVar("running", default=None)
+# What `debug_nans` puts in the place of `process`: (interpreter, primitive, args, params) -> results.
+CHECKER: ContextVar[Callable[..., Sequence[Value]] | None] = ContextVar("checker", default=None)
 
 
 class Interpreter:
@@ -27,6 +29,7 @@ class Interpreter:
         self.name = name
         self.level = next(_LEVELS)
         self.alive = False
+        self.checker = CHECKER.get()  # while there is one, no shortcut may skip `bind`
         running = _RUNNING.get()
         self.staging: Interpreter | None = None if running is None else running.staging
 
@@ -179,5 +182,9 @@ def bind(primitive: Any, args: Sequence[Value], params: dict[str, Any]) -> Any:
     top = innermost(args)
     if top is None:
         return primitive.impl(*args, **params)
-    results = top.process(primitive, args, params)
+    results = (
+        top.process(primitive, args, params)
+        if top.checker is None
+        else top.checker(top, primitive, args, params)
+    )
     return results if primitive.multiple else results[0]

@@ -215,7 +215,7 @@ def apply_elementwise(primitive: ops.Elementwise, inputs: Sequence[Array]) -> Ar
         else:
             return _promote_and_apply(primitive, inputs)
     top = innermost(values)
-    if top is None:
+    if top is None or top.checker is not None:
         return _promote_and_apply(primitive, inputs)
     shortcut = _SHORTCUTS.get(tuple(key)) or _SHORTCUTS.remember(tuple(key), _shortcut(*key))
     if shortcut is None:

@@ -13,6 +13,7 @@ from functrans import primitives as ops
 from functrans.core import Tracer, Value, bind, current_staging, inside_transform, type_of
 from functrans.errors import FunctransValueError, user_line
 from functrans.ir import ArrayType, DType, Shape
+from functrans.numpy._apparent import apparent_class
 from functrans.numpy._views import Computed, Reshaped, Sliced, Step, Transposed, Update, strides_after
 from functrans.primitives.slicing import window_shape
 from functrans.transforms import overwrite
@@ -40,6 +41,7 @@ class TracedArray:
     )
     __array_priority__ = 1000
     __pandas_priority__ = 5000
+    __class__ = property(apparent_class)  # type: ignore[assignment]
 
     _parent: "TracedArray"
     _step: Any  # a Step

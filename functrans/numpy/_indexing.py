@@ -243,7 +243,9 @@ def _by_shortcut(array: TracedArray, items: tuple[Any, ...]) -> Array | None:
         return None
     args = [array._value, *map(_in_range, items, shape, range(integers))]
     top = innermost(args)
-    return None if top is None else wrap(top.apply(_entry_program(array._type), args)[0])
+    if top is None or top.checker is not None:
+        return None
+    return wrap(top.apply(_entry_program(array._type), args)[0])
 
 
 def getitem(array: TracedArray, index: Any) -> Array:

@@ -12,6 +12,7 @@ from functrans.errors import UnsupportedError
 from functrans.ir import INDEX
 from functrans.numpy._convert import is_traced
 from functrans.numpy._dispatch import FUNCTIONS, apply_elementwise, call_numpy, store
+from functrans.numpy._floats import python_operands
 from functrans.numpy._handle import Array, TracedArray, read, wrap
 from functrans.numpy._hookless import check_may_turn_complex
 from functrans.primitives.operators import BINARY, COMPARISONS, UNARY
@@ -48,7 +49,7 @@ def _between_numbers(name: str, ufunc: np.ufunc, *operands: Any) -> Any:
         )
     if all(map(_is_integer, operands)) and not _fits_int64(name, ufunc, operands):
         return getattr(operator, f"__{name}__")(*map(_python_value, operands))
-    result = _compute(ufunc, *operands)
+    result = _compute(ufunc, *python_operands(name, operands))
     return wrap(read(result) if type(result) is TracedArray else result, weak=True)
 
 
