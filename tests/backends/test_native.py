@@ -12,7 +12,7 @@ from tests.laws import assert_close, normal
 
 pytest.importorskip("llvmlite")
 from functrans.backends import native
-from functrans.backends.native import lowering, machine, numpy_loops
+from functrans.backends.native import lowering, machine, matrix_forms, numpy_loops
 
 
 def compiled(f):
@@ -125,8 +125,8 @@ def test_an_index_out_of_range_raises_and_the_next_call_works(size):
 def test_a_strong_zero_holds_through_blas():
     data = normal(40, 30)
     data[3, 4] = np.nan
-    gradient = ft.grad(lambda w: np.sum(np.where(np.arange(40) != 3, (data @ w) ** 2, 0)))
-    complete, w = np.delete(data, 3, 0), normal(30)
+    gradient = ft.grad(lambda w: np.sum(np.where(np.arange(40) != 3, (data @ w).T ** 2, 0)))
+    complete, w = np.delete(data, 3, 0), normal(30, 5)
     assert_close(compiled(gradient)(w), 2 * complete.T @ (complete @ w))
 
 
@@ -148,7 +148,8 @@ def test_operations_left_to_numpy_mix_with_kernels():
 
 
 def test_without_numpys_loops_python_takes_over(monkeypatch):
-    monkeypatch.setattr(lowering, "numpy_loop", lambda ufunc, dtypes: None)
+    for module in (lowering, matrix_forms):
+        monkeypatch.setattr(module, "numpy_loop", lambda ufunc, dtypes: None)
     fast, x = compiled(lambda x: np.arctan(x @ x) + 1), normal(20, 20)
     assert_close(fast(x), np.arctan(x @ x) + 1)
     assert "left to NumPy: contract" in fast.explain(x)
@@ -172,3 +173,48 @@ def test_threads_have_their_own_temporaries():
     [thread.join() for thread in threads]
     for seed in range(6):
         assert_close(results[seed], [f(normal(60, 60, seed=seed))] * 20)
+
+
+@pytest.mark.parametrize(
+    "shapes", [((1003, 64), (64, 50)), ((7, 130, 64), (7, 64, 129)), ((9, 900), (900, 70)), ((300, 300),) * 2]
+)
+def test_products_in_bands_and_every_layout(shapes):
+    def f(a, b, at, bt):
+        return a @ b, at.mT @ b, a @ bt.mT, at.mT @ bt.mT, a @ b[..., :1], a[..., :1, :] @ b
+
+    a, b = (normal(*shape) for shape in shapes)
+    args = a, b, a.mT.copy(), b.mT.copy()
+    assert_close(compiled(f)(*args), f(*args))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(1, 1), (4, 4), (2, 3, 5, 5), (40, 40)])
+def test_solves_and_factorisations_stay_native(shape, dtype):
+    def f(a, b):
+        factor = np.linalg.cholesky(a @ a.mT)
+        solves = (
+            np.linalg.solve(a, b),
+            np.linalg.solve(a.mT, b[..., :1]),
+            np.linalg.inv(a.mT),
+            np.linalg.inv(a),
+        )
+        return sum(np.sum(np.sin(y)) for y in (*solves, factor, *np.linalg.slogdet(a)))
+
+    a, b = (
+        normal(*shape, dtype=dtype) + 15 * np.eye(shape[-1], dtype=dtype),
+        normal(*shape[:-1], 3, dtype=dtype),
+    )
+    both = ft.value_and_grad(f, (0, 1))
+    assert_close(compiled(both)(a, b), both(a, b), 1e-10 if dtype == np.float64 else 1e-4)
+    assert "left to NumPy: nothing" in compiled(both).explain(a, b)
+
+
+@pytest.mark.parametrize("size", [3, 40])
+@pytest.mark.parametrize(
+    "f", [np.linalg.inv, np.linalg.cholesky, lambda a: np.linalg.solve(a, np.zeros(len(a)))]
+)
+def test_a_singular_matrix_raises_as_in_numpy(f, size):
+    fast = compiled(lambda a: f(a))
+    assert_close(fast(np.eye(size) * 4), f(np.eye(size) * 4))
+    with pytest.raises(np.linalg.LinAlgError):
+        fast(np.ones((size, size)))

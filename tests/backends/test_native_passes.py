@@ -10,11 +10,11 @@ from tests.laws import normal
 
 pytest.importorskip("llvmlite")
 from functrans.backends.native import machine, scheduling
+from functrans.backends.native.control_flow import Layout
 from functrans.backends.native.fusion import fuse
 from functrans.backends.native.lowering import lower
 from functrans.backends.native.memory import lay_out
 from functrans.backends.native.runtime import Executable
-from functrans.backends.native.tasks import tasks_of
 from functrans.rewrites import simplify
 
 
@@ -73,7 +73,9 @@ def test_repeated_kernels_share_their_code():
             h = np.tanh(h @ w + (i + 2.0))
         return h
 
-    codes = {task.code for step in steps_of(f, normal(8, 32), normal(32, 32)) for task in tasks_of(step, 64)}
+    codes = {
+        task.code for task in Layout(64).tasks(fuse(lower(program_of(f, normal(8, 32), normal(32, 32)))))
+    }
     assert len(codes) == 2
 
 
@@ -119,5 +121,5 @@ def test_buffers_that_are_alive_together_never_overlap(items):
 def test_explain_names_the_back_end_the_kernels_and_the_rest():
     text = ft.jit(lambda x: np.cumsum(np.tanh(x @ x).sum(0)), backend="native").explain(normal(30, 30))
     assert text.startswith("back end: native")
-    assert "kernels: 1\nBLAS products: 1\nleft to NumPy: cumsum" in text
+    assert "kernels: 1\nBLAS and LAPACK calls: 1\nleft to NumPy: cumsum" in text
     assert "tanh" in text

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from functrans.backends.native.fusion import Call, Plan, fuse
+from functrans.backends.native.fusion import Plan, fuse
 from functrans.backends.native.kernel import Affine, Graph, Kernel, Node, Store
 from functrans.backends.native.lowering import TINY, Kind, lower
-from functrans.backends.native.tasks import Task, kernel_tasks, tasks_of
+from functrans.backends.native.matrix_tasks import MatrixTasks
+from functrans.backends.native.tasks import Task, kernel_tasks
 from functrans.control import while_p
 from functrans.ir import BOOL, Atom, Equation, Program, Var
 from functrans.rewrites.builder import Builder
@@ -38,13 +39,15 @@ class Layout:
 
     def tasks(self, plan: Plan) -> list[Task]:
         self._shares.update(plan.aliases)
-        tasks = []
+        tasks, matrices = [], MatrixTasks(self._vector_bytes)
         for step in plan.steps:
-            if isinstance(step, Call) and step.kind is Kind.CONTROL:
+            if isinstance(step, Kernel):
+                tasks += kernel_tasks(step, self._vector_bytes)
+            elif step.kind is Kind.CONTROL:
                 (equation,) = step.equations
                 tasks += self._loop(equation) if equation.primitive is while_p else self._branches(equation)
             else:
-                tasks += tasks_of(step, self._vector_bytes)
+                tasks += matrices.tasks(step) if step.kind is Kind.MATRIX else [Task(None, call=step)]
         return tasks
 
     def _jump(

@@ -1,20 +1,18 @@
 """A kernel's code as an LLVM function.
 
 The vectors are written out, and each node is computed in the outermost loop that it can be, so no optimising
-pass has to run. Every function is `i64 (ptr slots, ptr arguments, i64 chunk)`: parameter k is the address in slot
-`arguments[2k]` plus `arguments[2k + 1]` bytes, and the result is the number of the first failed check, or 0.
+pass has to run.
 """
 
 import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable
 
 import numpy as np
 
+from functrans.backends.native.function import CHUNK, I64, Frame, Partials
 from functrans.backends.native.instructions import (
     LIBRARY_FUNCTIONS,
-    Block,
     Register,
     constant,
     identity,
@@ -23,68 +21,15 @@ from functrans.backends.native.instructions import (
     vector_constant,
 )
 from functrans.backends.native.kernel import Affine, Code, Node, Store, constant_value
-from functrans.backends.native.numpy_loops import Loop, numpy_loop
+from functrans.backends.native.numpy_loops import numpy_loop
 from functrans.ir import BOOL, DType
 
-I64: DType = np.dtype(np.int64)
 _BYTE: DType = np.dtype(np.uint8)
 # A sum runs over at most this many terms before it joins an outer one, as NumPy's pairwise sum does.
 _RUN = 128
-_CHUNK = Register("%chunk", I64)
-
-Partials: TypeAlias = dict[int, Register]  # by store: what has been reduced so far
 
 
-class MatMul(NamedTuple):
-    """A stack of matrix products by NumPy's BLAS. The parameters are the two operands and the result."""
-
-    dtype: DType
-    sizes: tuple[int, ...]  # stack, rows, inner, columns
-    strides: tuple[int, ...]  # in bytes, as NumPy's loop takes them
-
-
-class _Function(Block):
-    def __init__(self, parameters: int) -> None:
-        super().__init__()
-        self.stack: list[str] = []
-        self.pointers = [self._parameter(k) for k in range(parameters)]
-
-    def _parameter(self, k: int) -> str:
-        slot, offset = (
-            self.assign(f"load i64, ptr {self.assign(f'getelementptr i64, ptr %arguments, i64 {2 * k + i}')}")
-            for i in (0, 1)
-        )
-        start = self.assign(f"load ptr, ptr {self.assign(f'getelementptr ptr, ptr %slots, i64 {slot}')}")
-        return self.assign(f"getelementptr i8, ptr {start}, i64 {offset}")
-
-    def reserve(self, type: str) -> str:
-        name = self.fresh()
-        self.stack.append(f"{name} = alloca {type}, align 64")
-        return name
-
-    def _array(self, items: Sequence[str]) -> str:
-        array = self.reserve(f"[{len(items)} x i64]")
-        for i, item in enumerate(items):
-            self.lines.append(f"store {item}, ptr {self.assign(f'getelementptr i64, ptr {array}, i64 {i}')}")
-        return array
-
-    def call_loop(
-        self, loop: Loop | None, pointers: Sequence[str], sizes: Sequence[int], strides: Sequence[int]
-    ) -> None:
-        assert loop is not None
-        arrays = [
-            self._array([f"ptr {p}" for p in pointers]),
-            *[self._array([f"i64 {n}" for n in ns]) for ns in (sizes, strides)],
-        ]
-        function, context, data = (f"inttoptr (i64 {address} to ptr)" for address in loop[:3])
-        self.assign(f"call i32 {function}({', '.join(f'ptr {p}' for p in (context, *arrays, data))})")
-
-    def text(self, name: str, status: str) -> str:
-        body = "\n".join([*self.stack, *self.lines, f"ret i64 {status}"])
-        return f"define i64 @{name}(ptr %slots, ptr %arguments, i64 %chunk) #0 {{\nentry:\n{body}\n}}\n"
-
-
-class _Emitter(_Function):
+class _Emitter(Frame):
     def __init__(self, code: Code) -> None:
         buffers = [n.data for n in code.nodes if n.op == "load"] + [
             s.buffer for s in code.stores if s.buffer is not None
@@ -132,7 +77,7 @@ class _Emitter(_Function):
             self.values[number] = self._node(self.code.nodes[number], self._lanes_of(self.code.axes[number]))
         partials = self._axis(depth) if depth < len(self.order) else self._terms()
         for number in self.stores_at.get(depth, ()):
-            self._store(number, partials.pop(number), depth)
+            self._store(number, partials.pop((number, self.code.stores[number].combine or "")), depth)
         return partials
 
     def _terms(self) -> Partials:
@@ -141,7 +86,7 @@ class _Emitter(_Function):
             value = self.widen(self.values[store.node], self.lanes)
             if store.combine and self.tail is not None and self._lanes_of(self._axes_of(store.at)) == 1:
                 value = self.apply("select", self.tail, value, identity(store.combine, value.dtype))
-            terms[number] = value
+            terms[number, store.combine or ""] = value
         return terms
 
     def _axis(self, depth: int) -> Partials:
@@ -158,7 +103,7 @@ class _Emitter(_Function):
         )
         start, stop, trips, is_last = constant(0, I64), constant(whole, I64), whole // step, None
         if depth == 0 and (length := self.code.schedule.chunk_length):
-            start, trips = self.apply("multiply", _CHUNK, constant(length, I64)), length // step
+            start, trips = self.apply("multiply", CHUNK, constant(length, I64)), length // step
             stop = self.apply("minimum", self.apply("add", start, constant(length, I64)), stop)
             is_last = self.apply("equal", stop, constant(whole, I64))
         self.starts[axis] = start
@@ -169,7 +114,9 @@ class _Emitter(_Function):
             rest = body(constant(whole, I64))
             self.tail = None
             partials = (
-                {n: self._combine(n, partials[n], value) for n, value in rest.items()} if whole else rest
+                {key: self.apply(key[1], partials[key], value) for key, value in rest.items()}
+                if whole
+                else rest
             )
         return partials
 
@@ -186,41 +133,14 @@ class _Emitter(_Function):
         if trips == 1:
             return body(start)
         if not split or trips <= 2 * _RUN:
-            return self._loop(start, stop, step, body)
+            return self.loop(start, stop, step, body)
         inner = _RUN ** math.ceil(math.log(trips / 2, _RUN) - 1)
 
         def run(first: Register) -> Partials:
             last = self.apply("minimum", self.apply("add", first, constant(inner * step, I64)), stop)
             return self._runs(first, last, inner, step, body, split)
 
-        return self._loop(start, stop, inner * step, run)
-
-    def _loop(
-        self, start: Register, stop: Register, step: int, body: Callable[[Register], Partials]
-    ) -> Partials:
-        """`for counter in range(start, stop, step)`, which runs at least once, reducing what `body` returns."""
-        before, head, after = self.label, self.fresh("loop"), self.fresh("after")
-        self.lines.append(f"br label %{head}")
-        self.start(head)
-        place, counter = len(self.lines), Register(self.fresh(), I64)
-        self.lines.append("")
-        carried, totals = [], {}
-        for number, term in body(counter).items():
-            running = term._replace(name=self.fresh())
-            totals[number] = self._combine(number, running, term)
-            first = self.widen(identity(self.code.stores[number].combine or "", term.dtype), term.lanes)
-            carried.append((running, first, totals[number]))
-        following = self.apply("add", counter, constant(step, I64))
-        self.lines.append(f"br {self.apply('less', following, stop)}, label %{head}, label %{after}")
-        self.lines[place] = "\n".join(
-            f"{phi.name} = phi {phi.type} [{first.name}, %{before}], [{later.name}, %{self.label}]"
-            for phi, first, later in [(counter, start, following), *carried]
-        )
-        self.start(after)
-        return totals
-
-    def _combine(self, number: int, a: Register, b: Register) -> Register:
-        return self.apply(self.code.stores[number].combine or "", a, b)
+        return self.loop(start, stop, inner * step, run)
 
     # Values
 
@@ -234,7 +154,7 @@ class _Emitter(_Function):
             position = self._positions(node.at, lanes)._replace(dtype=np.dtype(np.uint64))
             return self.apply("less", position, constant(node.data, position.dtype))
         if node.op == "chunk":
-            return _CHUNK
+            return CHUNK
         if node.op == "rarely":
             return self._rarely(node, *args)
         if node.op == "convert":
@@ -374,13 +294,7 @@ def _all_or(mask: Register | None, lanes: int) -> tuple[str, str]:
     return type_name(BOOL, lanes), "splat (i1 true)" if mask is None else mask.name
 
 
-def emit(name: str, code: Code | MatMul) -> tuple[str, set[str]]:
+def emit_kernel(name: str, code: Code) -> tuple[str, set[str]]:
     """The function's text, and the declarations that it needs."""
-    if isinstance(code, MatMul):
-        function = _Function(3)
-        function.call_loop(
-            numpy_loop(np.matmul, (code.dtype,) * 3), function.pointers, code.sizes, code.strides
-        )
-        return function.text(name, "0"), set()
     emitter = _Emitter(code)
     return emitter.text(name, emitter.run()), emitter.declarations

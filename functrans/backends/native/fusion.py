@@ -21,7 +21,7 @@ _SMALL_DOMAIN = 4096
 
 @dataclasses.dataclass
 class Call:
-    """Equations that no kernel computes: a product for BLAS, a loop, a branch, or a run of operations left to NumPy."""
+    """Equations that no kernel computes: a matrix operation, a loop, a branch, or a run of operations left to NumPy."""
 
     kind: Kind
     equations: list[Equation]
@@ -166,7 +166,7 @@ def fuse(program: Program, donated: Sequence[Var] = ()) -> Plan:
     placement = Placement(program, donated)
     sequence = _Sequence(placement, donated)
     for equation, kind in zip(placement.equations, placement.kinds, strict=True):
-        if kind in (Kind.MATMUL, Kind.CONTROL, Kind.NUMPY):
+        if kind in (Kind.MATRIX, Kind.CONTROL, Kind.NUMPY):
             sequence.add_call(equation, kind)
         elif kind is Kind.CHECK or equation.outputs[0] in placement.stored:
             sequence.add_kernel(equation, kind)

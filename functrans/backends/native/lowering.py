@@ -5,16 +5,21 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from functrans import primitives as ops
 from functrans.backends.native.instructions import has_instruction
 from functrans.backends.native.loops import as_flagged_loop, scan_as_loop
+from functrans.backends.native.matrix_forms import (
+    FACTORISATIONS,
+    MATMUL_LABELS,
+    as_matmul,
+    as_stack,
+    is_blas,
+    loop_for,
+)
 from functrans.backends.native.numpy_loops import numpy_loop
 from functrans.control import recompute, scan_p, switch_p, while_p
 from functrans.core import Primitive, ProgramPrimitive, Value, stage
 from functrans.ir import ArrayType, Atom, Equation, Literal, Program, Var
-from functrans.primitives.contraction import layout
 from functrans.primitives.reduction import Reduction
 from functrans.rewrites import eliminate_dead_code, inline_calls
 from functrans.rewrites.algebra import algebra
@@ -24,8 +29,6 @@ from functrans.rewrites.builder import Builder
 # Arrays up to this size are taken apart into scalars, which live in registers.
 TINY = 9
 _MAX_FUSED_PARTS = 4
-_MAX_INLINE_PRODUCT = 256  # multiplications in one matrix product
-MATMUL_LABELS = ((0, 1, 2), (0, 2, 3), (0, 1, 3))
 
 
 class Kind(enum.Enum):
@@ -34,7 +37,7 @@ class Kind(enum.Enum):
     REDUCE = enum.auto()
     CHECK = enum.auto()
     UPDATE = enum.auto()  # changes some entries of a buffer in place
-    MATMUL = enum.auto()
+    MATRIX = enum.auto()  # for BLAS or LAPACK
     CONTROL = enum.auto()  # a loop or a branch
     NUMPY = enum.auto()
 
@@ -42,19 +45,6 @@ class Kind(enum.Enum):
 def _has_native_types(equation: Equation) -> bool:
     types = [atom.type for atom in (*equation.inputs, *equation.outputs)]
     return all(t.dtype.char not in "eFD" and 0 not in t.shape for t in types)
-
-
-def _is_blas(equation: Equation) -> bool:
-    """Whether a contraction is better left to BLAS than fused."""
-    a, b = (atom.type for atom in equation.inputs)
-    plan = layout(a.shape, b.shape, equation.params["labels"])
-    rows, inner, columns = *plan.left_shape[-2:], plan.right_shape[-1]
-    return (
-        a.dtype.kind == "f"
-        and inner > 1
-        and rows * columns > 1
-        and rows * inner * columns > _MAX_INLINE_PRODUCT
-    )
 
 
 def _is_fused_write(equation: Equation) -> bool:
@@ -87,8 +77,8 @@ def kind_of(equation: Equation) -> Kind:
         return Kind.MAP if length <= _MAX_FUSED_PARTS or inputs[0].type.size <= 3 * TINY else Kind.REDUCE
     if name in ("update_slice", "add_slice"):
         return Kind.MAP if _is_fused_write(equation) else Kind.UPDATE
-    if name == "contract":
-        return Kind.MATMUL if numpy_loop(np.matmul, (outputs[0].type.dtype,) * 3) else Kind.NUMPY
+    if loop_for(equation):
+        return Kind.MATRIX
     if name == "check_index":
         return Kind.CHECK if params["size"] else Kind.NUMPY
     return _KINDS.get(name, Kind.NUMPY)
@@ -102,21 +92,6 @@ _KINDS = {
     "scatter": Kind.UPDATE,
     "scatter_add": Kind.UPDATE,
 }
-
-
-def _as_matmul(equation: Equation) -> Program:
-    a, b = (atom.type for atom in equation.inputs)
-    plan = layout(a.shape, b.shape, equation.params["labels"])
-
-    def function(*operands: Value) -> list[Value]:
-        left, right = operands[::-1] if plan.swapped else operands
-        stack = math.prod(plan.left_shape[:-2])
-        left = ops.reshape(ops.transpose(left, plan.left_order), (stack, *plan.left_shape[-2:]))
-        right = ops.reshape(ops.transpose(right, plan.right_order), (stack, *plan.right_shape[-2:]))
-        product = ops.contract(left, right, *MATMUL_LABELS, strong=equation.params["strong"])
-        return [ops.transpose(ops.reshape(product, plan.product_shape), plan.result_order)]
-
-    return stage(function, [a, b])
 
 
 def _as_updates(equation: Equation) -> Program:
@@ -142,8 +117,10 @@ def _simpler(equation: Equation) -> Program | None:
         return scan_as_loop(equation) if primitive is scan_p else as_flagged_loop(equation)
     if isinstance(primitive, ProgramPrimitive) or not _has_native_types(equation):
         return None
-    if primitive.name == "contract" and _is_blas(equation):
-        return None if params["labels"] == MATMUL_LABELS else _as_matmul(equation)
+    if primitive.name == "contract" and is_blas(equation):
+        return None if params["labels"] == MATMUL_LABELS else as_matmul(equation)
+    if primitive.name != "contract" and loop_for(equation):
+        return as_stack(equation)
     if primitive.name == "concatenate":
         return (
             _as_updates(equation) if len(inputs) > _MAX_FUSED_PARTS and outputs[0].type.size > TINY else None
@@ -164,6 +141,7 @@ def _exact_inverse(divisor: Atom) -> Literal | None:
 class _Lowering(Builder):
     def __init__(self) -> None:
         super().__init__(algebra)
+        self._stacked: Primitive | None = None  # the primitive whose finished form is being added
         self._simpler: dict[Any, Program | None] = {}
 
     def add(
@@ -176,13 +154,17 @@ class _Lowering(Builder):
             return super().add(recompute, inputs, {"program": _expand(body)}, types)
         if primitive is ops.divide and (inverse := _exact_inverse(inputs[1])) is not None:
             return super().add(ops.multiply, [inputs[0], inverse], params, types)
+        if primitive is self._stacked:
+            return super().add(primitive, inputs, params, types)
         key = (primitive, *params.items(), *[atom.type for atom in inputs])
         if key not in self._simpler:
             self._simpler[key] = _simpler(Equation(primitive, inputs, [Var(t) for t in types], params))
-        simpler = self._simpler[key]
-        return (
-            super().add(primitive, inputs, params, types) if simpler is None else self.inline(simpler, inputs)
-        )
+        if (simpler := self._simpler[key]) is None:
+            return super().add(primitive, inputs, params, types)
+        outer, self._stacked = self._stacked, primitive if primitive.name in FACTORISATIONS else None
+        results = self.inline(simpler, inputs)
+        self._stacked = outer
+        return results
 
 
 def _expand(program: Program) -> Program:

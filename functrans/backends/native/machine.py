@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
-from functrans.backends.native.emit import MatMul, emit
+from functrans.backends.native.emit import emit_kernel
 from functrans.backends.native.kernel import Code
+from functrans.backends.native.routines import Routine, emit_routine
 from functrans.core import BoundedCache
 
 # Beyond this many scalar instructions in all, LLVM's quick code generator saves far more time than it loses.
@@ -68,13 +69,16 @@ class Function(NamedTuple):
     library: Library
 
 
-_COMPILED: BoundedCache[tuple[Target, Code | MatMul], Function] = BoundedCache(512)
+_COMPILED: BoundedCache[tuple[Target, Code | Routine], Function] = BoundedCache(512)
 
 
 def _compile_together(
-    codes: list[Code | MatMul], target: Target, optimise: bool
-) -> dict[Code | MatMul, Function]:
-    emitted = [emit(f"kernel{i}", code) for i, code in enumerate(codes)]
+    codes: list[Code | Routine], target: Target, optimise: bool
+) -> dict[Code | Routine, Function]:
+    emitted = [
+        emit_kernel(f"kernel{i}", code) if isinstance(code, Code) else emit_routine(f"kernel{i}", code)
+        for i, code in enumerate(codes)
+    ]
     declarations = sorted({line for _, needed in emitted for line in needed})
     bits = 8 * target.vector_bytes
     attributes = (
@@ -89,13 +93,13 @@ def _compile_together(
     }
 
 
-def compile_kernels(codes: Iterable[Code | MatMul], target: Target) -> dict[Code | MatMul, Function]:
+def compile_kernels(codes: Iterable[Code | Routine], target: Target) -> dict[Code | Routine, Function]:
     """A function for each distinct code. Those of recent Programs are reused."""
     found = {code: _COMPILED.get((target, code)) for code in codes}
     functions = {code: function for code, function in found.items() if function is not None}
     new = [code for code in found if code not in functions]
     scalars = {code: len(code.nodes) for code in new if isinstance(code, Code) and not code.domain}
-    quick: list[Code | MatMul] = list(scalars) if sum(scalars.values()) > _MAX_OPTIMISED_SCALARS else []
+    quick: list[Code | Routine] = list(scalars) if sum(scalars.values()) > _MAX_OPTIMISED_SCALARS else []
     careful = [code for code in new if not quick or code not in scalars]
     for group, optimise in ((quick, False), (careful, True)):
         if group:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from functrans.backends.native.instructions import has_instruction
 from functrans.backends.native.lowering import TINY, Kind, copy_equation, kind_of, overwritten
+from functrans.backends.native.matrix_forms import band_rows
 from functrans.ir import Atom, Equation, Literal, Program, Shape, Var
 from functrans.ir.types import contiguous_strides, reshaped_strides
 from functrans.primitives import Elementwise
@@ -113,14 +114,28 @@ class Placement:
         if kind is not Kind.MAP or primitive.name == "copy" or outputs[0].type.size <= TINY:
             self.stored.update(outputs)
         for position, x in enumerate(inputs):
-            if kind is Kind.CONTROL or (kind is Kind.MATMUL and not suits_blas(self.view(x), x.type.shape)):
+            if kind is Kind.CONTROL or (kind is Kind.MATRIX and not self._suits_library(equation, position)):
                 self.stored.add(x)
             is_indexed = primitive.name in ("gather", "slice") and (
                 position == 0 or x.type.size < outputs[0].type.size
             )
             is_repeated = isinstance(primitive, Elementwise) and x.type.size < outputs[0].type.size
-            if kind in (Kind.MATMUL, Kind.NUMPY) or is_indexed or is_repeated:
+            if kind in (Kind.MATRIX, Kind.NUMPY) or is_indexed or is_repeated:
                 self._store_base(x)
+
+    def _suits_library(self, equation: Equation, position: int) -> bool:
+        x = equation.inputs[position]
+        if equation.primitive.name != "contract":
+            return True
+        # A band is multiplied without being packed, which is slow where the right operand is transposed.
+        rows, (inner, columns) = equation.inputs[0].type.shape[1], equation.inputs[1].type.shape[1:]
+        is_slow = (
+            position == 1
+            and self.view(x).strides[-1] != 1
+            and rows >= 128
+            and band_rows(rows, inner, columns) > 0
+        )
+        return suits_blas(self.view(x), x.type.shape) and not is_slow
 
     def _place_outputs(self, program: Program) -> list[Atom]:
         taken: dict[Atom, None] = {}

@@ -33,8 +33,11 @@ def _describe(step: Step, target: Target) -> str:
     results = ", ".join(str(v.type) for v in step.writes[:6]) + (", ..." if len(step.writes) > 6 else "")
     if isinstance(step, Kernel):
         return f"kernel {_loops(step, target)} -> {results or 'checks'}\n  {_operations(step.equations)}"
-    if step.kind is Kind.MATMUL:
-        return f"BLAS {' @ '.join(str(x.type) for x in step.equations[0].inputs)} -> {results}"
+    if step.kind is Kind.MATRIX:
+        primitive, inputs, _, _ = step.equations[0]
+        if primitive.name == "contract":
+            return f"BLAS {inputs[0].type} @ {inputs[1].type} -> {results}"
+        return f"LAPACK {primitive.name} {inputs[0].type} -> {results}"
     return f"NumPy {_operations(step.equations)} -> {results or 'checks'}"
 
 
@@ -64,7 +67,7 @@ def report(program: Program, target: Target) -> str:
         [
             f"back end: native ({target.cpu or 'baseline CPU'}, {8 * target.vector_bytes}-bit vectors)",
             f"kernels: {sum(isinstance(step, Kernel) for _, step in outline)}",
-            f"BLAS products: {sum(call.kind is Kind.MATMUL for call in calls)}",
+            f"BLAS and LAPACK calls: {sum(call.kind is Kind.MATRIX for call in calls)}",
             f"left to NumPy: {_operations(left) or 'nothing'}",
             "",
             *[

@@ -173,9 +173,10 @@ def _python(name: str, result: Any, *arguments: Any) -> Any:
 
 @functools.cache
 def _library() -> Library:
-    yield_core = (
-        ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
-    )
+    if sys.platform == "win32":
+        yield_core = ctypes.windll.kernel32.SwitchToThread
+    else:
+        yield_core = ctypes.CDLL(None).sched_yield
     functions = {
         "yield_core": yield_core,
         "acquire": _python("PyThread_acquire_lock", None),

@@ -1,0 +1,85 @@
+"""The frame of every compiled function, `i64 (ptr slots, ptr arguments, i64 chunk)`.
+
+Parameter k is the address in slot `arguments[2k]`, plus `arguments[2k + 1]` bytes. The result is the number
+of the first check that failed, or 0.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from functrans.backends.native.instructions import Block, Register, constant, identity
+from functrans.backends.native.numpy_loops import Loop
+from functrans.ir import DType
+
+I64: DType = np.dtype(np.int64)
+CHUNK = Register("%chunk", I64)
+
+# What has been reduced so far: by its number and the instruction that combines it.
+Partials: TypeAlias = dict[tuple[int, str], Register]
+
+
+class Frame(Block):
+    def __init__(self, parameters: int) -> None:
+        super().__init__()
+        self.stack: list[str] = []
+        self.pointers = [self._parameter(k) for k in range(parameters)]
+
+    def _parameter(self, k: int) -> str:
+        slot, offset = (
+            self.assign(f"load i64, ptr {self.assign(f'getelementptr i64, ptr %arguments, i64 {2 * k + i}')}")
+            for i in (0, 1)
+        )
+        start = self.assign(f"load ptr, ptr {self.assign(f'getelementptr ptr, ptr %slots, i64 {slot}')}")
+        return self.assign(f"getelementptr i8, ptr {start}, i64 {offset}")
+
+    def reserve(self, type: str) -> str:
+        name = self.fresh()
+        self.stack.append(f"{name} = alloca {type}, align 64")
+        return name
+
+    def _array(self, items: Sequence[str]) -> str:
+        array = self.reserve(f"[{len(items)} x i64]")
+        for i, item in enumerate(items):
+            self.lines.append(f"store {item}, ptr {self.assign(f'getelementptr i64, ptr {array}, i64 {i}')}")
+        return array
+
+    def call_loop(
+        self, loop: Loop | None, pointers: Sequence[str], sizes: Sequence[int | str], strides: Sequence[int]
+    ) -> None:
+        assert loop is not None
+        arrays = [
+            self._array([f"ptr {p}" for p in pointers]),
+            *[self._array([f"i64 {n}" for n in ns]) for ns in (sizes, strides)],
+        ]
+        function, context, data = (f"inttoptr (i64 {address} to ptr)" for address in loop[:3])
+        self.assign(f"call i32 {function}({', '.join(f'ptr {p}' for p in (context, *arrays, data))})")
+
+    def loop(
+        self, start: Register, stop: Register, step: int, body: Callable[[Register], Partials]
+    ) -> Partials:
+        """`for counter in range(start, stop, step)`, which runs at least once, reducing what `body` returns."""
+        before, head, after = self.label, self.fresh("loop"), self.fresh("after")
+        self.lines.append(f"br label %{head}")
+        self.start(head)
+        place, counter = len(self.lines), Register(self.fresh(), I64)
+        self.lines.append("")
+        carried, totals = [], {}
+        for key, term in body(counter).items():
+            running = term._replace(name=self.fresh())
+            totals[key] = self.apply(key[1], running, term)
+            first = self.widen(identity(key[1], term.dtype), term.lanes)
+            carried.append((running, first, totals[key]))
+        following = self.apply("add", counter, constant(step, I64))
+        self.lines.append(f"br {self.apply('less', following, stop)}, label %{head}, label %{after}")
+        self.lines[place] = "\n".join(
+            f"{phi.name} = phi {phi.type} [{first.name}, %{before}], [{later.name}, %{self.label}]"
+            for phi, first, later in [(counter, start, following), *carried]
+        )
+        self.start(after)
+        return totals
+
+    def text(self, name: str, status: str) -> str:
+        body = "\n".join([*self.stack, *self.lines, f"ret i64 {status}"])
+        return f"define i64 @{name}(ptr %slots, ptr %arguments, i64 %chunk) #0 {{\nentry:\n{body}\n}}\n"

@@ -1,0 +1,86 @@
+"""Bringing matrix operations into the form that NumPy's loops take: one stack axis, then the matrix."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from functrans import primitives as ops
+from functrans.backends.native.lapack import gufunc
+from functrans.backends.native.numpy_loops import numpy_loop
+from functrans.core import Value, stage
+from functrans.ir import Equation, Program
+from functrans.primitives.contraction import layout
+
+_MAX_INLINE_PRODUCT = 256  # multiplications in one matrix product
+_MAX_SERIAL_PRODUCT = 2**18  # beyond this many, OpenBLAS wakes its own threads
+MATMUL_LABELS = ((0, 1, 2), (0, 2, 3), (0, 1, 3))
+# By primitive: the name of its generalised ufunc.
+FACTORISATIONS = {"solve": "solve", "inverse": "inv", "cholesky": "cholesky_lo", "slogdet": "slogdet"}
+# NumPy has no triangular solver. Up to this size, its general one wastes less than a call through Python costs.
+_MAX_TRIANGLE = 48
+
+
+def loop_for(equation: Equation) -> np.ufunc | None:
+    """The generalised ufunc that native code can call for this equation."""
+    primitive, inputs, outputs, params = equation
+    ufunc = np.matmul if primitive.name == "contract" else gufunc(FACTORISATIONS.get(primitive.name, ""))
+    if ufunc is None or inputs[0].type.dtype.char not in "fd":
+        return None
+    if params.get("structure", "general") != "general" and inputs[0].type.shape[-1] > _MAX_TRIANGLE:
+        return None
+    return ufunc if numpy_loop(ufunc, tuple([atom.type.dtype for atom in (*inputs, *outputs)])) else None
+
+
+def is_blas(equation: Equation) -> bool:
+    """Whether a contraction is better left to BLAS than fused. With a vector, memory sets the pace."""
+    a, b = (atom.type for atom in equation.inputs)
+    plan = layout(a.shape, b.shape, equation.params["labels"])
+    rows, inner, columns = *plan.left_shape[-2:], plan.right_shape[-1]
+    return (
+        a.dtype.kind == "f"
+        and inner > 1
+        and min(rows, columns) > 1
+        and rows * inner * columns > _MAX_INLINE_PRODUCT
+    )
+
+
+def band_rows(rows: int, inner: int, columns: int) -> int:
+    """How many rows of a product BLAS takes on the calling thread, or 0 if it is best given the whole."""
+    height = _MAX_SERIAL_PRODUCT // (inner * columns)
+    return 0 if height < 4 else min(rows, height - height % 4)
+
+
+def as_matmul(equation: Equation) -> Program:
+    a, b = (atom.type for atom in equation.inputs)
+    plan = layout(a.shape, b.shape, equation.params["labels"])
+
+    def function(*operands: Value) -> list[Value]:
+        left, right = operands[::-1] if plan.swapped else operands
+        stack = math.prod(plan.left_shape[:-2])
+        left = ops.reshape(ops.transpose(left, plan.left_order), (stack, *plan.left_shape[-2:]))
+        right = ops.reshape(ops.transpose(right, plan.right_order), (stack, *plan.right_shape[-2:]))
+        product = ops.contract(left, right, *MATMUL_LABELS, strong=equation.params["strong"])
+        return [ops.transpose(ops.reshape(product, plan.product_shape), plan.result_order)]
+
+    return stage(function, [a, b])
+
+
+def as_stack(equation: Equation) -> Program:
+    """A factorisation or solve on one stack axis. A triangular matrix becomes an upper one, which is never pivoted."""
+    primitive, inputs, outputs, params = equation
+    structure = params.get("structure", "general")
+
+    def function(*operands: Value) -> Sequence[Value]:
+        a, *rest = (ops.reshape(x, (math.prod(x.shape[:-2]), *x.shape[-2:])) for x in operands)
+        if structure == "lower":  # reverse the unknowns and the equations
+            a, rest = a[:, ::-1, ::-1], [rest[0][:, ::-1]]
+        if structure == "general":
+            results = primitive(a, *rest, **params)
+        else:
+            upper = ops.select(~np.tri(a.shape[-1], k=-1, dtype=bool), a, 0)
+            results = primitive(upper, *rest, **params | {"structure": "upper"})
+        results = results if primitive.multiple else [results[:, ::-1] if structure == "lower" else results]
+        return [ops.reshape(y, v.type.shape) for y, v in zip(results, outputs, strict=True)]
+
+    return stage(function, [atom.type for atom in inputs])
