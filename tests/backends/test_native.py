@@ -218,3 +218,14 @@ def test_a_singular_matrix_raises_as_in_numpy(f, size):
     assert_close(fast(np.eye(size) * 4), f(np.eye(size) * 4))
     with pytest.raises(np.linalg.LinAlgError):
         fast(np.ones((size, size)))
+
+
+@pytest.mark.parametrize("shape", [(200,), (203,), (9, 150), (100_001,)])
+def test_stencils_are_right_at_their_edges(shape, target):
+    def f(u):
+        u[..., 2:-1] += np.sin(u[..., :-3] * u[..., 3:])
+        joined = np.concatenate([u[..., -2:], u, u[..., :5]], axis=-1)
+        return np.sum(joined**2), joined
+
+    both, u = ft.grad(f, has_aux=True), normal(*shape)
+    assert_close(compiled(both)(u), both(u))

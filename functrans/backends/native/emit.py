@@ -13,6 +13,7 @@ import numpy as np
 from functrans.backends.native.function import CHUNK, I64, Frame, Partials
 from functrans.backends.native.instructions import (
     LIBRARY_FUNCTIONS,
+    TRUE,
     Register,
     constant,
     identity,
@@ -24,6 +25,7 @@ from functrans.backends.native.kernel import Affine, Code, Node, Store, constant
 from functrans.backends.native.numpy_loops import numpy_loop
 from functrans.ir import BOOL, DType
 
+_U64: DType = np.dtype(np.uint64)
 _BYTE: DType = np.dtype(np.uint8)
 # A sum runs over at most this many terms before it joins an outer one, as NumPy's pairwise sum does.
 _RUN = 128
@@ -40,6 +42,7 @@ class _Emitter(Frame):
         self.values: dict[int, Register] = {}
         self.counters: dict[int, Register] = {}
         self.starts: dict[int, Register] = {}  # the first value of each counter
+        self.passed: list[int] = []  # the tests that are known to be true here
         self.tail: Register | None = None  # the lanes in use, in the last step of the vector axis
         self.failures: dict[int, Register] = {}
         self.nodes_at: dict[int, list[int]] = {}
@@ -74,7 +77,10 @@ class _Emitter(Frame):
 
     def _nest(self, depth: int) -> Partials:
         for number in self.nodes_at.get(depth, ()):
-            self.values[number] = self._node(self.code.nodes[number], self._lanes_of(self.code.axes[number]))
+            lanes = self._lanes_of(self.code.axes[number])
+            self.values[number] = (
+                TRUE if number in self.passed else self._node(self.code.nodes[number], lanes)
+            )
         partials = self._axis(depth) if depth < len(self.order) else self._terms()
         for number in self.stores_at.get(depth, ()):
             self._store(number, partials.pop((number, self.code.stores[number].combine or "")), depth)
@@ -94,9 +100,15 @@ class _Emitter(Frame):
         size, step = self.code.domain[axis], self.lanes if axis == self.vector else 1
         whole = size - size % step
 
+        interior = self._interior() if axis == self.vector == self.order[-1] else None
+
         def body(counter: Register) -> Partials:
             self.counters[axis] = counter
-            return self._nest(depth + 1)
+            return (
+                self._nest(depth + 1)
+                if interior is None or self.tail
+                else self._by_region(counter, *interior)
+            )
 
         is_summed = any(
             self.code.stores[n].combine == "add" for d in range(depth + 1) for n in self.stores_at.get(d, ())
@@ -119,6 +131,41 @@ class _Emitter(Frame):
                 else rest
             )
         return partials
+
+    def _interior(self) -> tuple[range, list[int]] | None:
+        """Where most of a long vector axis passes the tests on it alone: that stretch, and those tests."""
+        size = self.code.domain[self.order[-1]]
+        stretch, tests = range(size), []
+        for number, node in enumerate(self.code.nodes):
+            if node.op == "inside" and node.at is not None and node.at.terms == ((self.vector, 1),):
+                common = range(
+                    max(stretch.start, -node.at.constant), min(stretch.stop, node.data - node.at.constant)
+                )
+                if len(common) > max(size / 2, 8 * self.lanes):
+                    stretch, tests = common, [*tests, number]
+        return (stretch, tests) if tests else None
+
+    def _by_region(self, counter: Register, stretch: range, tests: list[int]) -> Partials:
+        """The innermost body twice: for the edges, and without masks for the rest."""
+        offset = self.apply("subtract", counter, constant(stretch.start, I64))._replace(dtype=_U64)
+        is_inner = self.apply("less_equal", offset, constant(len(stretch) - self.lanes, _U64))
+        inner, edge, after = self.fresh("inner"), self.fresh("edge"), self.fresh("after")
+        self.lines.append(f"br {is_inner}, label %{inner}, label %{edge}")
+        ends = []
+        for label in (inner, edge):
+            self.passed = tests if label == inner else []
+            self.start(label)
+            ends.append((self._nest(len(self.order)), self.label))
+            self.lines.append(f"br label %{after}")
+        self.start(after)
+        return {
+            key: self.value(
+                f"phi {x.type} {', '.join(f'[{own[key].name}, %{end}]' for own, end in ends)}",
+                x.dtype,
+                x.lanes,
+            )
+            for key, x in ends[0][0].items()
+        }
 
     def _runs(
         self,
@@ -149,9 +196,11 @@ class _Emitter(Frame):
         if node.op == "const":
             return constant(constant_value(node), node.dtype)
         if node.at is not None and node.op == "load":
-            return self._load(node.data, node.at, node.dtype, lanes, args[0] if args else None)
+            return self._load(
+                node.data, node.at, node.dtype, lanes, args[0] if args and args[0] != TRUE else None
+            )
         if node.at is not None:
-            position = self._positions(node.at, lanes)._replace(dtype=np.dtype(np.uint64))
+            position = self._positions(node.at, lanes)._replace(dtype=_U64)
             return self.apply("less", position, constant(node.data, position.dtype))
         if node.op == "chunk":
             return CHUNK

@@ -68,10 +68,8 @@ class _Group:
         loads = [node for node in other.graph.nodes if node.op == "load"]
         if not all((node.data, node.at) in self.entries for node in loads if node.data in self.written):
             return False
-        points = math.prod(domain)
-        return points <= _SMALL_DOMAIN or any(
-            n.data in self.touched and 2 * n.data.type.size > points for n in loads
-        )
+        is_related = any(node.data in self.touched and node.data.type.shape for node in loads)
+        return is_related or math.prod(domain) <= _SMALL_DOMAIN
 
     def absorb(self, other: Kernel) -> None:
         def forward(node: Node) -> int | None:

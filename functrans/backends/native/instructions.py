@@ -91,6 +91,9 @@ def constant(value: Any, dtype: DType) -> Register:
     return Register(str(int(value)), dtype)
 
 
+TRUE = constant(True, BOOL)
+
+
 def vector_constant(values: Any, dtype: DType) -> Register:
     return Register(f"<{', '.join(str(constant(value, dtype)) for value in values)}>", dtype, len(values))
 
@@ -145,6 +148,8 @@ class Block:
         )
 
     def apply(self, op: str, *operands: Register) -> Register:
+        if TRUE in operands[:2] and (op == "bitwise_and" or (op == "select" and operands[0] == TRUE)):
+            return operands[1] if operands[0] == TRUE else operands[0]
         lanes = max(x.lanes for x in operands)
         args = [self.widen(x, lanes) for x in operands]
         x, dtype = args[0], args[-1].dtype
