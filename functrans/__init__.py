@@ -52,7 +52,7 @@ __all__ = [
 ]
 
 # These load on first use, so that `import functrans` stays fast and needs no extra.
-_LAZY_SUBMODULES = ("curvature", "scipy")
+_LAZY_SUBMODULES = ("curvature", "data", "scipy")
 
 
 def __getattr__(name: str) -> _types.ModuleType:

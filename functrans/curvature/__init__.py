@@ -1,6 +1,7 @@
 """Matrix-free curvature: Hessian, Gauss-Newton and Fisher operators, and their spectra."""
 
 from functrans.curvature._common import ConvergenceWarning
+from functrans.curvature._constructors import empirical_fisher, gauss_newton, hessian
 from functrans.curvature._operator import Operator
 from functrans.curvature._results import Density, Eigenpairs, Estimate, Solution, StreamEigenpairs
 
@@ -12,4 +13,7 @@ __all__ = [
     "Operator",
     "Solution",
     "StreamEigenpairs",
+    "empirical_fisher",
+    "gauss_newton",
+    "hessian",
 ]

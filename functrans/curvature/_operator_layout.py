@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from functrans import tree
+from functrans.data._batch import leaf_path
 from functrans.errors import FunctransTypeError, FunctransValueError
 
 Array: TypeAlias = NDArray[Any]
@@ -30,11 +31,6 @@ class Layout:
         # LAPACK has no half precision.
         self.dtype: np.dtype[Any] = np.result_type(np.float32, *set(dtypes))
         self.is_one_array = structure.nodes == (None,)
-
-    @classmethod
-    def of(cls, arrays: Any) -> "Layout":
-        leaves, structure = tree.flatten(arrays)
-        return cls(structure, [a.shape for a in leaves], [a.dtype for a in leaves])
 
     def split(self, vector: Array) -> list[Array]:
         """The leaves in a flat vector, as views of it where the dtypes allow."""
@@ -114,12 +110,6 @@ class Layout:
             raise FunctransValueError("mask selects no parameter.\nSet it to True for at least one leaf.")
         structure = tree.flatten(tree.unflatten(self.structure, slots))[1]
         return Layout(structure, shapes, dtypes), np.concatenate(positions)
-
-
-def leaf_path(structure: tree.Structure, index: int, root: str) -> str:
-    """How a leaf is reached, such as `params["w"][0]`, which is what the repr of a structure lists."""
-    steps = repr(structure).removeprefix("Structure(tree").removesuffix(")").split(", tree")
-    return root + steps[index] if len(steps) == structure.size else f"leaf {index} of {root}"
 
 
 def real_array(x: Any, name: str) -> Array:

@@ -1,0 +1,7 @@
+"""Data sets that are visited one batch at a time, here or on an executor's workers."""
+
+from functrans.data._batches import Batches, batches
+from functrans.data._mean import mean_over
+from functrans.data._stream import Stream, stream
+
+__all__ = ["Batches", "Stream", "batches", "mean_over", "stream"]

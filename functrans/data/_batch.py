@@ -1,0 +1,114 @@
+"""One batch: a tree of arrays with one row for each example."""
+
+import mmap
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from functrans import tree
+from functrans.errors import FunctransTypeError, FunctransValueError
+
+
+def leaf_path(structure: tree.Structure, index: int, root: str) -> str:
+    """How a leaf is reached, such as `params["w"][0]`, which is what the repr of a structure lists."""
+    steps = repr(structure).removeprefix("Structure(tree").removesuffix(")").split(", tree")
+    return root + steps[index] if len(steps) == structure.size else f"leaf {index} of {root}"
+
+
+def length(batch: Any, name: str) -> int:
+    """The number of examples. Leaves without an axis, such as a flag, have no say."""
+    leaves, structure = tree.flatten(batch)
+    lengths = {i: leaf.shape[0] for i, leaf in enumerate(leaves) if getattr(leaf, "shape", ())}
+    if not lengths:
+        raise FunctransTypeError(
+            f"There is no array with a first axis in {name}, so it has no length.\n"
+            "Give arrays, or a tuple or dict of them, with one row for each example; convert lists with np.asarray."
+        )
+    first, count = next(iter(lengths.items()))
+    for i, other in lengths.items():
+        if other != other:
+            raise FunctransValueError(
+                f"The length of {leaf_path(structure, i, name)} is unknown.\n"
+                "For a Dask array, call compute_chunk_sizes() first."
+            )
+        if other != count:
+            raise FunctransValueError(
+                f"The leaves of {name} differ in length: {leaf_path(structure, first, name)} has {count} rows, "
+                f"but {leaf_path(structure, i, name)} has {other}.\nGive every leaf one row for each example."
+            )
+    return int(count)
+
+
+def is_future(x: Any) -> bool:
+    distributed = sys.modules.get("distributed")
+    return distributed is not None and isinstance(x, distributed.Future)
+
+
+def is_lazy(x: Any) -> bool:
+    """Whether this is a Dask array, a delayed value or a future."""
+    dask = sys.modules.get("dask")
+    return dask is not None and (is_future(x) or bool(dask.is_dask_collection(x)))
+
+
+def _loaded(leaf: Any) -> Any:
+    if type(leaf) is np.ndarray or isinstance(leaf, np.generic):
+        return leaf
+    if isinstance(leaf, np.ma.MaskedArray):
+        raise FunctransTypeError(
+            "A batch holds a masked array, whose mask would be lost.\n"
+            "Pass `array.filled(0)` and the mask as two leaves."
+        )
+    return np.asarray(leaf) if hasattr(leaf, "__array__") else leaf
+
+
+def loaded(batch: Any) -> Any:
+    """The batch with plain arrays for those of pandas, Dask and other libraries."""
+    if any(map(is_future, tree.leaves(batch))):
+        raise FunctransTypeError(
+            "These batches are Dask futures, which live on workers.\nPass their client as executor=client."
+        )
+    if any(map(is_lazy, tree.leaves(batch))):
+        (batch,) = sys.modules["dask"].compute(batch)
+    return tree.map(_loaded, batch)
+
+
+def copied(batch: Any) -> Any:
+    return tree.map(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, batch)
+
+
+def size_in_bytes(batch: Any) -> int:
+    return sum(leaf.nbytes for leaf in tree.leaves(batch) if isinstance(leaf, np.ndarray))
+
+
+def is_in_memory(leaf: Any) -> bool:
+    """False for an array that is read on demand: memory-mapped, or of Dask, HDF5 or Zarr."""
+    if is_lazy(leaf):
+        return False
+    if not isinstance(leaf, np.ndarray):
+        return hasattr(leaf, "iloc") or not getattr(leaf, "shape", ())
+    while isinstance(leaf, np.ndarray):
+        leaf = leaf.base
+    return not isinstance(leaf, mmap.mmap)
+
+
+def _scrambled(words: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    for _ in range(2):
+        words = (words ^ (words >> np.uint64(31))) * np.uint64(0x9E3779B97F4A7C15)
+    return words
+
+
+def checksum(batch: Any) -> int:
+    """A sum of one hash for each example, modulo 2**64.
+
+    So the total over a data set is the same however a loader shuffles the examples and groups them.
+    """
+    hashes = np.zeros(1, np.uint64)
+    for leaf in tree.leaves(batch):
+        if isinstance(leaf, np.ndarray) and leaf.ndim and leaf.size and leaf.dtype.kind in "biufc":
+            # Words of at most 32 bits, or two flipped signs in one row would cancel.
+            words = np.ascontiguousarray(leaf).reshape(len(leaf), -1).view(f"u{min(leaf.itemsize, 4)}")
+            weights = _scrambled(np.arange(1, words.shape[1] + 1, dtype=np.uint64))
+            hashes = _scrambled(hashes + np.einsum("ij,j->i", words, weights))
+    return int(hashes.sum())

@@ -1,0 +1,180 @@
+"""Running a job on a Dask cluster. Batches stay on the workers, and tasks go to where they are."""
+
+import dataclasses
+import itertools
+import threading
+from collections import defaultdict
+from concurrent.futures import CancelledError
+from typing import Any
+
+import dask
+import distributed
+from distributed.comm import CommClosedError
+
+from functrans import tree
+from functrans.data._batch import checksum, copied, is_future, is_lazy, length, loaded, size_in_bytes
+from functrans.data._dataset import Dataset, empty_error
+from functrans.data._sum import Job, Sum
+from functrans.data._worker import ship
+from functrans.errors import FunctransValueError
+
+_ATTEMPTS = 5
+# A task needs all its batches in memory at once; the others may be spilled to disk.
+_BATCHES_PER_TASK = 32
+# Anything larger goes to the workers as data, and not inside a task, which the scheduler would keep.
+_INLINE_BYTES = 2**20
+_LOSSES = (CancelledError, distributed.KilledWorker, CommClosedError)
+
+
+class _Parcel:
+    """Keeps Dask from looking inside a value, and tells it how much there is to move."""
+
+    def __init__(self, value: Any, size: int | None = None) -> None:
+        self.value, self.size = value, size_in_bytes(value) if size is None else size
+
+    def __sizeof__(self) -> int:
+        return self.size
+
+
+@dataclasses.dataclass
+class _Placed:
+    future: Any
+    checksum: int | None = None  # of a batch that was sent from here
+
+
+def _assemble(structure: _Parcel, *leaves: Any) -> _Parcel:
+    return _Parcel(loaded(tree.unflatten(structure.value, leaves)))
+
+
+def _arrived(batch: Any) -> None:
+    """A task that ends once the batch is on a worker, and fails as the batch's own task did."""
+
+
+def _task(shipped: _Parcel, argument: _Parcel, labels: _Parcel, *batches: Any) -> _Parcel:
+    job, total = shipped.value.job(), Sum()
+    for (index, key), given in zip(labels.value, batches, strict=True):
+        batch = given.value if isinstance(given, _Parcel) else loaded(given)
+        if weight := length(batch, f"batch {index}"):
+            total.add(index, job(argument.value, batch, index, key), weight)
+    return _Parcel(total, argument.size)
+
+
+class OnDask:
+    def __init__(self, job: Job, dataset: Dataset, client: Any) -> None:
+        if client.asynchronous:
+            raise FunctransValueError(
+                "executor= needs a blocking Client.\nMake it without asynchronous=True."
+            )
+        self._shipped, self._dataset, self._client = ship(job), dataset, client
+        self._job: Any = None
+        self._placed: dict[int, _Placed] = {}
+        self._lock = threading.Lock()
+        self._is_lazy = any(map(is_lazy, tree.leaves(getattr(dataset.source, "arrays", dataset.source))))
+        dataset.freeze(0)
+        self._place()
+
+    def mean(self, argument: Any) -> Any:
+        for remaining in reversed(range(_ATTEMPTS)):
+            try:
+                with self._lock:
+                    homes = self._place()
+                total = self._sum(_Parcel(argument), homes)
+                break
+            except _LOSSES:
+                if not remaining:
+                    raise
+        if not total.weight:
+            raise empty_error()
+        return total.mean()
+
+    def _threads(self) -> dict[str, int]:
+        """The number of threads of each worker, once there is one."""
+        while not (threads := self._client.nthreads()):
+            self._client.wait_for_workers(1)
+        return dict(sorted(threads.items()))
+
+    def _send(self, parcel: _Parcel, worker: str | None = None) -> Any:
+        return self._client.scatter(parcel, workers=None if worker is None else [worker], hash=False)
+
+    def _place(self) -> dict[int, str]:
+        """Send whatever the cluster lacks, and tell which worker has each batch."""
+        for _ in range(_ATTEMPTS):
+            futures = [placed.future for placed in self._placed.values()]
+            holders = self._client.who_has([self._job, *futures]) if self._job is not None else {}
+            homes = {i: min(holders.get(p.future.key) or [""]) for i, p in self._placed.items()}
+            lost = {index for index, home in homes.items() if not home}
+            if homes and not lost and holders.get(self._job.key):
+                return homes
+            workers = list(self._threads())
+            if self._job is None or not holders.get(self._job.key):
+                self._job = self._send(_Parcel(self._shipped, len(self._shipped.payload)))
+            if self._is_lazy and (lost or not homes):
+                self._compute_batches(lost)
+            elif lost or not homes:
+                self._send_batches(lost, workers)
+        raise CancelledError("the cluster keeps losing the batches that it is sent")
+
+    def _send_batches(self, lost: set[int], workers: list[str]) -> None:
+        source = self._dataset.source
+        # Neighbours on one worker are summed there. Without a count, they go out in short runs.
+        run = -(-len(source) // len(workers)) if hasattr(source, "__len__") and not lost else 2
+        placed = {}
+        for index, batch in self._dataset:
+            known, digest = self._placed.get(index), checksum(batch)
+            # A loader that shuffles gives other batches this time, which then all go out again.
+            if known is None or index in lost or known.checksum != digest:
+                worker = workers[index // max(run, 1) % len(workers)]
+                known = _Placed(self._send(_Parcel(copied(batch)), worker), digest)
+            placed[index] = known
+        self._placed = placed
+
+    def _compute_batches(self, lost: set[int]) -> None:
+        """Have the workers make the batches from Dask arrays, delayed values and futures."""
+        recipes = {}
+        for index, batch in enumerate(self._dataset.source):
+            if index in self._placed and index not in lost:
+                continue
+            leaves, structure = tree.flatten(batch)
+            if any(is_future(leaf) and leaf.status == "cancelled" for leaf in leaves):
+                raise _gone(index)
+            if is_future(batch):
+                self._placed[index] = _Placed(batch)
+            elif index not in self._placed:
+                recipes[index] = dask.delayed(_assemble, pure=False)(_Parcel(structure, 0), *copied(leaves))
+        for index, future in zip(recipes, self._client.compute(list(recipes.values())), strict=True):
+            self._placed[index] = _Placed(future)
+        # The scheduler computes a lost batch again by itself, unless it came from scattered data.
+        arrivals = {i: self._client.submit(_arrived, p.future, pure=False) for i, p in self._placed.items()}
+        for index, arrival in arrivals.items():
+            try:
+                arrival.result()
+            except CancelledError:
+                raise _gone(index) from None
+
+    def _sum(self, argument: _Parcel, homes: dict[int, str]) -> Sum:
+        threads, placed = self._threads(), self._placed
+        shares: dict[str, list[int]] = defaultdict(list)
+        for index, home in sorted(homes.items()):
+            shares[home].append(index)
+        sent = argument if argument.size <= _INLINE_BYTES else self._send(argument)
+        tasks = []
+        for home, share in shares.items():
+            count = max(threads.get(home, 1), -(-len(share) // _BATCHES_PER_TASK))
+            bounds = sorted({len(share) * i // count for i in range(count + 1)})
+            for start, stop in itertools.pairwise(bounds):
+                futures = [placed[index].future for index in share[start:stop]]
+                labels = _Parcel([(i, f.key) for i, f in zip(share[start:stop], futures, strict=True)], 0)
+                # Other workers are allowed, or the task would wait for ever for one that has gone.
+                options = {"pure": False, "workers": [home], "allow_other_workers": True}
+                tasks.append(self._client.submit(_task, self._job, sent, labels, *futures, **options))
+        total = Sum()
+        for part in self._client.gather(tasks):
+            total.merge(part.value)
+        return total
+
+
+def _gone(index: int) -> FunctransValueError:
+    return FunctransValueError(
+        f"The future of batch {index} was cancelled or lost with its worker, and cannot be made again.\n"
+        "Give the arrays themselves, Dask arrays, or futures from client.submit, which all survive a loss."
+    )

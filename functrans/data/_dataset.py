@@ -1,0 +1,110 @@
+"""Checked passes over whatever the user gave as batches."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from functrans import tree
+from functrans.data._batch import checksum, copied, is_in_memory, length, loaded, size_in_bytes
+from functrans.data._batches import Batches
+from functrans.errors import FunctransTypeError, FunctransValueError
+
+DEFAULT_CACHE_BYTES = 2**30
+
+
+def _is_unsplit(source: Any) -> bool:
+    """Whether this is the examples themselves, such as `(X, y)`, where batches of them are needed."""
+    if isinstance(source, Mapping) or hasattr(source, "shape"):
+        return True
+    if not isinstance(source, tuple | list) or not all(getattr(item, "shape", ()) for item in source):
+        return False
+    shapes = {tuple(item.shape) for item in source}
+    differ = len(shapes if isinstance(source, tuple) else set(map(len, shapes))) > 1
+    return differ and len({shape[0] for shape in shapes}) == 1
+
+
+def empty_error() -> FunctransValueError:
+    return FunctransValueError(
+        "The data set is empty.\nGive at least one example. If the loader can be read only once, make a list "
+        "of its batches, or wrap it in data.stream."
+    )
+
+
+class Dataset:
+    """Iterates over `(index, batch)` with plain arrays, and leaves out empty batches.
+
+    After `freeze`, every pass sees the same examples, or raises.
+    """
+
+    def __init__(self, source: Any) -> None:
+        if _is_unsplit(source):
+            raise FunctransTypeError(
+                f"The data must be batches, but this {type(source).__name__} looks like the examples "
+                "themselves.\nSplit it with data.batches(arrays, size), or write [arrays] for a single batch."
+            )
+        if isinstance(source, Iterator):
+            raise FunctransTypeError(
+                f"The data is a one-shot iterator ({type(source).__name__}), but it is read many times.\n"
+                "Make a list of it, or wrap it in data.stream if every use should take a fresh batch."
+            )
+        if isinstance(source, str) or not (isinstance(source, Iterable) or hasattr(source, "__getitem__")):
+            raise FunctransTypeError(
+                f"The data must be batches, but is a {type(source).__name__}.\n"
+                "Give data.batches(arrays, size), a list of batches, or a re-iterable loader."
+            )
+        self.source = list(source) if type(source) in (list, tuple) else source
+        if type(self.source) is list and not self.source:
+            raise empty_error()
+        self.held: list[tuple[int, Any]] | None = None
+        self.held_bytes = 0
+        self._is_frozen = False
+        self._checksum: int | None = None
+
+    @property
+    def is_in_memory(self) -> bool:
+        if isinstance(self.source, Batches):
+            return all(map(is_in_memory, tree.leaves(self.source.arrays)))
+        return type(self.source) is list and all(map(is_in_memory, tree.leaves(self.source)))
+
+    def freeze(self, room: int) -> None:
+        """Copy the batches if they fit in `room` bytes. Otherwise each pass is compared with the first."""
+        self._is_frozen = True
+        if not room or (self.is_in_memory and sum(size_in_bytes(batch) for _, batch in self._read()) > room):
+            return
+        held, used = [], 0
+        for index, batch in self._read():
+            used += size_in_bytes(batch)
+            if used > room:
+                return
+            held.append((index, copied(batch)))
+        self.held, self.held_bytes, self.source = held, used, None
+
+    def __iter__(self) -> Iterator[tuple[int, Any]]:
+        if self.held is not None:
+            return iter(self.held)
+        return self._compared() if self._is_frozen else self._read()
+
+    def _read(self) -> Iterator[tuple[int, Any]]:
+        is_empty = True
+        for index, given in enumerate(self.source):
+            batch = loaded(given)
+            if length(batch, f"batch {index}"):
+                is_empty = False
+                yield index, batch
+        if is_empty:
+            raise empty_error()
+
+    def _compared(self) -> Iterator[tuple[int, Any]]:
+        total = np.zeros(1, np.uint64)
+        for index, batch in self._read():
+            total += np.uint64(checksum(batch))
+            yield index, batch
+        if self._checksum is None:
+            self._checksum = int(total[0])
+        if self._checksum != int(total[0]):
+            raise FunctransValueError(
+                "The data has changed since it was first read, so results would not agree with earlier ones.\n"
+                "Start again from the new data. For a loader that augments, samples or drops examples at "
+                "random, make a list of its batches, or wrap it in data.stream."
+            )
