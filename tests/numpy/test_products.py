@@ -28,6 +28,8 @@ CASES = {
     "kron of scalars": (np.kron, (), ()),
     "cross": (lambda a, b: np.cross(a, b, axisa=0, axisc=1), (3, 2), (4, 1, 3)),
     "linalg.cross": (lambda a, b: np.linalg.cross(a, b, axis=0), (3, 2), (3, 1)),
+    "matmul axes": (lambda a, b: np.matmul(a, b, axes=[(2, 0), (0, 1), (1, 0)]), (3, 5, 2), (3, 4, 1)),
+    "matmul axes of a vector": (lambda a, b: np.matmul(a, b, axes=[0, (2, 0), 0]), (3,), (2, 4, 3)),
     "vecdot": (np.vecdot, (2, 1, 3), (4, 3)),
     "vecdot keepdims": (lambda a, b: np.vecdot(a, b, axis=0, keepdims=True), (3, 2), (3, 4, 1)),
     "vecdot axes": (lambda a, b: np.vecdot(a, b, axes=[0, (1,)]), (3, 2), (2, 3)),

@@ -1,4 +1,4 @@
-"""The ufuncs behind `**`, `@` and unary `+`, which are not one elementwise primitive each."""
+"""The ufuncs behind `**` and unary `+`, which are not one elementwise primitive each."""
 
 from typing import Any
 
@@ -32,8 +32,3 @@ def power(base: Array, exponent: Array) -> Array:
 @implements(np.positive)
 def positive(x: Array) -> Array:
     return wrap(to_value(x))
-
-
-@implements(np.matmul, np.linalg.matmul)
-def matmul(x1: Array, x2: Array, /) -> Array:
-    return wrap(ops.matmul(to_value(x1), to_value(x2)))

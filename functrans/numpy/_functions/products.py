@@ -184,7 +184,7 @@ def _generalised(name: str, cores: tuple[list[int], ...], conjugate: bool) -> Ca
 
         (a, left), (b, right) = map(labelled, values, cores, inputs, loops)
         result = [*range(len(stack))]
-        for place, label in zip(as_axes(output, len(stack) + ranks[2]), cores[2], strict=False):
+        for place, label in sorted(zip(as_axes(output, len(stack) + ranks[2]), cores[2], strict=False)):
             result.insert(place, len(stack) - label)
         product = ops.contract(ops.conj(a) if conjugate else a, b, left, right, result)
         if keepdims:
@@ -198,6 +198,15 @@ def _generalised(name: str, cores: tuple[list[int], ...], conjugate: bool) -> Ca
 vecdot = implements(np.vecdot)(_generalised("vecdot", ([-1], [-1], []), conjugate=True))
 implements("matvec")(_generalised("matvec", ([-2, -1], [-1], [-2]), conjugate=False))
 implements("vecmat")(_generalised("vecmat", ([-1], [-1, -2], [-2]), conjugate=True))
+
+
+@implements(np.matmul, np.linalg.matmul)
+def matmul(x1: Array, x2: Array, /, *, axes: Any = None) -> Array:
+    if axes is None:
+        return wrap(ops.matmul(to_value(x1), to_value(x2)))
+    rows, columns = ([label] if to_value(x).ndim > 1 else [] for x, label in ((x1, -2), (x2, -3)))
+    cores = [*rows, -1], [-1, *columns], [*rows, *columns]
+    return _generalised("matmul", cores, conjugate=False)(x1, x2, axes=axes)
 
 
 @implements(np.linalg.vecdot)

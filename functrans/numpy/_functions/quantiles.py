@@ -24,10 +24,12 @@ _PLOTTING = {
     "median_unbiased": (1 / 3, 1 / 3),
     "normal_unbiased": (3 / 8, 3 / 8),
 }
+# Halfway between two observations, later releases take the one of even rank.
+_TIES_TO_ODD = np.__version__ == "2.0.0"
 # The methods that give one entry: its position, from the number of entries and the quantile.
 _DISCRETE: dict[str, Any] = {
     "inverted_cdf": lambda n, q: np.ceil(n * q - 1),
-    "closest_observation": lambda n, q: np.rint(n * q) - 1,
+    "closest_observation": lambda n, q: np.rint(n * q - 1) if _TIES_TO_ODD else np.rint(n * q) - 1,
     "lower": lambda n, q: np.floor((n - 1) * q),
     "higher": lambda n, q: np.ceil((n - 1) * q),
     "nearest": lambda n, q: np.rint((n - 1) * q),

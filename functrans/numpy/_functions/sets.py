@@ -74,6 +74,8 @@ def unique(
         results.append(first)
     if return_inverse:
         inverse = _flat(np.cumsum(is_new, dtype=INDEX) - 1)[np.argsort(order)]
+        if axis is not None and np.__version__ == "2.0.0":  # that release alone keeps the other axes
+            inverse = inverse.reshape([len(items) if i == axis else 1 for i in range(ar.ndim)])
         results.append(inverse.reshape(ar.shape) if axis is None else inverse)
     if return_counts:
         results.append(np.concatenate([starts, [len(items)]])[1:] - starts)
