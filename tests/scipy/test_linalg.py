@@ -175,3 +175,37 @@ def test_decompositions_and_norms():
         return ours.svd(a, False), ours.svdvals(a), ours.qr(a, mode="economic"), ours.pinv(a), norms
 
     check_first(f, normal(4, 3))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_logm_undoes_expm_to_second_order(dtype):
+    def f(a):
+        return np.sum(np.abs(ours.logm(ours.expm(a))) ** 2)
+
+    a, v = normal(3, 3, dtype=dtype) / 4, normal(3, 3, seed=1, dtype=dtype)
+    assert_close([ft.grad(f)(a), ft.hvp(f)(a, v)], [2 * a, 2 * v])
+
+
+@pytest.mark.parametrize("scale", [1e-8, 1.0, 1e8])
+def test_logm_at_a_multiple_of_the_identity(scale):
+    for jacobian in (ft.jacfwd, ft.jacrev):
+        assert_close(scale * jacobian(ours.logm)(scale * np.eye(2)), np.eye(4).reshape(2, 2, 2, 2))
+
+
+def test_logm_on_the_branch_cut_and_of_a_singular_matrix():
+    a = np.array([[-1.0, 0.5], [0.0, 2.0]])
+    slope = (np.log(2) - np.pi * 1j) / 3
+    for jacobian in (ft.jacfwd, ft.jacrev):
+        assert_close(jacobian(lambda a: ours.logm(a + 0j))(a)[0, 1, 0, 1], slope)
+    with pytest.raises(ft.FunctransError, match=r"logm\(a \+ 0j\)"):
+        ft.vjp(ours.logm, a)
+    with pytest.warns(UserWarning, match="singular"):
+        assert np.isnan(ft.jvp(ours.logm, (np.diag([1.0, 0.0]),), (np.eye(2),))[1]).all()
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_eigvals_and_pinvh(dtype):
+    def f(a):
+        return np.sum(np.exp(ours.eigvals(a))), ours.pinvh(a), ours.pinvh(a, lower=False)
+
+    check_first(f, matrix(3, dtype))

@@ -65,7 +65,7 @@ def test_a_compiled_size_becomes_a_guard():
         (lambda x: sp.special.struve(0, x), "scipy.special.struve"),
         (lambda x: scipy.special.struve(0, x), "struve"),
         (lambda x: sp.special.zeta(x), "scipy.special.zeta"),
-        (lambda x: sp.linalg.logm([[x]]), "scipy.linalg.logm"),
+        (lambda x: sp.linalg.signm([[x]]), "scipy.linalg.signm"),
         (lambda x: sp.linalg.pinv([[x]], atol=1), "scipy.linalg.pinv.*\n.*atol"),
         (lambda x: sp.signal.lfilter([x], [1], [1, 2]), "scipy.signal.lfilter"),
     ],

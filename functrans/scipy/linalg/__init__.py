@@ -3,6 +3,6 @@
 import scipy.linalg as _linalg
 
 from functrans.scipy._namespace import mirror as _mirror
-from functrans.scipy.linalg import _banded, _building, _functions, _lu, _spectral, _systems  # noqa: F401
+from functrans.scipy.linalg import _banded, _building, _functions, _logarithm, _lu, _spectral, _systems  # noqa: F401
 
 _mirror(globals(), _linalg)

@@ -8,13 +8,13 @@ import scipy.linalg
 
 from functrans import primitives as ops
 from functrans.core import Linear, Primitive, Tangent, Value
-from functrans.errors import FunctransTypeError, FunctransValueError
+from functrans.errors import FunctransTypeError
 from functrans.ir import ArrayType
 from functrans.numpy._checks import invalid
 from functrans.numpy._handle import Array, wrap
 from functrans.primitives.matrices import adjoint, check_matrices, product, square_type, stacking, total
 from functrans.scipy._namespace import provides
-from functrans.scipy.linalg._operands import common_stack, each, operands, square
+from functrans.scipy.linalg._operands import common_stack, each, operands, real_like, square
 
 
 def _by_schur_forms(a: Any, b: Any, q: Any) -> tuple[Any, bool]:
@@ -71,17 +71,8 @@ sylvester: Primitive = Primitive(
 
 
 def _sqrtm(a: Any) -> Any:
-    if not np.isfinite(a).all():
-        return np.nan
-    root = scipy.linalg.sqrtm(a)
-    if a.dtype.kind == "c" or root.dtype.kind != "c":
-        return root
-    if np.abs(root.imag).max() > 100 * len(a) * np.finfo(a.dtype).eps * np.abs(root).max():
-        raise FunctransValueError(
-            "This real matrix has a negative eigenvalue, so its square root is complex, but the dtype of a "
-            "traced result cannot depend on values.\nWrite `sqrtm(a + 0j)`."
-        )
-    return root.real
+    # SciPy 1.13 refuses a read-only triangular matrix.
+    return real_like(a, scipy.linalg.sqrtm(a.copy()), "sqrtm") if np.isfinite(a).all() else np.nan
 
 
 sqrtm_p = Primitive(

@@ -7,6 +7,7 @@ import numpy as np
 
 from functrans import primitives as ops
 from functrans.core import Value
+from functrans.errors import FunctransValueError
 from functrans.ir import DType
 from functrans.numpy._checks import require
 from functrans.numpy._convert import to_value
@@ -60,3 +61,15 @@ def each(function: Callable[..., Any], *stacks: Any) -> Any:
     for index in np.ndindex(result.shape[:-2]) if result.size else ():
         result[index] = function(*[x[index] for x in stacks])
     return result
+
+
+def real_like(a: Any, result: Any, name: str) -> Any:
+    """The plain `result` of the matrix function `name`, as a real matrix if `a` is one."""
+    if a.dtype.kind == "c" or result.dtype.kind != "c":
+        return result
+    if np.abs(result.imag).max() > 100 * len(result) * np.finfo(a.dtype).eps * np.abs(result).max():
+        raise FunctransValueError(
+            f"This real matrix has a negative eigenvalue, so its {name} is complex, but the dtype of a "
+            f"traced result cannot depend on values.\nWrite `{name}(a + 0j)`."
+        )
+    return result.real

@@ -124,3 +124,17 @@ def pinv(a: Array, *, rtol: Array = None, return_rank: bool = False, check_finit
     a = _matrix(a, check_finite)
     inverse = np.linalg.pinv(a, rtol=rtol)
     return (inverse, np.linalg.matrix_rank(a, rtol=rtol)) if return_rank else inverse
+
+
+@provides(scipy.linalg, note="without `b` or `homogeneous_eigvals`")
+def eigvals(a: Array, *, overwrite_a: bool = False, check_finite: bool = True) -> Array:
+    matrix = wrap(square(*operands(a, check_finite=check_finite)))
+    return np.linalg.eigvals(asarray(matrix)).astype(np.promote_types(matrix.dtype, np.complex64))
+
+
+@provides(scipy.linalg, note="without `atol`")
+def pinvh(
+    a: Array, *, rtol: Array = None, lower: bool = True, return_rank: bool = False, check_finite: bool = True
+) -> Any:
+    matrix = hermitian(square(*operands(a, check_finite=check_finite)), lower)
+    return pinv(wrap(matrix), rtol=rtol, return_rank=return_rank, check_finite=False)

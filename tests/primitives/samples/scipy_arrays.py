@@ -24,6 +24,30 @@ def _one_matrix(draw, reference):
     return Sample((_dominant(draw(generators), draw(STACKS), draw(SIZES), draw(KINDS)),), {}, reference)
 
 
+def _in_own_dtype(function):
+    """SciPy 1.13 gives some real results as complex ones, and complex ones in extended precision."""
+
+    def converted(a):
+        result = function(a.copy())
+        return np.real_if_close(result) if np.isrealobj(a) else result.astype(a.dtype)
+
+    return _stacked(converted, "(n,n)->(n,n)")
+
+
+def _logm_derivative_by_quadrature(a, e):
+    """The integral of R E R over t from 0 to 1, where R is the inverse of I + t (A - I)."""
+    nodes, weights = np.polynomial.legendre.leggauss(40)
+    resolvents = np.linalg.inv(np.eye(len(a)) + (nodes[:, None, None] + 1) / 2 * (a - np.eye(len(a))))
+    return np.tensordot(weights / 2, resolvents @ e @ resolvents, 1)
+
+
+@st.composite
+def _logm_derivative(draw):
+    rng, stack, n, kind = draw(generators), draw(STACKS), draw(SIZES), draw(KINDS)
+    operands = _dominant(rng, stack, n, kind), values(rng, (*stack, n, n), kind)
+    return Sample(operands, {}, _stacked(_logm_derivative_by_quadrature, "(n,n),(n,n)->(n,n)"))
+
+
 def _frechet(a, e):
     return scipy.linalg.expm(np.block([[a, e], [0 * a, a]]))[: len(a), len(a) :]
 
@@ -94,7 +118,8 @@ def _convolution(draw):
 
 SAMPLES = {
     "scipy_expm": _one_matrix(scipy.linalg.expm) | _expm_derivative(),
-    "scipy_sqrtm": _one_matrix(_stacked(scipy.linalg.sqrtm, "(n,n)->(n,n)")),
+    "scipy_sqrtm": _one_matrix(_in_own_dtype(scipy.linalg.sqrtm)),
+    "scipy_logm": _one_matrix(_in_own_dtype(scipy.linalg.logm)) | _logm_derivative(),
     "scipy_sylvester": _sylvester(),
     "scipy_solve_banded": _banded(),
     "scipy_lu": _lu(),
