@@ -6,6 +6,7 @@ import types as _types
 from functrans import tree
 from functrans.api.branches import cond, switch
 from functrans.api.custom import custom_gradient, custom_jvp, custom_vjp
+from functrans.api.debug import debug_nans
 from functrans.api.dense import hessian, jacfwd, jacobian, jacrev
 from functrans.api.forward import hvp, jvp, linearize
 from functrans.api.jit import jit
@@ -28,6 +29,7 @@ __all__ = [
     "custom_gradient",
     "custom_jvp",
     "custom_vjp",
+    "debug_nans",
     "elementwise_grad",
     "fori_loop",
     "grad",

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from types import FrameType
+from types import FrameType, TracebackType
 
 import numpy as np
 
@@ -80,6 +80,20 @@ def user_line() -> str:
     """Where the user's code is now, as `file:line`."""
     frame, _ = user_frame()
     return "an unknown line" if frame is None else f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def shorten_traceback(error: FunctransError) -> None:
+    """Leave only the user's frames in the traceback, unless FUNCTRANS_FULL_TRACEBACK is set."""
+    if os.environ.get("FUNCTRANS_FULL_TRACEBACK"):
+        return
+    kept, entry = [], error.__traceback__
+    while entry is not None:
+        if not is_library(entry.tb_frame):
+            kept.append(entry)
+        entry = entry.tb_next
+    for old in reversed(kept):
+        entry = TracebackType(entry, old.tb_frame, old.tb_lasti, old.tb_lineno)
+    error.__traceback__ = entry
 
 
 def unsupported(what: str, advice: str = "") -> UnsupportedError:

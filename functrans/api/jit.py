@@ -15,6 +15,7 @@ from functrans.api.staged import Staged, call_on_copies, stage_call
 from functrans.api.transformed import Function, name_of, transform
 from functrans.api.watch import Observation, Watch
 from functrans.core import BoundedCache, Interpreter, current_staging, evaluate
+from functrans.core.interpreter import CHECKER
 from functrans.errors import GuardError, user_frame
 from functrans.numpy._handle import TracedArray
 from functrans.rewrites import simplify
@@ -86,7 +87,7 @@ class Jitted:
         if current_staging() is not None:  # it becomes part of the Program that is being recorded
             return self._uncompiled(*self._take_apart(args, kwargs))
         signature = Signature(args, kwargs, self._static)
-        key = tuple(signature.key)
+        key = (CHECKER.get(), *signature.key)  # debug_nans has Programs of its own
         entry = self._entries.get(key) or self._entries.remember(key, _Entry())
         failed_at = ""
         for variant in (variants := entry.variants):
@@ -146,7 +147,8 @@ class Jitted:
         outdated = [variant for variant in earlier if variant not in current]
         if not current:
             entry.wasted = 1 if not earlier or earlier[0].calls >= WORTHWHILE_CALLS else entry.wasted + 1
-        variant = _Variant(staged, observation.watch(), self._backend)
+        # Checks must run in the order in which they were written, and native code may reorder them.
+        variant = _Variant(staged, observation.watch(), self._backend if CHECKER.get() is None else "numpy")
         entry.variants = (variant, *current, *outdated[:MAX_OUTDATED])
         try:
             return variant.call(signature)

@@ -4,9 +4,13 @@ import functools
 import sys
 import types
 from collections.abc import Callable
+from contextvars import copy_context
 from typing import Any, TypeAlias
 
-from functrans.errors import FunctransTypeError
+import numpy as np
+
+from functrans.core.interpreter import _RUNNING
+from functrans.errors import FunctransError, FunctransTypeError, shorten_traceback
 
 Function: TypeAlias = Callable[..., Any]
 
@@ -39,7 +43,16 @@ class Transformed:
         self._call = call
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._call(*args, **kwargs)
+        before = copy_context()
+        try:
+            return self._call(*args, **kwargs)
+        except FunctransError as error:
+            shorten_traceback(error)
+            raise
+        except KeyboardInterrupt:  # it may have come just as a `with` block was to clean up
+            _RUNNING.set(before.get(_RUNNING))
+            np.seterr(**before.run(np.geterr))
+            raise
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(self._call, name):

@@ -16,13 +16,19 @@ _MAX_DERIVED = 256
 class BoundedCache(dict[K, V], Generic[K, V]):
     """A dict that drops its older half when it is full. Reading costs no more than in a plain dict."""
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, on_drop: Callable[[V], object] | None = None) -> None:
         self.limit = limit
+        self._on_drop = on_drop
+
+    def drop(self, count: int) -> None:
+        """Forget the oldest entries."""
+        for key in list(self)[:count]:
+            if (value := self.pop(key, None)) is not None and self._on_drop is not None:
+                self._on_drop(value)
 
     def remember(self, key: K, value: V) -> V:
         if len(self) >= self.limit:
-            for old in list(self)[: (self.limit + 1) // 2]:
-                self.pop(old, None)
+            self.drop((self.limit + 1) // 2)
         self[key] = value
         return value
 
@@ -43,7 +49,8 @@ def derived(rewrite: Callable[Concatenate[Program, P], V]) -> Callable[Concatena
     return cached  # type: ignore[return-value]
 
 
-_INTERNED: BoundedCache[Hashable, Program] = BoundedCache(128)
+# A loop that is derived from its body holds that body, which would be a cycle that only the collector frees.
+_INTERNED: BoundedCache[Hashable, Program] = BoundedCache(128, lambda program: program.derived.clear())
 
 
 def intern(program: Program) -> Program:

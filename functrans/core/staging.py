@@ -63,6 +63,7 @@ class Staging(Interpreter):
         # Tracers point back here, so these would be cycles that only the collector frees.
         self._lifted.clear()
         self._uncomputed.clear()
+        self._equations.clear()
 
     def new_input(self, type: ArrayType, value: Value = None) -> StagedTracer:
         self._inputs.append(Var(type))

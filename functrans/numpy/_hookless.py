@@ -7,7 +7,8 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
-from functrans.errors import ConcretizationError, FunctransError, is_library, user_line
+from functrans.core.interpreter import CHECKER
+from functrans.errors import ConcretizationError, FunctransError, is_library, shorten_traceback, user_line
 
 # Within one call of the user's function: the line at which a traced scalar last went into an object array,
 # and the line and text of the last conversion that was refused.
@@ -79,8 +80,11 @@ def call_user(f: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     """`f(*args, **kwargs)`. Where a traced value is the cause of NumPy's or SciPy's error, ours is raised."""
     boxed, refused = _BOXED_AT.set(_BOXED_AT.get()), _REFUSED.set(None)
     try:
+        if (checker := CHECKER.get()) is not None:
+            checker.check_arguments(f, args)  # type: ignore[attr-defined]
         return f(*args, **kwargs)
-    except FunctransError:
+    except FunctransError as error:
+        shorten_traceback(error)
         raise
     except (TypeError, ValueError, AttributeError, RuntimeError, SystemError) as error:
         cause = error.__cause__
