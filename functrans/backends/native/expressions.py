@@ -99,6 +99,9 @@ class _Expressions:
             return tuple(
                 [flat_index([index[a] for a in group], by) for group, by in zip(groups, strides, strict=True)]
             )
+        if primitive.name == "windows":
+            axis = params["axis"]
+            return (*index[:axis], flat_index([index[axis], index[-1]], (1, 1)), *index[axis + 1 : -1])
         if primitive.name in ("slice", "gather"):
             return self.picked(x, rest, params, index, wanted)
         return _broadcast_index(index, x.type.shape)

@@ -68,7 +68,7 @@ def kind_of(equation: Equation) -> Kind:
             primitive.ufunc and numpy_loop(primitive.ufunc, dtypes)
         )
         return Kind.MAP if has_loop else Kind.NUMPY
-    if name in ("reshape", "transpose", "broadcast"):
+    if name in ("reshape", "transpose", "broadcast", "windows"):
         return Kind.VIEW
     if name == "slice":
         return Kind.VIEW if all(isinstance(start, Literal) for start in inputs[1:]) else Kind.MAP

@@ -54,6 +54,8 @@ def _view_of(source: Strided, equation: Equation) -> Strided | None:
     if primitive.name == "broadcast":
         own = [0 if size == 1 else stride for size, stride in zip(x.type.shape, strides, strict=True)]
         return Strided(base, offset, (*[0] * (y.type.ndim - len(own)), *own))
+    if primitive.name == "windows":
+        return Strided(base, offset, (*strides, strides[params["axis"]]))
     if primitive.name == "reshape":
         found = reshaped_strides(x.type.shape, strides, y.type.shape)
         return None if found is None else Strided(base, offset, found)
@@ -108,7 +110,7 @@ class Placement:
             assert view is not None
             self._views[y] = view
             merges = primitive.name == "reshape" and split_axes(x.type.shape, y.type.shape) is None
-            if merges or y.type.size > x.type.size:
+            if merges or primitive.name == "windows" or y.type.size > x.type.size:
                 self._store_base(y)
             return
         if kind is not Kind.MAP or primitive.name == "copy" or outputs[0].type.size <= TINY:
