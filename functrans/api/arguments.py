@@ -14,6 +14,8 @@ from functrans.errors import FunctransTypeError, FunctransValueError
 
 
 def check_argnums(argnums: Any, option: str = "argnums") -> tuple[int, ...]:
+    if type(argnums) is int:
+        return (argnums,)
     numbers = tuple(argnums) if isinstance(argnums, tuple | list | range) else (argnums,)
     if not all(isinstance(n, int | np.integer) and not isinstance(n, bool) for n in numbers):
         raise FunctransTypeError(f"{option} must be an int or a tuple of ints, not {argnums!r}.")

@@ -48,23 +48,29 @@ def long_axis_innermost(equation: Equation, kernel: Callable[..., Any]) -> Calla
     NumPy starts its inner loop anew for each stretch of memory, which is slow along a short last axis.
     Later operations keep their operands' layout, so they gain too.
     """
-    if not isinstance(equation.primitive, ops.Elementwise) or equation.primitive.ufunc is None:
+    primitive = equation.primitive
+    is_ufunc = isinstance(primitive, ops.Elementwise) and primitive.ufunc is not None
+    if not (is_ufunc or primitive is ops.strong_multiply):
         return kernel
-    result = equation.outputs[0].type
-    if result.size < _LARGE or not 1 < result.shape[-1] <= _SHORT_AXIS:
+    shape, size = equation.outputs[0].type.shape, equation.outputs[0].type.size
+    if size < _LARGE or not 1 < shape[-1] <= _SHORT_AXIS or max(shape) < 4 * shape[-1]:
         return kernel
-    longest = max(range(result.ndim), key=lambda axis: (result.shape[axis], axis))
-    if result.shape[longest] < 4 * result.shape[-1] or any(
-        4 * x.type.size > result.size for x in equation.inputs
-    ):
-        return kernel
-    order = (*[axis for axis in range(result.ndim) if axis != longest], longest)
+    longest = max(range(len(shape)), key=lambda axis: (shape[axis], axis))
+    order = (*[axis for axis in range(len(shape)) if axis != longest], longest)
     back = inverse_permutation(order)
-    shapes = [(1,) * (result.ndim - x.type.ndim) + x.type.shape for x in equation.inputs]
+
+    def moved(core: Any, x: Any) -> Any:
+        lead = (1,) * (len(shape) - x.ndim)
+        dense = core.reshape(lead + core.shape).transpose(order).copy()
+        return (
+            dense if core.shape == x.shape else np.broadcast_to(dense, [(lead + x.shape)[i] for i in order])
+        )
 
     def run(*operands: Any) -> Any:
-        moved = [x.reshape(shape).transpose(order).copy() for x, shape in zip(operands, shapes, strict=True)]
-        return kernel(*moved).transpose(back)
+        cores = [unbroadcast(x) if 0 in x.strides else x for x in operands]
+        if any(4 * core.size > size for core in cores):
+            return kernel(*operands)
+        return kernel(*map(moved, cores, operands)).transpose(back)
 
     return run
 

@@ -294,9 +294,13 @@ def _call_ufunc(
 
 
 def array_ufunc(self: TracedArray, ufunc: np.ufunc, method: str, *inputs: Array, **kwargs: Any) -> Any:
-    if method == "__call__" and not kwargs and ufunc not in FUNCTIONS and ufunc in ops.BY_UFUNC:
+    if method == "__call__" and not kwargs:
+        composed = FUNCTIONS.get(ufunc)
         try:
-            return apply_elementwise(ops.BY_UFUNC[ufunc], inputs)
+            if composed is None and ufunc in ops.BY_UFUNC:
+                return apply_elementwise(ops.BY_UFUNC[ufunc], inputs)
+            if composed is not None and ufunc.nout == 1 and inside_transform():
+                return composed(*inputs)
         except UnsupportedError:  # a dtype that only plain arrays can have
             if is_traced(inputs):
                 raise

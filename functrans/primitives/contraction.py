@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from functrans import primitives as ops
-from functrans.core import Linear, Primitive, Tangent, Value, bind
+from functrans.core import Linear, Primitive, Tangent, Value, bind, type_of
 from functrans.errors import FunctransTypeError, FunctransValueError, user_line
 from functrans.ir import ArrayType, Shape, broadcast_shapes
 from functrans.primitives.arithmetic import has_nan
@@ -23,6 +23,7 @@ Labels: TypeAlias = tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]
 
 # The most terms that are added one after another in float32.
 MAX_RUNNING_SUM = 1024
+_SMALL = 4096
 
 
 class Layout(NamedTuple):
@@ -99,6 +100,18 @@ def _arranging(shape: Shape, order: tuple[int, ...], new_shape: Shape) -> Callab
     return None if order == tuple(range(len(order))) else operator.methodcaller("transpose", order)
 
 
+def _small_strong_product(swapped: bool, left: Any, right: Any, careful: Any) -> Callable[[Any, Any], Any]:
+    """`dot` starts in half the time of `matmul`, and copes with any strides itself."""
+
+    def run(a: Any, b: Any) -> Any:
+        first, second = (b, a) if swapped else (a, b)
+        product = (first if left is None else left(first)).dot(second if right is None else right(second))
+        total = np.vdot(product, product)
+        return product if total == total else careful(a, b)
+
+    return run
+
+
 def _specialize(a: Any, b: Any, *, labels: Labels, strong: bool) -> Callable[[Any, Any], Any]:
     swapped, left_order, left_shape, right_order, right_shape, shape, order = layout(a.shape, b.shape, labels)
     left = _arranging((b if swapped else a).shape, left_order, left_shape)
@@ -116,6 +129,16 @@ def _specialize(a: Any, b: Any, *, labels: Labels, strong: bool) -> Callable[[An
             product = _strong_matmul(a, b)
         return product if is_finished else product.reshape(shape).transpose(order)[()]
 
+    is_small = max(math.prod(left_shape), math.prod(right_shape), math.prod(shape)) <= _SMALL
+    if (
+        strong
+        and is_small
+        and is_finished
+        and len(left_shape) == 2
+        and 1 not in (*left_shape, *right_shape)
+        and a.dtype.char in "fd"
+    ):
+        return _small_strong_product(swapped, left, right, run)
     is_stack_of_dots = len(left_shape) > 2 and left_shape[-2] == right_shape[-1] == 1
     if not (strong and is_stack_of_dots and a.dtype.char in "fd" and max(labels[0] + labels[1]) < 32):
         return run
@@ -233,10 +256,11 @@ def _matmul_labels(a_shape: Shape, b_shape: Shape) -> tuple[Shape, Shape, Labels
 
 def matmul(a: Value, b: Value, *, strong: bool = False) -> Value:
     """NumPy's matmul. A product with a tangent must be `strong`."""
-    a_shape, b_shape, labels = _matmul_labels(a.shape, b.shape)
-    if a.dtype != b.dtype:
-        dtype = np.promote_types(a.dtype, b.dtype)
+    (a_shape, a_dtype), (b_shape, b_dtype) = type_of(a), type_of(b)
+    new_a, new_b, labels = _matmul_labels(a_shape, b_shape)
+    if a_dtype != b_dtype:
+        dtype = np.promote_types(a_dtype, b_dtype)
         a, b = ops.convert(a, dtype), ops.convert(b, dtype)
-    return bind(
-        contract_p, (ops.reshape(a, a_shape), ops.reshape(b, b_shape)), {"labels": labels, "strong": strong}
-    )
+    if new_a != a_shape or new_b != b_shape:
+        a, b = ops.reshape(a, new_a), ops.reshape(b, new_b)
+    return bind(contract_p, (a, b), {"labels": labels, "strong": strong})

@@ -44,6 +44,7 @@ def _plan(program: Program, active: tuple[bool, ...]) -> _Plan:
 
 # The user's own operation warns as it does in NumPy. Its derivative never does.
 _run_quietly = np.errstate(all="ignore")(run)
+_consume_quietly = np.errstate(all="ignore")(consume)
 
 
 class Forward(Interpreter):
@@ -57,38 +58,31 @@ class Forward(Interpreter):
             else (value, None)
         )
 
-    def _split(self, program: Program, args: Sequence[Value]) -> tuple[_Plan, list[Value], list[Value]]:
-        primals, tangents, active = [], [], []
+    def apply(self, program: Program, args: Sequence[Value], *, given_up: bool = False) -> Sequence[Value]:
+        values, tangents, active = [], [], []
         for arg in args:
             if type(arg) is Dual and arg.interpreter is self:
                 active.append(True)
-                primals.append(arg.primal)
+                values.append(arg.primal)
                 tangents.append(arg.tangent)
             else:
                 active.append(False)
-                primals.append(arg)
-        return _plan(program, tuple(active)), primals, tangents
-
-    def _join(self, plan: _Plan, values: Sequence[Value]) -> Sequence[Value]:
-        results = list(values[: plan.outputs])
-        for i, result_type, k in plan.pairs:
-            results[i] = Dual(self, result_type, values[i], values[k])
+                values.append(arg)
+        slope, joint, pairs, outputs = _plan(program, tuple(active))
+        if given_up:
+            values += tangents
+            del arg, tangents, args[:]  # type: ignore[attr-defined]
+            results = [*_consume_quietly(jvp_program(program, tuple(active))[0], values)]
+        elif joint is not None:
+            results = [*_run_quietly(joint, values + tangents)]
+        else:
+            results = [*run(program, values)]
+            if slope is not None:
+                results += _run_quietly(slope, values + results + tangents)
+        for i, result_type, k in pairs:
+            results[i] = Dual(self, result_type, results[i], results[k])
+        del results[outputs:]
         return results
 
-    def apply(self, program: Program, args: Sequence[Value]) -> Sequence[Value]:
-        plan, primals, tangents = self._split(program, args)
-        if plan.joint is not None:
-            return self._join(plan, _run_quietly(plan.joint, primals + tangents))
-        results = run(program, primals)
-        if plan.slope is None:
-            return results
-        return self._join(plan, [*results, *_run_quietly(plan.slope, [*primals, *results, *tangents])])
-
     def consume(self, program: Program, args: list[Value]) -> Sequence[Value]:
-        active = tuple([type(arg) is Dual and arg.interpreter is self for arg in args])
-        plan, values, tangents = self._split(program, args)
-        values += tangents
-        args.clear()
-        tangents.clear()
-        with np.errstate(all="ignore"):
-            return self._join(plan, consume(jvp_program(program, active)[0], values))
+        return self.apply(program, args, given_up=True)

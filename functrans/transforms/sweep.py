@@ -1,13 +1,14 @@
 """The backward sweep over a tape, and the plan that each recorded operation follows."""
 
 import functools
-from collections.abc import Callable, Iterable
+import operator
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from functrans import primitives as ops
-from functrans.backends.numpy_source import REUSE_BYTES
+from functrans.backends.numpy_source import REUSE_BYTES, numpy_function
 from functrans.core import Tangent, Tracer, Value, derived, evaluate, stage
 from functrans.core.interpreter import operation
 from functrans.ir import Equation, Program, Var
@@ -50,6 +51,13 @@ def _kind(linear: Program, residuals: int) -> str:
     return kinds[0] if is_alone and is_pure else "dense"
 
 
+def _picker(positions: Sequence[int]) -> Callable[[list[Value]], Sequence[Value]]:
+    """A function that takes these items of a list. `itemgetter` alone would not put a single one in a sequence."""
+    if len(positions) > 1:
+        return operator.itemgetter(*positions)
+    return operator.itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
+
+
 class Plan:
     """How a Program is recorded and swept when the `active` operands are traced."""
 
@@ -66,6 +74,21 @@ class Plan:
         # A "read" or "write" of some entries of its first operand, a "move" of them all, or "dense".
         self.kind = _kind(self.linear, len(self.residuals))
 
+        self.outputs = len(self.nonzero)
+        self.keep = _picker(self.residuals)
+
+    @functools.cached_property
+    def compute(self) -> Callable[..., list[Value]]:
+        """`forward`, for plain arrays."""
+        return numpy_function(self.forward)
+
+    @functools.cached_property
+    def pull(self) -> Callable[..., list[Value]] | None:
+        """The backward Program for plain arrays, if running it and adding its results is all that there is to do."""
+        if self.kind != "dense" or self.usual is None or large_inputs(self.usual):
+            return None
+        return numpy_function(self.usual)
+
     def backward(self, given: Mask) -> tuple[Program, Mask]:
         """`(*residuals, *given cotangents) -> nonzero cotangents of the active operands`, and which those are."""
         count = len(self.residuals)
@@ -74,12 +97,12 @@ class Plan:
         )
 
     @functools.cached_property
-    def usual(self) -> tuple[Program, Callable[..., Value]] | None:
-        """If one result gives each active operand a cotangent: the backward Program, and how to run it."""
+    def usual(self) -> Program | None:
+        """The backward Program, if there is one result with a tangent and it reaches each active operand."""
         if len(self.varied) != 1:
             return None
         backward, nonzero = self.backward((True,))
-        return (backward, consume if large_inputs(backward) else run) if all(nonzero) else None
+        return backward if all(nonzero) else None
 
 
 class Opaque(NamedTuple):
@@ -89,11 +112,10 @@ class Opaque(NamedTuple):
     push: Callable[[list[Tangent]], list[Tangent]]
     active: Mask  # the operands that have slots
     nonzero: Mask
-    usual: None = None
 
 
 # The map, its residuals, the slots of its active operands, and the first slot of its results.
-Record: TypeAlias = tuple[Plan | Opaque, list[Value], list[int], int]
+Record: TypeAlias = tuple[Plan | Opaque, Sequence[Value], list[int], int]
 
 
 @derived
@@ -106,6 +128,17 @@ def _adding_to(backward: Program, donate: bool) -> Program:
         equations.append(Equation(ops.donate, [total], [target], {}))
     equations.append(last._replace(inputs=[target, *last.inputs[1:]]))
     return eliminate_dead_code(Program([*backward.inputs, total], equations, backward.outputs))
+
+
+@derived
+def _accumulating(backward: Program, started: Mask) -> Program:
+    """A backward Program that adds the `started` results to further inputs, their totals so far."""
+    equations, outputs, totals = list(backward.equations), list(backward.outputs), []
+    for i, part in pick(enumerate(backward.outputs), started):
+        totals.append(Var(part.type))
+        outputs[i] = total = Var(part.type)
+        equations.append(Equation(ops.add, [totals[-1], part], [total], {}))
+    return Program([*backward.inputs, *totals], equations, outputs)
 
 
 @derived
@@ -133,29 +166,47 @@ class Cotangents(dict[int, Value]):
                 addition = operation(ops.add, [(part.shape, part.dtype)] * 2, {})
                 (self[slot],) = (consume if large_inputs(addition) else run)(addition, [self.pop(slot), part])
 
-    def sweep(self, records: list[Record]) -> None:
-        """Pull back through the records from the last, and drop each from the list as it is used."""
+    def sweep(self, records: list[Record], *, plain: bool) -> None:
+        """Pull back through the records from the last, and drop each from the list as it is used.
+
+        With `plain`, no residual or cotangent is traced.
+        """
         while records:
             plan, residuals, slots, first = records.pop()
-            if plan.usual is None:
+            if type(plan) is not Plan or len(plan.varied) != 1:
                 self._through_any(plan, residuals, slots, first)
+            elif first not in self:
                 continue
-            if first not in self:
-                continue
-            backward, execute = plan.usual
-            args = [*residuals, self.pop(first)]
-            del residuals  # so that `consume` finds what only the tape held
-            kind = plan.kind  # type: ignore[union-attr]
-            if kind == "dense":
-                self.add(slots, execute(backward, args))
-            elif kind == "read":
-                self._through_read(backward, args, slots[0])
-            elif kind == "move":
-                self._through_move(backward, args, slots[0], first in self.exclusive)
+            elif plain and plan.pull is not None:
+                self.add(slots, plan.pull(*residuals, self.pop(first)))
+            elif plan.usual is None:
+                self._through_any(plan, residuals, slots, first)
             else:
-                self._through_write(backward, args, slots, first in self.exclusive)
+                args = [*residuals, self.pop(first)]
+                del residuals  # so that `consume` finds what only the tape held
+                if plan.kind == "dense":
+                    self._through_dense(plan.usual, args, slots)
+                elif plan.kind == "read":
+                    self._through_read(plan.usual, args, slots[0])
+                elif plan.kind == "move":
+                    self._through_move(plan.usual, args, slots[0], first in self.exclusive)
+                else:
+                    self._through_write(plan.usual, args, slots, first in self.exclusive)
 
-    def _through_any(self, plan: Plan | Opaque, residuals: list[Value], slots: list[int], first: int) -> None:
+    def _through_dense(self, backward: Program, args: list[Value], slots: list[int]) -> None:
+        started = tuple([slot in self for slot in slots])
+        if True in started and len(set(slots)) == len(slots):
+            backward = _accumulating(backward, started)
+            args += [self.pop(slot) for slot in slots if slot in self]
+            self.exclusive.difference_update(slots)
+        if not backward.equations and backward.outputs == backward.inputs[-1:] * len(slots):
+            self.add(slots, args[-1:] * len(slots))
+        else:
+            self.add(slots, (consume if large_inputs(backward) else run)(backward, args))
+
+    def _through_any(
+        self, plan: Plan | Opaque, residuals: Sequence[Value], slots: list[int], first: int
+    ) -> None:
         incoming = [self.pop(slot, None) for slot in range(first, first + sum(plan.nonzero))]
         if not any(present(incoming)):
             return

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from functrans.core import Constants, Interpreter, Tangent, Tracer, Value, derived, peek, type_of
+from functrans.core import Constants, Interpreter, Tangent, Tracer, Value, derived, innermost, peek, type_of
 from functrans.ir import ArrayType, Program, is_inexact
 from functrans.rewrites.masks import compact, pick, present, spread
 from functrans.transforms.execute import run
@@ -44,6 +44,7 @@ class Tape(Interpreter):
         self._records: list[Record] = []
         self._moves: dict[int, tuple[int, Program]] = {}  # the slot that each rearranges, and how
         self._slots = 0
+        self._is_plain = True  # whether no record involves an outer transform
 
     def watch(self, value: Value) -> Recorded:
         """A new independent variable."""
@@ -70,8 +71,12 @@ class Tape(Interpreter):
                 active.append(False)
                 values.append(arg)
         plan = _plan(program, tuple(active))
-        results = run(plan.forward, values)
-        outputs = list(results[: len(plan.nonzero)])
+        outer = innermost(values)
+        if outer is None:
+            results: Sequence[Value] = plan.compute(*values)
+        else:
+            results, self._is_plain = outer.apply(plan.forward, values), False
+        outputs = [*results[: plan.outputs]]
         if not plan.varied:
             return outputs
 
@@ -79,7 +84,7 @@ class Tape(Interpreter):
             if not isinstance(values[i], Tracer):
                 values[i] = self._constants.keep(values[i])
         values += results
-        self._records.append((plan, [values[i] for i in plan.residuals], slots, self._slots))
+        self._records.append((plan, plan.keep(values), slots, self._slots))
         if plan.kind == "move":
             self._moves[self._slots] = (slots[0], plan.linear)
         if plan.largest > self.largest:
@@ -93,6 +98,7 @@ class Tape(Interpreter):
         self, slots: Sequence[int | None], results: Sequence[Value], pull: Any, push: Any
     ) -> list[Value]:
         """Trace `results`, whose derivative in the values of these slots is given in both directions."""
+        self._is_plain = False
         nonzero = tuple([is_inexact(y.dtype) for y in results])
         self._records.append((Opaque(pull, push, present(slots), nonzero), [], compact(slots), self._slots))
         numbers = spread(range(self._slots, self._slots + sum(nonzero)), nonzero)
@@ -112,7 +118,8 @@ class Tape(Interpreter):
             for slot, seed in seeds:
                 if slot is not None and seed is not None:
                     cotangents.add([slot], [seed])
-            cotangents.sweep(self._records if consume else list(self._records))
+            plain = self._is_plain and innermost(list(cotangents.values())) is None
+            cotangents.sweep(self._records if consume else list(self._records), plain=plain)
         return [cotangents.get(slot) for slot in wanted]
 
     def push_forward(self, seeds: dict[int, Tangent], wanted: Sequence[int | None]) -> list[Tangent]:

@@ -33,6 +33,8 @@ def reduce(primitive: Reduction, x: Value, axis: Any, keepdims: Any, initial: An
     """A reduction with NumPy's keywords, of a value that already has the result's dtype."""
     axes = () if not x.ndim and axis in (0, -1) else as_axes(axis, x.ndim)
     keepdims = keepdims is not NO_VALUE and bool(keepdims)
+    if where is True and initial is None:
+        return wrap(primitive(x, axes, keepdims))
     start = cast(initial, x.dtype) if _is_given(initial) else None
     neutral = primitive.combine.identity
     if neutral is None and start is not None:
@@ -72,7 +74,8 @@ def _accumulating(primitive: Reduction) -> Any:
         where: Any = True,
     ) -> Array:
         x = to_value(a)
-        return reduce(primitive, cast(x, accumulator_dtype(x.dtype, dtype)), axis, keepdims, initial, where)
+        wanted = accumulator_dtype(x.dtype, dtype)
+        return reduce(primitive, x if x.dtype is wanted else cast(x, wanted), axis, keepdims, initial, where)
 
     return function
 
