@@ -19,13 +19,16 @@ from functrans.tree._structure import Structure, match, paths
 
 FLOAT64 = np.dtype(np.float64)
 _PYTHON_NUMBERS = (bool, int, float, complex)
+_NUMPY_TYPES = (np.ndarray, np.generic)
 
 
 def is_numeric(leaf: Any) -> bool:
     """Whether `leaf` is a number or an array of numbers, traced or plain."""
-    if isinstance(leaf, np.ndarray | np.generic):
+    if type(leaf) is TracedArray:
+        return True
+    if isinstance(leaf, _NUMPY_TYPES):
         return is_supported(leaf.dtype) or (leaf.dtype == object and has_handle(leaf))
-    return isinstance(leaf, (TracedArray, *_PYTHON_NUMBERS))
+    return isinstance(leaf, _PYTHON_NUMBERS)
 
 
 def is_weak(leaf: Any) -> bool:

@@ -1,6 +1,8 @@
 """The transforms that push tangents forward."""
 
 import inspect
+import types
+import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -20,7 +22,7 @@ from functrans.api.boundary import (
     split_aux,
     tangent_values,
 )
-from functrans.api.recording import Recording, derivative_results
+from functrans.api.recording import Recording, derivative_results, staged_seeds
 from functrans.api.reverse import gradient_function
 from functrans.api.transformed import Function, name_of, require_callable, transform
 from functrans.core import Constants, Tangent, Value
@@ -41,6 +43,7 @@ def push(
 ) -> Pushed:
     """One call of `f` in forward mode."""
     constants = Constants(own=False)
+    tangents = staged_seeds(tangents, chosen.values)
 
     def keep(value: Value) -> Value:
         return constants.keep(value) if isinstance(value, np.ndarray) else value
@@ -118,8 +121,18 @@ def hvp(f: Function, *, has_aux: bool = False) -> Function:
         product = tree.unflatten(structure, derivative_results(changes, outputs, seeds, traceable, weak))
         return (product, aux) if has_aux else product
 
-    call.__signature__ = _with_vector(f)  # type: ignore[attr-defined]
+    call.__signature__ = _signature(f)  # type: ignore[attr-defined]
     return call
+
+
+# Making a signature takes as long as a few operations, and `hvp(f)(x, v)` is often written inside a loop.
+_SIGNATURES: weakref.WeakKeyDictionary[Function, inspect.Signature] = weakref.WeakKeyDictionary()
+
+
+def _signature(f: Function) -> inspect.Signature:
+    if type(f) is not types.FunctionType or f.__dict__ or f.__defaults__ or f.__kwdefaults__:
+        return _with_vector(f)
+    return _SIGNATURES.get(f) or _SIGNATURES.setdefault(f, _with_vector(f))
 
 
 def _with_vector(f: Function) -> inspect.Signature:

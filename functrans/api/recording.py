@@ -8,7 +8,7 @@ from functrans import tree
 from functrans.api.arguments import Chosen
 from functrans.api.boundary import call_user, copied, is_weak, output_values, release_aux, result, split_aux
 from functrans.api.transformed import Function, name_of
-from functrans.core import Tangent, Value, type_of
+from functrans.core import Tangent, Tracer, Value, current_staging, type_of
 from functrans.transforms import Tape, owned
 
 
@@ -57,12 +57,29 @@ class Recording:
 
     def pull_back(self, cotangents: Sequence[Tangent], *, last: bool = False) -> list[Tangent]:
         """The inputs' cotangents. The `last` use frees the tape as it goes."""
+        seeds = staged_seeds(cotangents, self._outputs)
         return self.tape.pull_back(
-            zip(self._output_slots, cotangents, strict=True), self._input_slots, consume=last
+            zip(self._output_slots, seeds, strict=True), self._input_slots, consume=last
         )
 
     def push_forward(self, tangents: Sequence[Tangent]) -> list[Tangent]:
         return self.tape.push_forward(dict(zip(self._input_slots, tangents, strict=True)), self._output_slots)
+
+
+def staged_seeds(seeds: Sequence[Tangent], primals: Sequence[Value]) -> Sequence[Tangent]:
+    """The seeds of a derivative, traced if it is being staged.
+
+    From plain ones NumPy would compute dense arrays, such as `100 * ones`, and those would become literals.
+    """
+    staging = current_staging()
+    if staging is None or not any(isinstance(x, Tracer) for x in primals):
+        return seeds
+    return [
+        seed
+        if seed is None or isinstance(seed, Tracer)
+        else staging.process(ops.stop_gradient, [seed], {})[0]
+        for seed in seeds
+    ]
 
 
 def derivative_results(

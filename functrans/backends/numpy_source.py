@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from functrans import primitives as ops
 from functrans.backends.numpy_kernels import fuse_sums_of_products, kernel_with_out, long_axis_innermost
 from functrans.core import ProgramPrimitive, derived
@@ -43,6 +45,14 @@ class _Writer:
     def write(self, equation: Equation, dead: list[Var]) -> None:
         primitive, inputs, outputs, params = equation
         operands = [self.name(atom) for atom in inputs]
+        if primitive.ufunc is not None and outputs[0].type.shape:
+            # A ufunc would turn a scalar into an array on every call.
+            operands = [
+                self._global("c", np.array(atom.value))
+                if isinstance(atom, Literal) and not atom.type.shape
+                else name
+                for atom, name in zip(inputs, operands, strict=True)
+            ]
         if primitive is ops.donate or primitive is ops.stop_gradient:
             call = operands[0]
         elif primitive.in_place is not None and self._claim(inputs[0], dead):

@@ -136,6 +136,13 @@ def result_type(*items: Array) -> DType:
 def promote(items: Sequence[Array]) -> list[Value]:
     """The values, converted to their common dtype."""
     values, kinds = operands_of(items)
+    if (
+        values
+        and not isinstance(kinds[0], type)
+        and all(kind is kinds[0] for kind in kinds)
+        and kinds[0].kind != "b"
+    ):
+        return values
     dtype = common_dtype(tuple(dict.fromkeys(kinds)))
     return [dtype.type(x) if type(x) in WEAK_KINDS else ops.convert(x, dtype) for x in values]
 

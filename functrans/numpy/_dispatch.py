@@ -205,7 +205,7 @@ def apply_elementwise(primitive: ops.Elementwise, inputs: Sequence[Array]) -> Ar
         kind = type(x)
         if kind is TracedArray and not x._weak:
             key.append(x._type)
-            values.append(read(x))
+            values.append(x._value if x._root is None and not x._exclusive else read(x))
         elif kind in WEAK_KINDS:
             key.append(kind)
             values.append(x)

@@ -21,8 +21,8 @@ def _is_complex(x: Any) -> bool:
 
 
 def _wrapping(operation: Any, ufunc: np.ufunc) -> Any:
-    """Integer scalars warn on overflow under an operator, where arrays and ufuncs wrap around."""
-    return lambda x, *rest: operation if x.dtype.kind in "fc" else ufunc
+    """An operator is faster between scalars, and a ufunc elsewhere. Only it wraps integers around silently."""
+    return lambda *types: operation if all(not t.shape and t.dtype.kind in "fc" for t in types) else ufunc
 
 
 def _subtract_jvp(tangents: Sequence[Tangent], y: Value, a: Value, b: Value) -> Tangent:
@@ -85,7 +85,7 @@ def _strong_scalar_product(a: Any, b: Any) -> Any:
 
 
 def _strong_small_product(a: Any, b: Any) -> Any:
-    product = a * b
+    product = np.multiply(a, b)
     total = np.vdot(product, product)
     return product if total == total else _strong_product(a, b)
 
@@ -126,7 +126,7 @@ divide = elementwise(
     np.divide,
     derivative=(lambda y, a, b: 1 / b, lambda y, a, b: -y / b),
     transpose=_divide_transpose,
-    specialize=lambda a, b: operator.truediv,
+    specialize=_wrapping(operator.truediv, np.divide),
 )
 reciprocal = elementwise(
     np.reciprocal,

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,8 @@ from functrans.core import Linear, Primitive, Tangent, Value, bind
 from functrans.errors import FunctransValueError, user_line
 from functrans.ir import ArrayType, DType, Shape, broadcast_shapes
 from functrans.primitives.rules import batch_all, linear
+
+_MAX_FILLED = 1024
 
 
 def _reshape_type(x: ArrayType, *, shape: Shape) -> ArrayType:
@@ -25,6 +28,7 @@ def _reshape_type(x: ArrayType, *, shape: Shape) -> ArrayType:
 reshape_p = Primitive(
     "reshape",
     impl=lambda x, shape: x.reshape(shape),
+    specialize=lambda x, shape: operator.methodcaller("reshape", shape),
     view=True,
     type_rule=_reshape_type,
     jvp=linear("reshape"),
@@ -53,6 +57,7 @@ def _transpose_type(x: ArrayType, *, order: tuple[int, ...]) -> ArrayType:
 transpose_p = Primitive(
     "transpose",
     impl=lambda x, order: x.transpose(order),
+    specialize=lambda x, order: operator.methodcaller("transpose", order),
     view=True,
     type_rule=_transpose_type,
     jvp=linear("transpose"),
@@ -75,11 +80,20 @@ def moveaxis(x: Value, source: int, destination: int) -> Value:
 def _broadcast(x: Any, *, shape: Shape) -> Any:
     if not x.ndim:
         return full(shape, x, x.dtype)
-    if math.prod(shape) > 1024:
+    if math.prod(shape) > _MAX_FILLED:
         return np.broadcast_to(x, shape)
     filled = np.empty(shape, x.dtype)  # at this size, filling is several times faster than making a view
     filled[...] = x
     return filled
+
+
+def _specialize_broadcast(x: ArrayType, *, shape: Shape) -> Any:
+    def fill(x: Any) -> Any:
+        filled = np.empty(shape, x.dtype)
+        filled[...] = x
+        return filled
+
+    return fill if shape and math.prod(shape) <= _MAX_FILLED else lambda x: _broadcast(x, shape=shape)
 
 
 def _broadcast_type(x: ArrayType, *, shape: Shape) -> ArrayType:
@@ -98,6 +112,7 @@ def _broadcast_batch(batched: Sequence[bool], x: Value, *, shape: Shape) -> Valu
 broadcast_p = Primitive(
     "broadcast",
     impl=_broadcast,
+    specialize=_specialize_broadcast,
     view=True,
     type_rule=_broadcast_type,
     jvp=linear("broadcast"),

@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,9 +18,15 @@ def run(program: Program, args: Sequence[Value]) -> Sequence[Value]:
     top = innermost(args)
     if top is not None:
         return top.apply(program, args)
-    # Every uncompiled operation comes through here, and one probe costs less than the call of a cached function.
-    function = program.derived.get(run) or program.derived.setdefault(run, numpy_function(program))
-    return function(*args)  # type: ignore[no-any-return]
+    return _plain(program)[0](*args)
+
+
+def _plain(program: Program) -> tuple[Callable[..., list[Value]], list[int]]:
+    """Its NumPy function and its large inputs, by one probe, since so many small operations come through here."""
+    found = program.derived.get(_plain)
+    if found is None:
+        found = program.derived[_plain] = numpy_function(program), large_inputs(program)
+    return found  # type: ignore[no-any-return]
 
 
 def _holders(args: list[Any], i: int) -> tuple[int, int]:
@@ -45,7 +51,6 @@ def _is_spare(args: list[Any], i: int) -> bool:
     return is_whole and shared == _ALONE[1] and 0 not in array.strides
 
 
-@derived
 def large_inputs(program: Program) -> list[int]:
     """The inputs whose buffers are worth reusing."""
     return [i for i, v in enumerate(program.inputs) if v.type.nbytes >= REUSE_BYTES]
@@ -59,12 +64,17 @@ def _given_up(program: Program, positions: tuple[int, ...]) -> Program:
 
 
 def consume(program: Program, args: list[Value]) -> Sequence[Value]:
-    """`run`, for a caller that gives up the list. Large arrays that nothing else holds may be overwritten."""
+    """`run`, for a caller that gives up the list. Large arrays that nothing else holds may be overwritten.
+
+    It is for derivatives, and NumPy's warnings must be off already.
+    """
     top = innermost(args)
     if top is not None:
         return top.consume(program, args)
-    spare = tuple([i for i in large_inputs(program) if _is_spare(args, i)])
-    return run(_given_up(program, spare) if spare else program, args)
+    function, large = _plain(program)
+    if large and (spare := tuple([i for i in large if _is_spare(args, i)])):
+        function = numpy_function(_given_up(program, spare))
+    return function(*args)
 
 
 @functools.lru_cache(maxsize=512)

@@ -1,11 +1,13 @@
 """Forward mode, on line: each value carries its tangent."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
-from functrans.core import Interpreter, Tangent, Tracer, Value, derived, peek, type_of
+from functrans.backends.numpy_source import numpy_function
+from functrans.core import Interpreter, Tangent, Tracer, Value, derived, innermost, peek, type_of
 from functrans.ir import ArrayType, Program
 from functrans.rewrites import jvp_program, tangent_program
 from functrans.transforms.execute import consume, run
@@ -24,27 +26,59 @@ class Dual(Tracer):
         return peek(self.primal)
 
 
-class _Plan(NamedTuple):
-    slope: Program | None  # (*operands, *results, *tangents) -> tangents, for a single operation
-    joint: Program | None  # otherwise, (*operands, *tangents) -> (*results, *tangents)
-    pairs: list[tuple[int, ArrayType, int]]  # for each result with a tangent: its position, type, and that's
-    outputs: int
+class _Plan:
+    """How a Program is applied when the `active` operands have tangents."""
+
+    def __init__(self, program: Program, active: tuple[bool, ...]) -> None:
+        self._program, self._active = program, active
+        separate = tangent_program(program, active)
+        rewritten, nonzero = separate or jvp_program(program, active)
+        # For a single operation, `(*operands, *results, *tangents) -> tangents`.
+        self.slope = rewritten if separate else None
+        self.outputs = len(nonzero)
+        # For each result with a tangent: its position, its type, and the tangent's position after the results.
+        varied = [i for i, flag in enumerate(nonzero) if flag]
+        self.pairs = [(i, program.outputs[i].type, self.outputs + k) for k, i in enumerate(varied)]
+
+    @functools.cached_property
+    def joint(self) -> Program:
+        """`(*operands, *tangents) -> (*results, *tangents)`"""
+        return jvp_program(self._program, self._active)[0]
+
+    @functools.cached_property
+    def compute(self) -> Callable[..., list[Value]]:
+        """`joint` for plain arrays. The user's own operation warns as it does in NumPy; its derivative never does."""
+        if self.slope is None:
+            return _quietly(numpy_function(self.joint))
+        operation, slope = numpy_function(self._program), _quietly(numpy_function(self.slope))
+        count = len(self._active)
+
+        def compute(*args: Value) -> list[Value]:
+            operands = args[:count]
+            results = operation(*operands)
+            return results + slope(*operands, *results, *args[count:])
+
+        return compute
+
+    def run(self, args: list[Value]) -> list[Value]:
+        """`compute`, for values that an outer transform traces."""
+        if self.slope is None:
+            return [*_run_quietly(self.joint, args)]
+        operands, tangents = args[: len(self._active)], args[len(self._active) :]
+        results = [*run(self._program, operands)]
+        return [*results, *_run_quietly(self.slope, operands + results + tangents)] if self.pairs else results
 
 
 @derived
 def _plan(program: Program, active: tuple[bool, ...]) -> _Plan:
-    separate = tangent_program(program, active)
-    rewritten, nonzero = separate or jvp_program(program, active)
-    varied = [i for i, flag in enumerate(nonzero) if flag]
-    pairs = [(i, program.outputs[i].type, len(nonzero) + k) for k, i in enumerate(varied)]
-    return _Plan(
-        rewritten if separate and varied else None, None if separate else rewritten, pairs, len(nonzero)
-    )
+    return _Plan(program, active)
 
 
-# The user's own operation warns as it does in NumPy. Its derivative never does.
-_run_quietly = np.errstate(all="ignore")(run)
-_consume_quietly = np.errstate(all="ignore")(consume)
+def _quietly(function: Callable[..., Any]) -> Callable[..., Any]:
+    return np.errstate(all="ignore")(function)
+
+
+_run_quietly = _quietly(run)
 
 
 class Forward(Interpreter):
@@ -68,20 +102,16 @@ class Forward(Interpreter):
             else:
                 active.append(False)
                 values.append(arg)
-        slope, joint, pairs, outputs = _plan(program, tuple(active))
+        plan = _plan(program, tuple(active))
+        values += tangents
         if given_up:
-            values += tangents
             del arg, tangents, args[:]  # type: ignore[attr-defined]
-            results = [*_consume_quietly(jvp_program(program, tuple(active))[0], values)]
-        elif joint is not None:
-            results = [*_run_quietly(joint, values + tangents)]
+            results = [*consume(plan.joint, values)]
         else:
-            results = [*run(program, values)]
-            if slope is not None:
-                results += _run_quietly(slope, values + results + tangents)
-        for i, result_type, k in pairs:
+            results = plan.compute(*values) if innermost(values) is None else plan.run(values)
+        for i, result_type, k in plan.pairs:
             results[i] = Dual(self, result_type, results[i], results[k])
-        del results[outputs:]
+        del results[plan.outputs :]
         return results
 
     def consume(self, program: Program, args: list[Value]) -> Sequence[Value]:

@@ -164,7 +164,7 @@ class Cotangents(dict[int, Value]):
                 self[slot] = self[slot] + part
             else:
                 addition = operation(ops.add, [(part.shape, part.dtype)] * 2, {})
-                (self[slot],) = (consume if large_inputs(addition) else run)(addition, [self.pop(slot), part])
+                (self[slot],) = consume(addition, [self.pop(slot), part])
 
     def sweep(self, records: list[Record], *, plain: bool) -> None:
         """Pull back through the records from the last, and drop each from the list as it is used.
@@ -202,7 +202,7 @@ class Cotangents(dict[int, Value]):
         if not backward.equations and backward.outputs == backward.inputs[-1:] * len(slots):
             self.add(slots, args[-1:] * len(slots))
         else:
-            self.add(slots, (consume if large_inputs(backward) else run)(backward, args))
+            self.add(slots, consume(backward, args))
 
     def _through_any(
         self, plan: Plan | Opaque, residuals: Sequence[Value], slots: list[int], first: int
@@ -245,8 +245,9 @@ class Cotangents(dict[int, Value]):
         if slot not in self:
             self._take_over(slot)
         if slot in self:
-            backward, args = _adding_to(backward, slot in self.exclusive), [*args, self[slot]]
-        (self[slot],) = run(backward, args)
+            backward = _adding_to(backward, slot in self.exclusive)
+            args.append(self.pop(slot))
+        (self[slot],) = consume(backward, args)
         self.exclusive.add(slot)
 
     def _through_write(self, backward: Program, args: list[Value], slots: list[int], donate: bool) -> None:
