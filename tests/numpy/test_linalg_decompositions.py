@@ -209,6 +209,12 @@ def test_a_masked_infinite_member_poisons_nothing(values):
     good = normal(2, 2)
     shifts = np.stack([np.zeros((2, 2)), np.diag([np.inf, 0])])
     with np.errstate(invalid="ignore"):
+        try:
+            values(good + shifts)
+        except la.LinAlgError:  # NumPy's SVD refuses an infinity from 2.5 on, and then so must ours
+            with pytest.raises(la.LinAlgError):
+                ft.grad(lambda a: np.sum(values(a + shifts)[0] ** 3))(good)
+            return
         got = gradients(lambda a: np.sum(values(a + shifts)[0] ** 3), good)
     assert_all_close(got, ft.grad(lambda a: np.sum(values(a) ** 3))(good))
 

@@ -89,6 +89,13 @@ def test_poly_of_a_defective_or_badly_scaled_matrix(a):
     np.testing.assert_allclose(ft.grad(lambda a: -np.poly(a)[-1])(a), cofactors, rtol=1e-9, atol=1e-12)
 
 
+def test_poly_of_a_larger_defective_matrix():
+    # The last coefficient is minus the determinant, which only the corner that closes the cycle can change.
+    np.testing.assert_allclose(
+        ft.grad(lambda a: -np.poly(a)[-1])(np.eye(7, k=1)), np.eye(7, k=-6), atol=1e-12
+    )
+
+
 def test_a_root_at_zero_moves():
     p = np.array([1.0, -2.0, 0.0])
     assert_close(ft.jacrev(np.roots)(p), np.array([[-2, -1, -0.5], [0, 0, 0.5]]))

@@ -1,6 +1,7 @@
 """Polynomials as vectors of coefficients. The highest power is first, except in numpy.polynomial."""
 
 import functools
+import itertools
 import operator
 import warnings
 from typing import Any
@@ -24,6 +25,7 @@ from functrans.primitives.roots import roots as roots_p
 
 # np.polydiv drops the leading coefficients of a remainder up to this size.
 _NEGLIGIBLE = 1e-8
+_LARGEST_BY_MINORS = 6
 _LARGEST_BY_TRACES = 16
 
 
@@ -217,8 +219,19 @@ def _from_traces(a: Array) -> Array:
     return np.stack(coefficients)
 
 
+def _from_minors(a: Array) -> Array:
+    """The characteristic polynomial from sums of principal minors, which keep each entry's own scale."""
+    coefficients = [a.dtype.type(1)]
+    for k in range(1, len(a) + 1):
+        chosen = np.array(list(itertools.combinations(range(len(a)), k)))
+        coefficients.append((-1) ** k * np.sum(np.linalg.det(a[chosen[:, :, None], chosen[:, None]])))
+    return np.stack(coefficients)
+
+
 def _characteristic(a: Array, zeros: Array) -> Array:
-    """A defective matrix's eigenvalues have no derivative, but its traces do. They serve unless they cancel."""
+    """A defective matrix's eigenvalues have no derivative. Its minors do, and so do its traces, which may cancel."""
+    if len(a) <= _LARGEST_BY_MINORS and a.dtype.kind in "fc":
+        return _from_minors(a)
     p = _from_zeros(zeros)
     if len(a) > _LARGEST_BY_TRACES or a.dtype.kind not in "fc":
         return p
