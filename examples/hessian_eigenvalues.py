@@ -1,15 +1,17 @@
 """Train a small network on handwritten digits, and find the extreme eigenvalues of its Hessian.
 
 The eigenvalues come from Hessian-vector products in machine code, and are checked against the dense Hessian.
+A plot of the whole spectrum is saved in the current directory.
 """
 
 import time
 
 import numpy as np
-from scipy.sparse.linalg import LinearOperator, eigsh
+from matplotlib.figure import Figure
 from sklearn.datasets import load_digits
 
 import functrans as ft
+from functrans import curvature
 
 digits = load_digits()
 images, labels = digits.data / 16, np.eye(10)[digits.target]
@@ -33,10 +35,11 @@ def train(hidden=16, steps=300, rate=0.5):
         "w2": rng.normal(size=(hidden, 10)) / hidden**0.5,
         "b2": np.zeros(10),
     }
-    step = ft.jit(ft.value_and_grad(loss))
+    step = ft.jit(ft.value_and_grad(loss), backend="native")
     for _ in range(steps):
         value, gradient = step(params)
         params = ft.tree.map(lambda p, g: p - rate * g, params, gradient)
+    print(step.explain(params).splitlines()[0])
     return params, value
 
 
@@ -48,23 +51,23 @@ def main():
     print(f"Trained {vector.size} parameters in {time.perf_counter() - start:.2f} s")
     print(f"loss {value:.4f}, accuracy {accuracy:.1%}")
 
-    def flat_loss(vector):
-        return loss(unravel(vector))
-
     start = time.perf_counter()
-    product = ft.jit(ft.hvp(flat_loss), backend="native")
-    operator = LinearOperator((vector.size,) * 2, lambda v: product(vector, v.ravel()), dtype=float)
-    found = [eigsh(operator, 1, which=end, v0=np.ones(vector.size), tol=1e-9)[0][0] for end in ("LA", "SA")]
+    hessian = curvature.hessian(loss, params)
+    found = hessian.eigs(top=1, bottom=1, tol=1e-9)
     matrix_free = time.perf_counter() - start
-    print(product.explain(vector, vector).splitlines()[0])
 
     start = time.perf_counter()
-    dense = np.linalg.eigvalsh(ft.hessian(flat_loss)(vector))[[-1, 0]]
-    print(f"\n{'':10}{'from products':>16}{'dense Hessian':>16}")
-    for name, ours, exact in zip(("largest", "smallest"), found, dense, strict=True):
+    dense = np.linalg.eigvalsh(ft.hessian(lambda vector: loss(unravel(vector)))(vector))[[-1, 0]]
+    print(f"\n{'':10}{f'{found.products} products':>16}{'dense Hessian':>16}")
+    for name, ours, exact in zip(("largest", "smallest"), found.values, dense, strict=True):
         print(f"{name:10}{ours:16.9f}{exact:16.9f}")
     print(f"{'seconds':10}{matrix_free:16.2f}{time.perf_counter() - start:16.2f}")
-    np.testing.assert_allclose(found, dense, rtol=1e-6)
+    np.testing.assert_allclose(found.values, dense, rtol=1e-6)
+
+    figure = Figure(figsize=(6, 3.5), layout="constrained")
+    hessian.density().plot(ax=figure.subplots())
+    figure.savefig("hessian_density.png", dpi=200)
+    print("\nSaved the density of all the eigenvalues as hessian_density.png")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Running a job on a Dask cluster. Batches stay on the workers, and tasks go to where they are."""
 
+import contextlib
 import dataclasses
 import itertools
 import threading
@@ -9,7 +10,6 @@ from typing import Any
 
 import dask
 import distributed
-from distributed.comm import CommClosedError
 
 from functrans import tree
 from functrans.data._batch import checksum, copied, is_future, is_lazy, length, loaded, size_in_bytes
@@ -23,7 +23,7 @@ _ATTEMPTS = 5
 _BATCHES_PER_TASK = 32
 # Anything larger goes to the workers as data, and not inside a task, which the scheduler would keep.
 _INLINE_BYTES = 2**20
-_LOSSES = (CancelledError, distributed.KilledWorker, CommClosedError)
+_LOSSES = (CancelledError, distributed.KilledWorker)
 
 
 class _Parcel:
@@ -71,7 +71,8 @@ class OnDask:
         self._lock = threading.Lock()
         self._is_lazy = any(map(is_lazy, tree.leaves(getattr(dataset.source, "arrays", dataset.source))))
         dataset.freeze(0)
-        self._place()
+        with contextlib.suppress(*_LOSSES):  # the first use tries again
+            self._place()
 
     def mean(self, argument: Any) -> Any:
         for remaining in reversed(range(_ATTEMPTS)):
@@ -94,13 +95,17 @@ class OnDask:
         return dict(sorted(threads.items()))
 
     def _send(self, parcel: _Parcel, worker: str | None = None) -> Any:
-        return self._client.scatter(parcel, workers=None if worker is None else [worker], hash=False)
+        try:
+            return self._client.scatter(parcel, None if worker is None else [worker], hash=False, timeout=2)
+        except OSError as error:  # a closed connection, or no such worker any more
+            raise CancelledError("a worker was lost while data was on its way to it") from error
 
     def _place(self) -> dict[int, str]:
         """Send whatever the cluster lacks, and tell which worker has each batch."""
         for _ in range(_ATTEMPTS):
-            futures = [placed.future for placed in self._placed.values()]
-            holders = self._client.who_has([self._job, *futures]) if self._job is not None else {}
+            futures = [self._job, *[placed.future for placed in self._placed.values()]]
+            alive = [future for future in futures if future is not None and not future.cancelled()]
+            holders = self._client.who_has(alive) if alive else {}
             homes = {i: min(holders.get(p.future.key) or [""]) for i, p in self._placed.items()}
             lost = {index for index, home in homes.items() if not home}
             if homes and not lost and holders.get(self._job.key):

@@ -10,7 +10,14 @@ from tests.data.problems import Loader, V, W, X, Y, close, gradient, hessian, lo
 
 
 def cluster(processes):
-    options = {"host": "127.0.0.1", "dashboard_address": None, "protocol": "tcp://", "silence_logs": 50}
+    # Even without a dashboard the scheduler listens for HTTP, by default on a fixed port.
+    scheduler = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    options = {
+        "host": "127.0.0.1",
+        "protocol": "tcp://",
+        "dashboard_address": None,
+        "scheduler_kwargs": scheduler,
+    }
     return LocalCluster(n_workers=2, threads_per_worker=1, processes=processes, **options)
 
 
