@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from types import FrameType
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from functrans import primitives as ops
 from functrans import tree
 from functrans.control import custom_call
@@ -45,7 +47,8 @@ class Checker(NamedTuple):
         if not any(is_inexact(t.dtype) for t in program.output_types):
             return top.process(primitive, args, params)
         site = self._site(f"`{primitive.name}`")
-        return top.process(checked_call, args, {"program": program, "site": site, "phase": VALUE})
+        phase = ENTRY if primitive.name != "select" and _is_masked_later() else VALUE
+        return top.process(checked_call, args, {"program": program, "site": site, "phase": phase})
 
     def write(self, message: str) -> None:
         """NumPy's report on plain arrays, such as "Warning: invalid value encountered in log"."""
@@ -80,6 +83,18 @@ class Checker(NamedTuple):
         if function not in ("", operation):
             operation = f"{operation}, inside {function},"
         return Site(operation, frame.f_code.co_filename, frame.f_lineno, self.strict)
+
+
+def _is_masked_later() -> bool:
+    """Whether our own code computes entries that it will discard: outside a support, or under a ufunc's `where=`."""
+    if np.geterr()["invalid"] != "ignore":
+        return False
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and is_library(frame):
+        if frame.f_code.co_name == "_call_ufunc" or ".scipy.stats." in frame.f_globals.get("__name__", ""):
+            return True
+        frame = frame.f_back
+    return False
 
 
 def _passed_on(value: Value, site: Site, phase: str, within: Interpreter | None = None) -> Value:

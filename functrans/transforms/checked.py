@@ -20,7 +20,7 @@ from functrans.primitives.rules import batch_size
 from functrans.rewrites import batch_program, jvp_program, transpose_program
 from functrans.rewrites.masks import Mask, compact, omit, pick, present, spread
 
-# What a checked Program computes. An ENTRY hands a value on unchecked, so that its cotangent is checked.
+# What a checked Program computes. Of an ENTRY, only the backward pass is checked.
 ENTRY, VALUE, TANGENT, COTANGENT = "entry", "the result", "the forward derivative", "the backward pass"
 
 
@@ -83,7 +83,9 @@ def _run(*operands: Any, program: Program, site: Site, phase: str) -> list[Any]:
             values.update(zip(outputs, result if primitive.multiple else [result], strict=True))
             masked |= site.strict and _needed_strong_zero(equation, read(inputs), result)
     results = read(program.outputs)
-    if phase != ENTRY and _has_nan(results):
+    if phase == ENTRY:
+        return results
+    if _has_nan(results):
         raise fault("NaN", site, phase, _nan_advice(operands, results, phase))
     if site.strict and overflows and any(np.isinf(y).any() for y in results):
         raise fault("Overflow", site, phase, "Rescale the operands, or work with logarithms.")
@@ -110,7 +112,8 @@ def _jvp(tangents: Sequence[Tangent], *operands: Value, program: Program, site: 
     if not any(nonzero):
         return results, [None] * len(results)
     args = pick([*operands, *compact(tangents)], needed)
-    return results, spread(checked_call(*args, program=linear, site=site, phase=TANGENT), nonzero)
+    changes = checked_call(*args, program=linear, site=site, phase=ENTRY if phase == ENTRY else TANGENT)
+    return results, spread(changes, nonzero)
 
 
 def _transpose(

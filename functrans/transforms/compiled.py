@@ -2,6 +2,8 @@
 
 import functools
 import importlib.util
+import os
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,6 +17,13 @@ from functrans.ir import Program
 from functrans.transforms.execute import owned
 
 BACKENDS = ("auto", "native", "numpy")
+
+# A fork waits for any compilation: in the child, llvmlite's own lock would belong to a thread that is gone.
+_COMPILING = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_COMPILING.acquire, after_in_parent=_COMPILING.release, after_in_child=_COMPILING.release
+    )
 
 
 @functools.cache
@@ -37,9 +46,10 @@ def resolve_backend(backend: str) -> str:
 def executable(program: Program, backend: str) -> Callable[[Sequence[Any]], list[Any]]:
     """The Program as a function from plain arrays to new ones. It gives no floating-point warnings."""
     if backend == "native":
-        from functrans.backends.native import compile_program
+        with _COMPILING:
+            from functrans.backends.native import compile_program
 
-        return compile_program(program)
+            return compile_program(program)
     function = numpy_function(program)
 
     def call(args: Sequence[Any]) -> list[Any]:

@@ -113,6 +113,26 @@ def test_cotangents_that_cancel_in_an_argument():
         ft.grad(lambda x: np.sqrt(x) - np.cbrt(x))(0.0)
 
 
+@pytest.mark.parametrize("transform", [ft.grad, ft.jacfwd, lambda f: ft.jit(ft.grad(f))])
+def test_entries_that_our_own_code_discards_are_no_fault(transform):
+    pytest.importorskip("scipy")
+    from functrans.scipy import stats
+
+    def f(x):
+        return np.sum(stats.lognorm.pdf(x, 1.0) + np.sqrt(x, where=x > 0, out=np.zeros_like(x)))
+
+    with ft.debug_nans():
+        found = transform(f)(X - 1)
+        with pytest.raises(FloatingPointError):
+            transform(lambda x: np.sum(np.sqrt(x, where=x < 0, out=np.zeros_like(x))))(X - 1)
+    np.testing.assert_allclose(found, transform(f)(X - 1))
+
+
+def test_the_users_errstate_hides_nothing():
+    with pytest.raises(FloatingPointError, match="`log`"), ft.debug_nans(), np.errstate(all="ignore"):
+        ft.grad(forward_nan)(X)
+
+
 def test_a_composed_function_is_named():
     with pytest.raises(FloatingPointError, match="inside `var`"), ft.debug_nans():
         ft.grad(np.var)(np.array([np.inf, 1.0]))
@@ -184,6 +204,14 @@ def frames_of(call):
 def test_our_errors_show_only_the_users_frames(way):
     frames = frames_of(lambda: ft.grad(WAYS[way](lambda x: lossy(x) + np.asarray(x)[0]))(X))
     assert {frame.filename for frame in frames} == {__file__}
+
+
+def test_a_nan_in_a_pullback_shows_only_the_users_frames():
+    def call():
+        with ft.debug_nans():
+            ft.vjp(backward_nan, X)[1](1.0)
+
+    assert {frame.filename for frame in frames_of(call)} == {__file__}
 
 
 def test_the_traceback_ends_at_the_users_line_unless_all_is_asked_for(monkeypatch):

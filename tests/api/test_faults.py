@@ -5,6 +5,7 @@ import numbers
 import signal
 import sys
 import threading
+import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
@@ -44,6 +45,37 @@ def test_a_forked_child_runs_compiled_code_and_compiles_more(backend):
         process.kill()
     assert process.exitcode == 0
     assert_close(compiled(x), slope(x))
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+@pytest.mark.skipif("native" not in BACKENDS, reason="needs llvmlite")
+def test_a_fork_while_another_thread_compiles(monkeypatch):
+    from llvmlite.binding import ffi
+
+    from functrans.backends import native
+
+    compile_program, is_inside = native.compile_program, threading.Event()
+
+    def slowly(program):
+        if not is_inside.is_set():
+            with ffi.lib._lock:
+                is_inside.set()
+                time.sleep(0.2)
+        return compile_program(program)
+
+    def child():
+        x = np.ones(123)
+        assert_close(ft.jit(ft.grad(energy))(x), slope(x))
+
+    monkeypatch.setattr(native, "compile_program", slowly)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(ft.jit(energy), X)
+        assert is_inside.wait(30)
+        process = multiprocessing.get_context("fork").Process(target=child)
+        process.start()
+        process.join(60)
+        process.kill()
+    assert process.exitcode == 0
 
 
 def test_transformed_functions_go_to_a_spawned_process():
