@@ -54,7 +54,7 @@ __all__ = [
 ]
 
 # These load on first use, so that `import functrans` stays fast and needs no extra.
-_LAZY_SUBMODULES = ("curvature", "data", "scipy")
+_LAZY_SUBMODULES = ("curvature", "data", "nn", "optim", "scipy")
 
 
 def __getattr__(name: str) -> _types.ModuleType:

@@ -1,0 +1,57 @@
+"""Elementwise activations."""
+
+import importlib
+import math
+
+from functrans import primitives as ops
+from functrans.core import Value
+from functrans.errors import missing_extra
+from functrans.nn._operands import finish, real_value, working_value
+from functrans.numpy._convert import to_value
+from functrans.numpy._handle import Array
+from functrans.primitives.transcendental import logaddexp
+
+# Beyond this, gelu's gate is exactly 0 or 1 in float64.
+_SATURATED = 40
+
+
+def relu(x: Array) -> Array:
+    """`maximum(x, 0)`. As at any tie of `maximum`, the slope at 0 is ½."""
+    value = real_value(x, "relu")
+    return finish(ops.maximum(value, 0), value.dtype)
+
+
+def sigmoid(x: Array) -> Array:
+    """`1 / (1 + exp(-x))`. The value and the slope are accurate in both tails."""
+    value, dtype = working_value(x, "sigmoid")
+    return finish(ops.logistic(value), dtype)
+
+
+def softplus(x: Array) -> Array:
+    """`log(1 + exp(x))`. The value and the slope are accurate in both tails."""
+    value, dtype = working_value(x, "softplus")
+    return finish(logaddexp(value, 0), dtype)
+
+
+def _normal_cdf(x: Value) -> Value:
+    try:
+        special = importlib.import_module("scipy.special")
+    except ImportError:
+        raise missing_extra("nn.gelu with approximate=False", "scipy", "scipy") from None
+    return to_value(special.ndtr(finish(x, x.dtype)))
+
+
+def gelu(x: Array, approximate: bool = True) -> Array:
+    """`x Φ(x)`, where Φ is the normal distribution function.
+
+    By default, as in JAX, Φ(x) is approximated by `(1 + tanh(√(2/π) (x + 0.044715 x³))) / 2`.
+    `approximate=False` is PyTorch's default, and needs SciPy.
+    """
+    value, dtype = working_value(x, "gelu")
+    bounded = ops.select(value > _SATURATED, _SATURATED, ops.select(value < -_SATURATED, -_SATURATED, value))
+    if approximate:
+        # (1 + tanh(u)) / 2 is logistic(2u), which does not cancel on the left.
+        gate = ops.logistic(math.sqrt(8 / math.pi) * bounded * (1 + 0.044715 * bounded * bounded))
+    else:
+        gate = _normal_cdf(bounded)
+    return finish(ops.strong_multiply(value, gate), dtype)

@@ -1,0 +1,130 @@
+"""From logits to probabilities and losses."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from functrans import primitives as ops
+from functrans.core import Tracer, Value
+from functrans.errors import FunctransIndexError, FunctransTypeError, user_line
+from functrans.ir import INDEX
+from functrans.nn._operands import finish, real_value, working_value
+from functrans.numpy._axes import as_axes, as_axis
+from functrans.numpy._checks import invalid
+from functrans.numpy._convert import as_dtype, to_value
+from functrans.numpy._handle import Array
+from functrans.primitives.reduction import reduced_shape
+
+Axes: TypeAlias = int | Sequence[int] | None
+
+
+def _exponentials(x: Value, axes: Sequence[int]) -> tuple[Value, Value, Value, Value]:
+    """Each slice's largest entry as a constant, `x` less that, the exponentials of those, and their sum.
+
+    The sum of a slice that is all −inf counts as 1, so that nothing divides by 0.
+    """
+    if x.size:
+        top = ops.reduce_max(ops.stop_gradient(x), axes, True)
+    else:
+        top = ops.full(reduced_shape(x.shape, axes, keepdims=True), -np.inf, x.dtype)
+    largest = np.finfo(x.dtype).max
+    shifted = x - ops.minimum(ops.maximum(top, -largest), largest)
+    terms = ops.exp(shifted)
+    return top, shifted, terms, ops.reduce_sum(terms, axes, True) + ops.convert(top == -np.inf, x.dtype)
+
+
+def logsumexp(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    """`log(sum(exp(x), axis))` without overflow; by default over all axes, as in SciPy and JAX.
+
+    A slice that is empty or all −inf gives −inf, with derivative 0.
+    """
+    value, dtype = working_value(x, "logsumexp")
+    axes = as_axes(axis, value.ndim)
+    top, _, _, total = _exponentials(value, axes)
+    return finish(ops.reshape(top + ops.log(total), reduced_shape(value.shape, axes, keepdims)), dtype)
+
+
+def softmax(x: Array, axis: Axes = -1) -> Array:
+    """`exp(x) / sum(exp(x), axis)` without overflow. A logit of −inf gives 0, even if its whole slice is −inf."""
+    value, dtype = working_value(x, "softmax")
+    _, _, terms, total = _exponentials(value, as_axes(axis, value.ndim))
+    return finish(terms / total, dtype)
+
+
+def log_softmax(x: Array, axis: Axes = -1) -> Array:
+    """`log(softmax(x, axis))`, which stays finite where the probability underflows."""
+    value, dtype = working_value(x, "log_softmax")
+    _, shifted, _, total = _exponentials(value, as_axes(axis, value.ndim))
+    return finish(shifted - ops.log(total), dtype)
+
+
+def _is_class(labels: Value, classes: int, axis: int) -> Value:
+    """Which class each label is, as booleans along a new axis."""
+    column = ops.reshape(labels, (*labels.shape[:axis], 1, *labels.shape[axis:]))
+    return ops.equal(column, np.arange(classes).reshape(classes, *[1] * (labels.ndim - axis)))
+
+
+def one_hot(labels: Array, num_classes: int, *, dtype: Any = float, axis: int = -1) -> Array:
+    """1 at each integer label along a new axis of length `num_classes`, and 0 elsewhere.
+
+    As in JAX, a label outside `range(num_classes)` gives all zeros.
+    """
+    value, classes = to_value(labels), operator.index(num_classes)
+    if value.dtype.kind not in "biu" and value.size:
+        raise FunctransTypeError(
+            f"nn.one_hot needs integer labels, but got {value.dtype} (at {user_line()}).\n"
+            "Convert them with astype(int)."
+        )
+    if classes < 0:
+        raise invalid(f"nn.one_hot cannot make {classes} classes")
+    hits = _is_class(ops.convert(value, INDEX), classes, as_axis(axis, value.ndim + 1))
+    return finish(hits, as_dtype(dtype))
+
+
+def _checked_labels(labels: Value, classes: int, axis: int) -> Value:
+    """A negative label is refused too: it means padding more often than a class counted from the end."""
+    labels = ops.convert(labels, INDEX)
+    if isinstance(labels, Tracer):
+        return ops.check_index(ops.select(labels < 0, classes, labels), classes, axis)
+    if (outside := (labels < 0) | (labels >= classes)).any():
+        raise FunctransIndexError(
+            f"The label {np.extract(outside, labels)[0]} is out of bounds for {classes} classes (at {user_line()}).\n"
+            'To ignore an example, give it any class, and weight the losses from reduction="none".'
+        )
+    return labels
+
+
+def cross_entropy(
+    logits: Array, labels: Array, *, axis: int = -1, reduction: Literal["mean", "sum", "none"] = "mean"
+) -> Array:
+    """`-sum(p * log_softmax(logits), axis)`, averaged over the examples as in PyTorch.
+
+    `labels` holds either integer classes, shaped like `logits` without `axis`, or the probabilities `p`, shaped
+    like `logits`. A class of probability 0 adds nothing, even if its logit is −inf. `reduction="none"` gives
+    one loss for each example. The result has the dtype of `logits`.
+    """
+    if reduction not in ("mean", "sum", "none"):
+        raise invalid(f'The reduction must be "mean", "sum" or "none", not {reduction!r}')
+    value, dtype = working_value(logits, "cross_entropy")
+    target, axis = real_value(labels, "cross_entropy"), as_axis(axis, value.ndim)
+    classes, examples = value.shape[axis], reduced_shape(value.shape, [axis], keepdims=False)
+    _, shifted, _, total = _exponentials(value, [axis])
+    if target.shape == value.shape:
+        surprises = ops.log(total) - shifted
+        losses = ops.reduce_sum(ops.strong_multiply(ops.convert(target, value.dtype), surprises), [axis])
+    elif target.shape == examples and target.dtype.kind != "f":
+        chosen = _is_class(_checked_labels(target, classes, axis), classes, axis)
+        losses = ops.reshape(ops.log(total), examples) - ops.reduce_sum(
+            ops.select(chosen, shifted, 0), [axis]
+        )
+    else:
+        raise invalid(
+            f"For logits of shape {value.shape}, the labels must be integers of shape {examples} or "
+            f"probabilities of shape {value.shape}, not {target.dtype} of shape {target.shape}"
+        )
+    if reduction == "none":
+        return finish(losses, dtype)
+    summed = ops.reduce_sum(losses, range(losses.ndim))
+    return finish(summed / losses.size if reduction == "mean" else summed, dtype)

@@ -1,0 +1,205 @@
+"""The rules that turn gradients into steps."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from functrans import tree
+from functrans.numpy._checks import invalid
+from functrans.numpy._handle import Array
+from functrans.optim._base import (
+    Optimizer,
+    Tree,
+    check_number,
+    converted,
+    decayed_sum,
+    dtype_of,
+    factor,
+    map_alike,
+    squared_magnitude,
+    working_dtype,
+    zeros,
+)
+
+Rate: TypeAlias = float | Callable[[Any], Any]
+
+
+class State(NamedTuple):
+    """The number of steps taken, and the running sums that the rule keeps; None for the others."""
+
+    step: Array
+    mean: Tree = None
+    mean_square: Tree = None
+    velocity: Tree = None
+
+
+def _widened(grads: Tree) -> Tree:
+    return tree.map(lambda g: converted(g, working_dtype(g)), grads)
+
+
+def _average(old: Tree, new: Tree, decay: float) -> Tree:
+    return decayed_sum(old, decay, new, 1 - decay)
+
+
+def _rate_at(rate: Rate, step: Array) -> Array:
+    return rate(step) if callable(rate) else rate
+
+
+def _downhill(grads: Tree, directions: Tree, rate: Array) -> Tree:
+    """`-rate * directions`, with the structure and dtypes of `grads`."""
+    backwards = -rate
+    return tree.map(lambda g, d: converted(factor(backwards, d) * d, dtype_of(g)), grads, directions)
+
+
+def _check_not_negative(**settings: Any) -> None:
+    for name, value in settings.items():
+        check_number(name, value, lambda x: 0 <= x < np.inf, "finite and at least 0")
+
+
+def _check_decays(**settings: Any) -> None:
+    for name, value in settings.items():
+        check_number(name, value, lambda x: 0 <= x < 1, "at least 0 and below 1")
+
+
+def _check_rate(rate: Rate) -> None:
+    if not callable(rate):
+        check_number("learning_rate", rate, np.isfinite, "finite")
+
+
+@dataclasses.dataclass(frozen=True)
+class Sgd:
+    learning_rate: Rate
+    momentum: float | None
+    nesterov: bool
+
+    def init(self, params: Tree) -> State:
+        return State(np.int64(0), velocity=None if self.momentum is None else zeros(params))
+
+    def update(self, grads: Tree, state: State, params: Tree = None) -> tuple[Tree, State]:
+        directions, velocity = _widened(grads), None
+        if self.momentum is not None:
+            velocity = decayed_sum(state.velocity, self.momentum, directions, 1)
+            directions = decayed_sum(velocity, self.momentum, directions, 1) if self.nesterov else velocity
+        updates = _downhill(grads, directions, _rate_at(self.learning_rate, state.step))
+        return updates, State(state.step + 1, velocity=velocity)
+
+
+def sgd(learning_rate: Rate, momentum: float | None = None, nesterov: bool = False) -> Optimizer:
+    """Gradient descent: the update is `-learning_rate * g`.
+
+    With `momentum`, `v = momentum * v + g` takes the place of `g`; with `nesterov` too, `momentum * v + g` does.
+    """
+    _check_rate(learning_rate)
+    if momentum is not None:
+        _check_not_negative(momentum=momentum)
+    elif nesterov:
+        raise invalid("nesterov=True needs a momentum, such as momentum=0.9")
+    return Sgd(learning_rate, momentum, nesterov)
+
+
+@dataclasses.dataclass(frozen=True)
+class Adam:
+    learning_rate: Rate
+    b1: float
+    b2: float
+    eps: float
+    weight_decay: float | None
+
+    def init(self, params: Tree) -> State:
+        return State(np.int64(0), zeros(params), zeros(params, real=True))
+
+    def update(self, grads: Tree, state: State, params: Tree = None) -> tuple[Tree, State]:
+        wide, step = _widened(grads), state.step + 1
+        mean = _average(state.mean, wide, self.b1)
+        mean_square = _average(state.mean_square, tree.map(squared_magnitude, wide), self.b2)
+        unbias_mean, unbias_square = 1 / (1 - self.b1**step), 1 / (1 - self.b2**step)
+
+        def direction(m: Array, v: Array) -> Array:
+            return factor(unbias_mean, m) * m / (np.sqrt(factor(unbias_square, v) * v) + factor(self.eps, v))
+
+        directions = tree.map(direction, mean, mean_square)
+        if self.weight_decay is not None:
+            if params is None:
+                raise invalid("Weight decay needs the parameters: call update(grads, state, params)")
+            directions = map_alike(self._with_decay, directions, params, ("grads", "params"))
+        updates = _downhill(grads, directions, _rate_at(self.learning_rate, state.step))
+        return updates, State(step, mean, mean_square)
+
+    def _with_decay(self, direction: Array, param: Array) -> Array:
+        return direction + factor(self.weight_decay, direction) * converted(param, direction.dtype)
+
+
+def adam(learning_rate: Rate, b1: float = 0.9, b2: float = 0.999, eps: float = 1e-8) -> Optimizer:
+    """Adam (Kingma and Ba, 2015): the update is `-learning_rate * m / (sqrt(v) + eps)`.
+
+    `m` and `v` are moving averages of `g` and `|g|²` that decay by `b1` and `b2`, corrected for starting at 0.
+    """
+    _check_rate(learning_rate)
+    _check_decays(b1=b1, b2=b2)
+    _check_not_negative(eps=eps)
+    return Adam(learning_rate, b1, b2, eps, None)
+
+
+def adamw(
+    learning_rate: Rate, b1: float = 0.9, b2: float = 0.999, eps: float = 1e-8, weight_decay: float = 1e-4
+) -> Optimizer:
+    """`adam`, with `-learning_rate * weight_decay * params` added to the update (Loshchilov and Hutter, 2019)."""
+    _check_rate(learning_rate)
+    _check_decays(b1=b1, b2=b2)
+    _check_not_negative(eps=eps, weight_decay=weight_decay)
+    return Adam(learning_rate, b1, b2, eps, weight_decay)
+
+
+@dataclasses.dataclass(frozen=True)
+class RmsProp:
+    learning_rate: Rate
+    decay: float
+    eps: float
+    eps_in_sqrt: bool
+    centered: bool
+    momentum: float | None
+
+    def init(self, params: Tree) -> State:
+        mean, velocity = (
+            zeros(params) if kept else None for kept in (self.centered, self.momentum is not None)
+        )
+        return State(np.int64(0), mean, zeros(params, real=True), velocity)
+
+    def update(self, grads: Tree, state: State, params: Tree = None) -> tuple[Tree, State]:
+        wide, mean, velocity = _widened(grads), None, None
+        spread = mean_square = _average(state.mean_square, tree.map(squared_magnitude, wide), self.decay)
+        if self.centered:
+            mean = _average(state.mean, wide, self.decay)
+            # Rounding can make the variance of a steady gradient negative.
+            spread = tree.map(lambda v, m: np.maximum(v - squared_magnitude(m), 0), mean_square, mean)
+        directions = tree.map(self._direction, wide, spread)
+        if self.momentum is not None:
+            directions = velocity = decayed_sum(state.velocity, self.momentum, directions, 1)
+        updates = _downhill(grads, directions, _rate_at(self.learning_rate, state.step))
+        return updates, State(state.step + 1, mean, mean_square, velocity)
+
+    def _direction(self, g: Array, spread: Array) -> Array:
+        eps = factor(self.eps, spread)
+        return g / (np.sqrt(spread + eps) if self.eps_in_sqrt else np.sqrt(spread) + eps)
+
+
+def rmsprop(
+    learning_rate: Rate,
+    decay: float = 0.9,
+    eps: float = 1e-8,
+    *,
+    eps_in_sqrt: bool = True,
+    centered: bool = False,
+    momentum: float | None = None,
+) -> Optimizer:
+    """RMSProp: the update is `-learning_rate * g / sqrt(v + eps)`, where `v = decay * v + (1 - decay) * |g|²`.
+
+    The defaults are Optax's. `eps_in_sqrt=False` divides by `sqrt(v) + eps`, as PyTorch does. `centered` takes
+    the squared moving average of `g` off `v`. `momentum` acts on the quotient, as in `sgd`.
+    """
+    _check_rate(learning_rate)
+    _check_decays(decay=decay)
+    _check_not_negative(eps=eps, momentum=0 if momentum is None else momentum)
+    return RmsProp(learning_rate, decay, eps, eps_in_sqrt, centered, momentum)
