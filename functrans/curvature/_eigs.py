@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 # A longer basis saves few products, and makes each one dearer to orthogonalise.
 _BASIS = 64
+_TINY = 12
 # The chance that a check overlooks an eigenvalue that lies right at its bound. Further out it is far less.
 _RISK = 1e-3
 
@@ -154,7 +155,8 @@ class _Search:
 
     def _converge(self) -> None:
         space = self.space
-        while space.known < self.wanted:
+        # A tiny operator is worth spanning whole, which leaves nothing to chance.
+        while space.known < (self.size if self.size <= min(_TINY, self.limit // 2) else self.wanted):
             if space.known == space.used:
                 space.add(space.random_vector())
             else:

@@ -124,11 +124,11 @@ def logdet(operator: Operator, products: int = 100, *, seed: int = 0) -> Estimat
     # Gaussian probes would vary by 2·size·Var(log λ), which the rules themselves give. Signs vary less, and
     # far less on an operator close to diagonal, but only their own spread can show that.
     variance = min(variances.mean(), 4 * student_factor(len(samples)) ** 2 * samples.var(ddof=1))
-    sampling = 1.1 * math.sqrt(variance / len(samples))
+    sampling = 1.2 * math.sqrt(variance / len(samples))
     value = samples.mean() - bias - tail / 2
     stderr = math.hypot(sampling, bias / 2 + tail, 8 * eps * (size + abs(value)))
     made = sum(len(probe.alphas) for probe in probes)
-    converged = tail <= max(3 * math.sqrt(variances.mean() / len(samples)), 100 * eps * size)
+    converged = tail <= max(5 * math.sqrt(variances.mean() / len(samples)), 100 * eps * size)
     if not converged:
         warn_unconverged(
             f"logdet did not converge in {made} products: the operator is too ill-conditioned for so few, "

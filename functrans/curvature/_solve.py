@@ -165,7 +165,7 @@ class _Minres:
         self.x = np.zeros_like(b)
         self.directions = (np.zeros_like(b), np.zeros_like(b))
         self.rotations = ((1.0, 0.0), (1.0, 0.0))
-        self.beta, self.residual = 0.0, norm(b)
+        self.beta, self.residual, self.rounding = 0.0, norm(b), 0.0
         # The iterate whose residual came nearest to a null vector, which is the answer if there is no solution.
         self.least_squares: Array | None = None
         self.nearest = 30 * math.sqrt(eps)
@@ -180,8 +180,9 @@ class _Minres:
 
         # ‖Ar‖ / ‖r‖, for the damped operator A and the residual r of the present iterate.
         gain = math.hypot(diagonal, cos * beta)
-        if gain <= self.nearest * scale:
-            self.least_squares, self.nearest = self.x.copy(), gain / (scale or 1)
+        nearness = gain / (scale or 1) + self.rounding / abs(self.residual)
+        if nearness <= self.nearest:
+            self.least_squares, self.nearest = self.x.copy(), nearness
         if gain <= 4 * self.eps * scale:
             return False
 
@@ -194,4 +195,5 @@ class _Minres:
         self.residual *= -beta / pivot
         self.beta = beta
         # Below the rounding of A x, the recurrence's residual no longer follows the true one.
-        return abs(self.residual) > max(self.tol, 0.1 * self.eps * scale * norm(self.x))
+        self.rounding = 0.1 * self.eps * scale * norm(self.x)
+        return abs(self.residual) > max(self.tol, self.rounding)

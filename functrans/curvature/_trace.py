@@ -29,10 +29,10 @@ from functrans.curvature._results import Estimate
 if TYPE_CHECKING:
     from functrans.curvature._operator import Operator
 
-# The samples share their probes, so that their spread understates the error of their mean. Their covariances
-# can add about as much variance again, and the spread of so skewed a sample is itself often too low.
-_TRACE_WIDENING = 1.6
-_DIAGONAL_WIDENING = 1.25
+# The samples are skewed, so a low estimate tends to come with a low spread. Those of the diagonal also share
+# their probes, which can double the variance. benchmarks/error_bars.py measures what these factors cover.
+_TRACE_WIDENING = 1.3
+_DIAGONAL_WIDENING = 1.5
 
 
 def trace(operator: Operator, products: int = 100, *, seed: int = 0) -> Estimate:
@@ -41,16 +41,18 @@ def trace(operator: Operator, products: int = 100, *, seed: int = 0) -> Estimate
     size = operator.shape[0]
     if products >= size:
         return Estimate("trace", float(_exact_diagonal(operator).sum(dtype=np.float64)), 0.0, size)
-    rounds, rounding = [], 0.0
-    with operator._progress(products // 2 * 2, "trace") as bar:
-        for width in _widths(size, products):
+    widths, parts = np.array(_widths(size, products)), []
+    probes = int(widths.sum())
+    with operator._progress(2 * probes, "trace") as bar:
+        for width in widths:
             sketch = _Sketch(operator, rng.standard_normal((width, size)), bar)
-            rounds.append(sketch.trace_samples())
-            rounding = 4 * operator._eps * max(abs(rounds[-1].mean()), sketch.magnitude)
-    samples = np.concatenate(rounds)
-    spread = norm(samples - samples.mean()) / math.sqrt(len(samples) * (len(samples) - 1))
-    stderr = math.hypot(_TRACE_WIDENING * student_factor(len(samples)) * spread, rounding)
-    return Estimate("trace", float(samples.mean()), stderr, 2 * len(samples))
+            parts.append((*sketch.trace(), sketch.magnitude))
+            del sketch
+    values, errors, magnitudes = np.array(parts).T
+    value = float(values @ widths / probes)
+    sampling = _TRACE_WIDENING * student_factor(probes) * norm(errors * widths / probes)
+    rounding = 4 * operator._eps * max(abs(value), magnitudes.max())
+    return Estimate("trace", value, math.hypot(sampling, rounding), 2 * probes)
 
 
 def diagonal(operator: Operator, products: int = 100, *, seed: int = 0) -> Estimate:
@@ -69,6 +71,7 @@ def diagonal(operator: Operator, products: int = 100, *, seed: int = 0) -> Estim
                 sketch = _Sketch(operator, signs(rng, width, size, np.float64), bar)
                 plain.add(sketch.probes * sketch.images)
                 deflated.add(sketch.diagonal_samples())
+                del sketch
         best = min(deflated, plain, key=lambda moments: norm(moments.spread))
         value, made = best.mean, 2 * best.samples
         widening = student_factor(best.samples) * (_DIAGONAL_WIDENING if best is deflated else 1.05)
@@ -99,7 +102,7 @@ def _exact_diagonal(operator: Operator) -> Array:
 def _widths(size: int, products: int) -> list[int]:
     """The probes in each of as few independent sketches as the memory allows."""
     probes = products // 2
-    rounds = math.ceil(probes / max(16, rows_that_fit(size, np.float64) // 2))
+    rounds = math.ceil(probes / min(500, max(16, rows_that_fit(size, np.float64) // 2)))
     return [(probes + i) // rounds for i in range(rounds)]
 
 
@@ -122,18 +125,42 @@ class _Sketch:
         normals = (left / np.maximum(singular / (self.magnitude or 1), 1e-16)) @ right
         self.normals = normals / np.linalg.norm(normals, axis=0)
 
-    def trace_samples(self) -> Array:
+    def trace(self) -> tuple[float, float]:
+        """The mean of the samples, and its standard error.
+
+        The samples share their probes, and their spread can be a small part of the error, above all when the
+        sketch is about as wide as the count of large eigenvalues. The jackknife sees that, since it works the
+        whole estimate out again without each probe. Without probe j, sample i loses one more direction of Q.
+        But it describes a narrower sketch, and errs upwards as much, so the error is their geometric mean.
+        """
         width, size = self.probes.shape
-        projected = self.basis @ self.basis_images.T
+        normals, projected = self.normals, self.basis @ self.basis_images.T
+        projected = (projected + projected.T) / 2
+        moved = projected @ normals
         inside = self.basis @ self.probes.T
-        inside -= self.normals * np.sum(self.normals * inside, axis=0)
-        exact = np.trace(projected) - np.sum(self.normals * (projected @ self.normals), axis=0)
-        # uᵀHu and uᵀu, for the remainder u = ωᵢ − Q·insideᵢ of each probe.
-        form = np.vecdot(self.probes, self.images)
-        form += np.sum(inside * (projected @ inside - 2 * self.triangle), axis=0)
-        squared = np.vecdot(self.probes, self.probes) - np.sum(inside * inside, axis=0)
-        samples: Array = exact + (size - width + 1) * form / squared
-        return samples
+        inside -= normals * np.vecdot(normals, inside, axis=0)
+        exact = np.trace(projected) - np.vecdot(normals, moved, axis=0)
+        # uᵀHu, uᵀu and QᵀHu, for the remainder u = ωᵢ − Q·insideᵢ of each probe.
+        cross = self.triangle - projected @ inside
+        form = np.vecdot(self.probes, self.images) - np.vecdot(inside, self.triangle + cross, axis=0)
+        squared = np.vecdot(self.probes, self.probes) - np.vecdot(inside, inside, axis=0)
+        samples = exact + (size - width + 1) * form / squared
+
+        without = np.zeros(width)
+        for i in range(width):
+            overlaps = normals[:, i] @ normals
+            lost = normals - np.outer(normals[:, i], overlaps)
+            lengths = np.maximum(np.linalg.norm(lost, axis=0), 1e-6)
+            lost /= lengths
+            quotient = np.vecdot(lost, moved - np.outer(moved[:, i], overlaps), axis=0) / lengths
+            freed = inside[:, i] @ lost
+            wider = form[i] + freed * (2 * cross[:, i] @ lost + freed * quotient)
+            changed = exact[i] - quotient + (size - width + 2) * wider / (squared[i] + freed**2)
+            changed[i] = 0
+            without += changed / (width - 1)
+        plain = norm(samples - samples.mean()) / math.sqrt(width * (width - 1))
+        jackknife = norm(without - without.mean()) * math.sqrt((width - 1) / width)
+        return float(samples.mean()), math.sqrt(max(jackknife, plain)) * math.sqrt(plain)
 
     def diagonal_samples(self) -> Array:
         """diag(QᵢQᵢᵀH) + ωᵢ ⊙ (I − QᵢQᵢᵀ)Hωᵢ, one in each row."""
