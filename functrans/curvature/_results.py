@@ -12,6 +12,7 @@ import numpy as np
 from functrans import tree
 from functrans.curvature._operator_layout import Array
 from functrans.curvature._plot import plot_density
+from functrans.tree._structure import paths
 
 _MOST_ROWS = 20
 
@@ -116,7 +117,7 @@ class Estimate(_Table):
             return title, [["", "value", "stderr"], [self.quantity, *_with_error(self.value, self.stderr)]]
         leaves, structure = tree.flatten(self.value)
         rows = [["", "size", "mean", "min", "max", "mean stderr"]]
-        names = tree.paths(structure, "diagonal")
+        names = paths(structure, "diagonal")
         for name, leaf, stderr in zip(names, leaves, tree.leaves(self.stderr), strict=True):
             if np.size(leaf):
                 figures = (np.mean(leaf), np.min(leaf), np.max(leaf), np.mean(stderr))
