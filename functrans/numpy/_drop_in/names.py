@@ -9,7 +9,7 @@ import numpy as np
 from functrans.numpy._drop_in.calls import Ufunc, switching, with_hook, without_hook
 from functrans.numpy._drop_in.classes import has_stand_in, stand_in
 from functrans.numpy._drop_in.creation import OVERRIDES, Indexer
-from functrans.numpy._drop_in.polynomial import call_polynomial
+from functrans.numpy._drop_in.polynomial import call_polynomial, series_class
 from functrans.numpy._drop_in.vectorize import vectorize
 
 _HOOKED = type(np.sum)
@@ -31,6 +31,8 @@ def _replacement(original: Any, module: str, name: str) -> Any:
         return vectorize
     if callable(original) and original in OVERRIDES:
         return switching(original, OVERRIDES[original])
+    if isinstance(original, type) and ".polynomial" in module and hasattr(original, "mapparms"):
+        return series_class(original)
     if isinstance(original, type):
         return stand_in(original) if has_stand_in(original) else original
     if name in ("r_", "c_", "mgrid", "ogrid"):

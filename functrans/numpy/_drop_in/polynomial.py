@@ -1,5 +1,6 @@
 """The functions of `np.polynomial` on traced values. NumPy's own code runs, on arrays of traced scalars."""
 
+import abc
 import re
 from typing import Any
 
@@ -9,6 +10,7 @@ from functrans.errors import unsupported
 from functrans.numpy._convert import as_handle, asarray, is_traced
 from functrans.numpy._dispatch import as_objects
 from functrans.numpy._drop_in.calls import Function, accepting, without_hook
+from functrans.numpy._drop_in.classes import StandIn
 
 # The others drop trailing coefficients that are zero, and their derivatives with them.
 _KEEP_ALL_TERMS = re.compile(r"(val|grid|vander)(2d|3d)?$|der$")
@@ -32,3 +34,23 @@ def call_polynomial(function: Function, /, *args: Any, **kwargs: Any) -> Any:
         return accepting(function(points, _entries(args[1]), **kwargs))
     result = function(*map(_entries, args), **{name: _entries(x) for name, x in kwargs.items()})
     return accepting(asarray(result))
+
+
+class _SeriesStandIn(StandIn, abc.ABCMeta):
+    """NumPy's series classes have ABCMeta for their metaclass."""
+
+    def __subclasscheck__(cls, subclass: type) -> bool:
+        # Not issubclass: ABCMeta puts the same question to each subclass, this one included.
+        return cls.__base__ in subclass.__mro__
+
+
+def series_class(original: Any) -> Any:
+    """A stand-in for a class such as `Chebyshev`, whose instances can be evaluated at traced points."""
+
+    def evaluate(self: Any, arg: Any) -> Any:
+        if not is_traced(arg):
+            return without_hook(original.__call__, self, arg)
+        offset, scale = self.mapparms()
+        return self._val(offset + scale * asarray(arg), self.coef)
+
+    return _SeriesStandIn(original.__name__, (original,), {"__call__": evaluate, "__doc__": original.__doc__})
