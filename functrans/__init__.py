@@ -5,7 +5,8 @@ import types as _types
 
 from functrans import tree
 from functrans.api.branches import cond, switch
-from functrans.api.custom import custom_gradient, custom_jvp, custom_vjp
+from functrans.api.custom_forward import custom_jvp
+from functrans.api.custom_reverse import custom_gradient, custom_vjp
 from functrans.api.debug import debug_nans
 from functrans.api.dense import hessian, jacfwd, jacobian, jacrev
 from functrans.api.forward import hvp, jvp, linearize

@@ -1,5 +1,6 @@
 """One call of a function with a custom derivative: its arguments and results as flat values, and their checks."""
 
+import hashlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,27 +9,20 @@ import numpy as np
 from functrans import primitives as ops
 from functrans import tree
 from functrans.api.boundary import call_user, copied, describe, handle_like, is_numeric, is_weak, value_of
+from functrans.api.custom_closures import closure_error
 from functrans.api.transformed import Function, name_of
 from functrans.core import Tangent, Tracer, Value, suspended, type_of
-from functrans.errors import ConcretizationError, FunctransTypeError, FunctransValueError
+from functrans.errors import EscapedValueError, FunctransTypeError, FunctransValueError
 from functrans.ir import ArrayType, is_inexact
 from functrans.numpy._handle import TracedArray
-from functrans.transforms.batching import Batched
 from functrans.tree._structure import match, paths
-
-
-def closure_error(name: str) -> FunctransTypeError:
-    return FunctransTypeError(
-        f"`{name}` has a custom derivative, and it or its rule closes over a traced value, whose derivative "
-        "would be lost.\nPass that value as an argument."
-    )
 
 
 class Call:
     """The operands are the numeric leaves of the differentiable arguments, then the traced leaves of the others."""
 
-    def __init__(self, f: Function, args: Sequence[Any], nondiff: Sequence[int]) -> None:
-        self.f, self.name = f, name_of(f)
+    def __init__(self, origin: Any, f: Function, args: Sequence[Any], nondiff: Sequence[int]) -> None:
+        self.origin, self.f, self.name = origin, f, name_of(origin)
         self._is_nondiff = [i in nondiff for i in range(len(args))]
         self.count = self._is_nondiff.count(False)  # of differentiable arguments
         varied = tuple(arg for arg, flag in zip(args, self._is_nondiff, strict=True) if not flag)
@@ -50,18 +44,22 @@ class Call:
             for i, x in zip(self._places, self.values, strict=True)
         ]
         self.types = [type_of(x) for x in self.values]
-        # Rules may be traced long after the call, so only the kind of each operand is kept.
-        self._leaves = list(leaves)
+        # Rules may be traced long after the call, so only the kind of each operand is kept,
+        # and a copy of each other array.
+        operands = set(self._places)
+        self._leaves = [x if i in operands else copied(x) for i, x in enumerate(leaves)]
         for i in self._places:
             self._leaves[i] = handle_like(np.float64(0), leaves[i])
         self.output_structure: tree.Structure | None = None
         self.output_types: list[ArrayType] = []
+        # The digests of some operands, and the results for them that nothing has used yet.
+        self.ahead: tuple[list[bytes], list[Value]] | None = None
 
     def split_arguments(
         self, values: Sequence[Value], *, plain: bool
     ) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
         """The differentiable arguments and the others. With `plain`, untraced values are arrays of their own."""
-        leaves = list(self._leaves)
+        leaves = [copied(leaf) for leaf in self._leaves]
         for i, value in zip(self._places, values, strict=True):
             leaves[i] = offered(value, leaves[i], plain)
         return tree.unflatten(self._structure, leaves)  # type: ignore[no-any-return]
@@ -102,6 +100,17 @@ class Call:
                 )
         return [ops.convert(y, known.dtype) for y, known in zip(values, self.output_types, strict=True)]
 
+    def run(self, function: Function, args: Sequence[Any]) -> Any:
+        """Call the body or a rule."""
+        try:
+            return call_user(function, args, {})
+        except EscapedValueError as error:
+            raise closure_error(self.name) from error
+
+    def traced_outputs(self, values: Sequence[Value]) -> list[Value]:
+        """The function's body, on traced values."""
+        return self.outputs(self.run(self.f, self.arguments(values, plain=False)), f"`{self.name}`")
+
     def pair(self, returned: Any, source: str, form: str) -> tuple[Any, Any]:
         if not isinstance(returned, tuple | list) or len(returned) != 2:
             raise FunctransTypeError(
@@ -140,31 +149,40 @@ class Call:
         found_values = _checked(tuple(given), self._varied, types, f"the result of {source}", "the arguments")
         return found_values + [None] * (len(self._places) - len(types))
 
+    def is_like(self, other: "Call") -> bool:
+        """Whether it calls the same function with the same types of operands, and the same other arguments."""
+        if (self.origin, self._places, self.types) != (other.origin, other._places, other.types):
+            return False
+        pairs = zip(self._leaves, other._leaves, strict=True)
+        return self._structure == other._structure and all(
+            is_weak(a) == is_weak(b) if i in self._places else _is_same(a, b)
+            for i, (a, b) in enumerate(pairs)
+        )
+
     def compute(self, *arrays: Any) -> list[Value]:
         """The function's body, on plain arrays and outside every transform."""
+        ahead, self.ahead = self.ahead, None
+        if ahead is not None and ahead[0] == _digests(arrays):
+            return ahead[1]
         with suspended():
-            results = self.outputs(
-                call_user(self.f, self.arguments(arrays, plain=True), {}), f"`{self.name}`"
-            )
+            results = self.outputs(self.run(self.f, self.arguments(arrays, plain=True)), f"`{self.name}`")
         if any(isinstance(y, Tracer) for y in results):
             raise closure_error(self.name)
         return results
 
-    def find_output_types(self) -> None:
-        """By calling the body: on this call's values where they are known, and on stand-ins elsewhere."""
-        examples = [_example(x) for x in self.values]
-        try:
-            with np.errstate(all="ignore"):
-                self.compute(
-                    *[_stand_in(t) if x is None else x for x, t in zip(examples, self.types, strict=True)]
-                )
-        except Exception as error:
-            if any(x is None for x in examples):
-                error.add_note(
-                    f"`{self.name}` was called on made-up values, to learn the shapes of its results in a "
-                    "loop or branch."
-                )
-            raise
+    def compute_ahead(self, *arrays: Any) -> None:
+        """Run the body now. The next `compute` takes over the results, if it has the same operands."""
+        self.ahead = _digests(arrays), self.compute(*arrays)
+
+
+def _digests(arrays: Sequence[Any]) -> list[bytes]:
+    return [hashlib.sha1(np.ascontiguousarray(x).data, usedforsecurity=False).digest() for x in arrays]
+
+
+def _is_same(a: Any, b: Any) -> bool:
+    if type(a) is type(b) is np.ndarray and a.dtype != object:
+        return type_of(a) == type_of(b) and a.tobytes() == b.tobytes()
+    return a is b
 
 
 def offered(value: Value, like: Any, plain: bool) -> Any:
@@ -201,23 +219,3 @@ def _checked(
             )
         values.append(copied(ops.convert(value, t.dtype)))
     return values
-
-
-def _example(value: Value) -> Any:
-    """A plain value that `value` takes in this call, or None."""
-    first = 0
-    while isinstance(value, Batched):
-        value, first = value.batch, first + 1
-    try:
-        plain = value.peek() if isinstance(value, Tracer) else value
-    except ConcretizationError:
-        return None
-    return None if 0 in plain.shape[:first] else plain[(0,) * first]
-
-
-def _stand_in(t: ArrayType) -> Any:
-    """Values in the domain of most functions: within (0, 1), positive definite if square, and valid as indices."""
-    if not is_inexact(t.dtype):
-        return np.zeros(*t)[()]
-    is_square = t.ndim > 1 and t.shape[-1] == t.shape[-2]
-    return (np.full(t.shape, 0.5) + (np.eye(t.shape[-1]) / 4 if is_square else 0)).astype(t.dtype)[()]

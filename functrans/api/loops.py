@@ -4,6 +4,8 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from functrans import primitives as ops
 from functrans import tree
 from functrans.api.bodies import Body, Form, numeric_values, results_of, scalar_value, trace_body
@@ -14,11 +16,21 @@ from functrans.control.bodies import share_captures
 from functrans.control.scan_plans import scan_program
 from functrans.core import Tracer, Value, derived, intern, stage
 from functrans.errors import FunctransTypeError, FunctransValueError
-from functrans.ir import BOOL, INDEX, ArrayType, Program, Var
+from functrans.ir import BOOL, INDEX, ArrayType, DType, Program, Var, is_inexact
 from functrans.transforms import run
 from functrans.tree._structure import match, paths
 
 _MAX_RETRACES = 8
+
+
+def _fits(value: Value, dtype: DType) -> bool:
+    """Whether converting it to `dtype` loses nothing but precision."""
+    if np.can_cast(value.dtype, dtype, "same_kind" if is_inexact(dtype) else "safe"):
+        return True
+    if isinstance(value, Tracer):
+        return value.dtype.kind in "iu" and dtype.kind in "iu"
+    with np.errstate(all="ignore"):
+        return np.array_equal(value.real.astype(dtype), value)
 
 
 class _Carry:
@@ -50,7 +62,8 @@ class _Carry:
         for _ in range(_MAX_RETRACES):
             body = trace()
             forms = [
-                old.joined(new) if new.weak else new for old, new in zip(self.forms, body.forms, strict=False)
+                new if not isinstance(new.kind, type) and _fits(x, new.type.dtype) else old.joined(new)
+                for x, old, new in zip(self._init, self.forms, body.forms, strict=False)
             ]
             if forms == self.forms:
                 return body.giving(forms)
@@ -102,11 +115,14 @@ def while_loop(test: Function, body: Function, init: Any) -> Any:
 
 
 def _length(xs: Sequence[Value], structure: tree.Structure, length: Any) -> int:
+    if length is not None:
+        scalar_value(length, "iu", "scan needs an integer as its length", "Convert it with int.")
     lengths = {} if length is None else {operator.index(length): "length"}
     for i, x in enumerate(xs):
         if not x.ndim:
             raise FunctransValueError(
-                f"scan steps along axis 0, but {paths(structure, 'xs')[i]} is a scalar.\nClose over it."
+                f"scan steps along axis 0, but {paths(structure, 'xs')[i]} is a scalar.\n"
+                "Close over it. A list is a tree: make it one array with np.array."
             )
         if x.shape[0] not in lengths:
             lengths[x.shape[0]] = f"len({paths(structure, 'xs')[i]})"

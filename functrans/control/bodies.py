@@ -11,7 +11,7 @@ from functrans.errors import FunctransTypeError
 from functrans.ir import ArrayType, Program, Var
 from functrans.primitives.rules import with_batch
 from functrans.rewrites import batch_program, jvp_program, partial_eval, simplify, transpose_program
-from functrans.rewrites.masks import Mask, compact, present, spread
+from functrans.rewrites.masks import Mask, compact, pick, present, spread
 
 # A back end's way of making a Program a function of plain arrays.
 Compile: TypeAlias = Callable[[Program], Callable[..., Sequence[Any]]]
@@ -78,6 +78,17 @@ def pull(
     """The cotangents of a Program's linear inputs, given its other inputs."""
     transposed, nonzero = transpose_program(program, linear, present(cotangents))
     return spread(evaluate(transposed, [*fixed, *compact(cotangents)]), nonzero)
+
+
+@derived
+def summing(program: Program, inputs: Mask) -> Program:
+    """The Program with the flagged inputs as further outputs. Their cotangents then start from the sums so far,
+    and a read of a few entries adds only those."""
+    return Program(program.inputs, program.equations, [*program.outputs, *pick(program.inputs, inputs)])
+
+
+def added(parts: Sequence[Tangent], sums: Sequence[Tangent]) -> list[Tangent]:
+    return [a if b is None else b if a is None else ops.add(a, b) for a, b in zip(parts, sums, strict=True)]
 
 
 def vectorise(

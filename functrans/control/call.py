@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from functrans.control.bodies import summing
 from functrans.core import Linear, ProgramPrimitive, Tangent, Value, derived
 from functrans.core.primitive import Rule
 from functrans.errors import FunctransTypeError
@@ -16,6 +17,7 @@ from functrans.rewrites import (
     transpose_program,
 )
 from functrans.rewrites.masks import Mask, compact, omit, pick, present, spread
+from functrans.rewrites.transpose import Summing
 
 
 @derived
@@ -64,17 +66,23 @@ def call_primitive(name: str, *, impl: Rule, body: Rule, split: Rule = split_cal
         results = primitive(*operands, *compact(tangents), program=joint, **params)
         return results[: len(nonzero)], spread(results[len(nonzero) :], nonzero)
 
-    def transpose(cotangents: Sequence[Tangent], *operands: Any, program: Program, **params: Any) -> Any:
-        linear = tuple([isinstance(x, Linear) for x in operands])
-        transposed, nonzero = transpose_program(program, linear, present(cotangents))
-        results = primitive(*omit(operands, linear), *compact(cotangents), program=transposed, **params)
+    def transpose(
+        cotangents: Sequence[Tangent],
+        *operands: Any,
+        sums: Sequence[Tangent],
+        program: Program,
+        **params: Any,
+    ) -> Any:
+        linear, given = tuple([isinstance(x, Linear) for x in operands]), [*cotangents, *compact(sums)]
+        transposed, nonzero = transpose_program(summing(program, present(sums)), linear, present(given))
+        results = primitive(*omit(operands, linear), *compact(given), program=transposed, **params)
         return spread(spread(results, nonzero), linear)
 
     def batch(batched: Mask, *operands: Value, program: Program, **params: Any) -> Any:
         vectorised, flags = batch_program(program, batched, batch_size(batched, operands))
         return primitive(*operands, program=vectorised, **params), flags
 
-    primitive: ProgramPrimitive = ProgramPrimitive(
+    primitive: ProgramPrimitive = Summing(
         name,
         impl=impl,
         type_rule=_types,

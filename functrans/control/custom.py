@@ -10,8 +10,9 @@ import numpy as np
 
 from functrans import primitives as ops
 from functrans.control.bodies import check_types, pull, push, vectorise
+from functrans.control.linearity import Degree, degrees, nonlinear_error
 from functrans.core import Linear, ProgramPrimitive, Tangent, Value, derived, evaluate, stage
-from functrans.errors import FunctransTypeError
+from functrans.errors import ConcretizationError, FunctransTypeError
 from functrans.ir import ArrayType, Equation, Program, is_inexact
 from functrans.primitives.rules import batch_size, with_batch
 from functrans.rewrites import linearize_program, simplify
@@ -71,17 +72,51 @@ def _call_jvp(tangents: Sequence[Tangent], *operands: Value, rule: CustomRule) -
     return results[: len(nonzero)], spread(results[len(nonzero) :], nonzero)
 
 
+_MAX_COLUMNS = 1024
 _TRANSPOSING: ContextVar[tuple[Any, ...]] = ContextVar("transposing", default=())
+
+
+def _by_columns(
+    call: Program, linear: Mask, operands: Sequence[Any], cotangents: Sequence[Tangent]
+) -> list[Tangent]:
+    """The transpose of an opaque linear map, from its value on each basis vector."""
+    args = [ops.zeros(*x) if flag else x for x, flag in zip(operands, linear, strict=True)]
+
+    def along(i: int, unit: complex) -> Value:
+        x = args[i]
+        basis = (unit * np.eye(x.size)).astype(x.dtype).reshape(x.size, *x.shape)
+        batched = tuple([j == i for j in range(len(args))])
+        columns = vectorise(
+            call, [*args[:i], basis, *args[i + 1 :]], batched, x.size, [True] * len(cotangents)
+        )
+        total = ops.zeros((x.size,), x.dtype)
+        for column, ct in zip(pick(columns, present(cotangents)), compact(cotangents), strict=True):
+            terms = ops.real(ops.strong_multiply(ops.conj(column), ct))
+            total = total + ops.convert(ops.reduce_sum(terms, range(1, terms.ndim)), x.dtype)
+        return ops.reshape(total * unit, x.shape)
+
+    return [
+        None if not flag else along(i, 1) + along(i, 1j) if args[i].dtype.kind == "c" else along(i, 1)
+        for i, flag in enumerate(linear)
+    ]
 
 
 def _call_transpose(cotangents: Sequence[Tangent], *operands: Any, rule: CustomRule) -> list[Tangent]:
     """A rule has applied the function to a tangent. If its own rule does so, only its body can be transposed."""
     linear, outer = tuple([isinstance(x, Linear) for x in operands]), _TRANSPOSING.get()
-    program = (
-        rule.traced()
-        if rule.origin in outer
-        else stage(lambda *args: custom_call(*args, rule=rule), rule.input_types)
-    )
+    program = stage(lambda *args: custom_call(*args, rule=rule), rule.input_types)
+    if rule.origin in outer:
+        try:
+            program = rule.traced()
+        except ConcretizationError as error:
+            if (size := sum(t.size for t in pick(rule.input_types, linear))) <= _MAX_COLUMNS:
+                return _by_columns(program, linear, operands, cotangents)
+            raise FunctransTypeError(
+                f"The jvp rule of `{rule.__name__}` applies that function to a tangent, and its body cannot be "
+                f"traced, so reverse mode would call it {size} times.\nGive it a custom_vjp rule instead."
+            ) from error
+        if Degree.NONLINEAR in degrees(program, tuple(map(Degree, linear))):
+            raise nonlinear_error(f"the jvp rule of `{rule.__name__}`")
     token = _TRANSPOSING.set((*outer, rule.origin))
     try:
         return spread(_at_zero(program, linear, omit(operands, linear), cotangents), linear)
@@ -136,9 +171,16 @@ custom_call: ProgramPrimitive = ProgramPrimitive(
 # and a cotangent for each result, and gives a cotangent for each other operand.
 
 
+def _has_transpose(backward: Program, residuals: int) -> bool:
+    given = (Degree.CONSTANT,) * residuals + (Degree.LINEAR,) * (len(backward.inputs) - residuals)
+    return Degree.NONLINEAR not in degrees(backward, given)
+
+
 @derived
 def _forward(backward: Program, residuals: int) -> Program:
     linear = tuple([i >= residuals for i in range(len(backward.inputs))])
+    if not _has_transpose(backward, residuals):
+        raise nonlinear_error("the backward rule of a custom function")
 
     def function(*args: Value) -> list[Value]:
         tangents = _at_zero(backward, linear, args[:residuals], args[residuals:])
@@ -187,5 +229,7 @@ custom_linear: ProgramPrimitive = ProgramPrimitive(
     split=_unsplit,
     transpose=_linear_transpose,
     batch=_linear_batch,
-    body=lambda backward, residuals: _forward(backward, residuals),
+    body=lambda backward, residuals: (
+        _forward(backward, residuals) if _has_transpose(backward, residuals) else None
+    ),
 )

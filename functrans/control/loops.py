@@ -1,6 +1,7 @@
 """What `scan` and `while_loop` share. A body takes `(*constants, *carries, ...)` and returns `(*carries, ...)`."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeVar
 
@@ -13,12 +14,13 @@ from functrans.core import ProgramPrimitive, derived
 from functrans.ir import Atom, Equation, Program, Var
 from functrans.rewrites import inline_calls, partial_eval
 from functrans.rewrites.masks import Mask
+from functrans.rewrites.transpose import Summing
 
 T = TypeVar("T")
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class Loop(ProgramPrimitive):
+class Loop(Summing):
     """Its params `body`, `consts` and `carries` say which operands are carried."""
 
     def overwrites(self, params: dict[str, Any]) -> dict[int, int]:
@@ -62,30 +64,41 @@ def needed_parts(body: Program, used: Mask, consts: int, carries: int) -> tuple[
         used = (*carried, *used[carries:])
 
 
+def buffers_of(program: Program) -> tuple[dict[Atom, Atom], list[set[Atom]]]:
+    """For each result of updates in place, the value that the first of them updates. For each output, the
+    values whose buffers it may show."""
+    origins: dict[Atom, Atom] = {}
+    shown: dict[Atom, set[Atom]] = {}
+    for primitive, inputs, outputs, params in program.equations:
+        updated = {0: 0} if primitive.in_place is not None else {}
+        if isinstance(primitive, ProgramPrimitive):
+            updated = primitive.overwrites(params)
+            passed = {v for i, x in enumerate(inputs) if i not in updated for v in shown.get(x, {x})}
+            shown.update({y: passed for k, y in enumerate(outputs) if k not in updated.values()})
+        elif primitive.view:
+            shown[outputs[0]] = shown.get(inputs[0], {inputs[0]})
+        origins.update({outputs[k]: origins.get(inputs[i], inputs[i]) for i, k in updated.items()})
+    return origins, [shown.get(atom, {atom}) for atom in program.outputs]
+
+
+def donating(program: Program, positions: Collection[int]) -> Program:
+    """The Program that may overwrite these inputs."""
+    given = {i: Var(program.inputs[i].type) for i in positions}
+    donations = [Equation(ops.donate, [v], [program.inputs[i]], {}) for i, v in given.items()]
+    inputs = [given.get(i, v) for i, v in enumerate(program.inputs)]
+    return Program(inputs, [*donations, *program.equations], program.outputs)
+
+
 @derived
 def in_place_body(body: Program, consts: int, carries: int) -> tuple[Program, tuple[int, ...]]:
     """The carries that each step leaves in a buffer of their own, and the body that may overwrite those."""
     body = inline_calls(body)
-    fresh: set[Atom] = set()
-    for primitive, inputs, outputs, params in body.equations:
-        if primitive.view or isinstance(primitive, ProgramPrimitive):
-            fresh.difference_update(inputs)
-        if primitive.in_place is not None:
-            fresh.add(outputs[0])
-        elif isinstance(primitive, ProgramPrimitive):
-            fresh.update(outputs[k] for k in primitive.overwrites(params).values())
-    carried = body.outputs[:carries]
-    own = tuple(
-        [
-            k
-            for k, atom in enumerate(carried)
-            if atom in fresh and carried.count(atom) == 1 and atom.type.shape
-        ]
-    )
-    given = {consts + k: Var(body.inputs[consts + k].type) for k in own}
-    donations = [Equation(ops.donate, [v], [body.inputs[i]], {}) for i, v in given.items()]
-    new_inputs = [given.get(i, v) for i, v in enumerate(body.inputs)]
-    return Program(new_inputs, [*donations, *body.equations], body.outputs), own
+    origins, shown = buffers_of(body)
+    holders = Counter(atom for atoms in shown[:carries] for atom in atoms)
+    own = [
+        k for k, y in enumerate(body.outputs[:carries]) if y in origins and holders[y] == 1 and y.type.shape
+    ]
+    return donating(body, [consts + k for k in own]), tuple(own)
 
 
 def own_carries(

@@ -11,12 +11,14 @@ import numpy as np
 from functrans import primitives as ops
 from functrans.control.bodies import (
     Compile,
+    added,
     check_types,
     filled,
     interpret,
     pull,
     push,
     stage_closures,
+    summing,
     vectorise,
 )
 from functrans.control.loops import (
@@ -159,15 +161,10 @@ def _split(equation: Equation, unknown: Mask) -> tuple[list[Equation], list[Equa
     )
 
 
-def summing_body(body: Program, linear_consts: Sequence[Var]) -> Program:
-    """The body with these constants as further outputs. Their cotangents then start from the sums so far,
-    and a step that reads a few entries of one adds only those."""
-    return Program(body.inputs, body.equations, [*body.outputs, *linear_consts])
-
-
 def _transpose(
     cotangents: Sequence[Tangent],
     *operands: Any,
+    sums: Sequence[Tangent],
     body: Program,
     consts: int,
     carries: int,
@@ -177,20 +174,19 @@ def _transpose(
     fixed, init, xs = sections(operands, consts, carries)
     in_fixed, in_xs = (tuple([isinstance(x, Linear) for x in part]) for part in (fixed, xs))
     linear, (ct_carry, ct_ys) = (*in_fixed, *[True] * carries, *in_xs), sections(cotangents, carries)
-    summing, shared = summing_body(body, pick(body.inputs[:consts], in_fixed)), pick(fixed, in_fixed)
+    whole, shared = summing(body, (*in_fixed, *[False] * (len(operands) - consts))), pick(fixed, in_fixed)
     given = (*[True] * carries, *present(ct_ys), *[True] * len(shared))
-    reached = transpose_program(summing, linear, given)[1][len(shared) + carries :]
+    reached = transpose_program(whole, linear, given)[1][len(shared) + carries :]
 
     def step(state: list[Value], sliced: list[Value]) -> tuple[list[Value], list[Value]]:
-        (sums, ct), (x, ct_y) = sections(state, len(shared)), sections(sliced, len(xs) - sum(in_xs))
-        results = pull(summing, linear, omit(fixed, in_fixed) + x, ct + spread(ct_y, present(ct_ys)) + sums)
+        (totals, ct), (x, ct_y) = sections(state, len(shared)), sections(sliced, len(xs) - sum(in_xs))
+        results = pull(whole, linear, omit(fixed, in_fixed) + x, ct + spread(ct_y, present(ct_ys)) + totals)
         return list(map(ops.instantiate, results, state)), compact(results[len(state) :])
 
-    start = list(map(ops.instantiate, [None] * len(shared) + ct_carry, shared + init))
+    start = list(map(ops.instantiate, pick(sums[:consts], in_fixed) + ct_carry, shared + init))
     state, ct_xs = scan(step, start, omit(xs, in_xs) + compact(ct_ys), length, not reverse)
-    return (
-        spread(state[: len(shared)], in_fixed) + state[len(shared) :] + spread(spread(ct_xs, reached), in_xs)
-    )
+    others = state[len(shared) :] + spread(spread(ct_xs, reached), in_xs)
+    return spread(state[: len(shared)], in_fixed) + added(others, sums[consts:])
 
 
 def _batch(batched: Mask, *operands: Value, body: Program, consts: int, carries: int, **loop: Any) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 from functrans import primitives as ops
 from functrans.control.bodies import (
     Compile,
+    added,
     check_types,
     either,
     filled,
@@ -16,6 +17,7 @@ from functrans.control.bodies import (
     push,
     select_examples,
     stage_closures,
+    summing,
     vectorise,
 )
 from functrans.control.call import restrict
@@ -28,7 +30,6 @@ from functrans.control.loops import (
     settle,
     settle_unknown,
 )
-from functrans.control.scan import summing_body
 from functrans.core import Linear, Tangent, Value, evaluate, stage, type_of
 from functrans.ir import BOOL, INDEX, ArrayType, Atom, Equation, Literal, Program, Var
 from functrans.primitives.rules import batch_size, with_batch
@@ -175,7 +176,13 @@ def _backwards(
 
 
 def _transpose(
-    cotangents: Sequence[Tangent], *operands: Any, test: Program, body: Program, consts: int, carries: int
+    cotangents: Sequence[Tangent],
+    *operands: Any,
+    sums: Sequence[Tangent],
+    test: Program,
+    body: Program,
+    consts: int,
+    carries: int,
 ) -> Any:
     linear = settle_unknown(body, tuple([isinstance(x, Linear) for x in operands]), consts, carries)
     in_fixed, in_carry = linear[:consts], linear[consts:]
@@ -184,11 +191,11 @@ def _transpose(
         sections(omit(operands, linear), consts - sum(in_fixed)),
         pick(operands[:consts], in_fixed),
     )
-    summing = summing_body(replay, pick(replay.inputs[:consts], in_fixed))
+    whole = summing(replay, (*in_fixed, *[False] * carries))
 
     def back(carry: list[Value], state: list[Value]) -> list[Value]:
-        sums, ct = sections(state, len(shared))
-        return list(map(ops.instantiate, pull(summing, linear, fixed + carry, ct + sums), state))
+        totals, ct = sections(state, len(shared))
+        return list(map(ops.instantiate, pull(whole, linear, fixed + carry, ct + totals), state))
 
     counted = {
         "test": _on_known(test, linear),
@@ -197,10 +204,9 @@ def _transpose(
         "carries": len(start) + 1,
     }
     count = while_p(*fixed, *start, _ZERO, **counted)[-1]
-    state = [ops.zeros(*x) for x in shared] + filled(cotangents, operands[consts:], in_carry)
-    return spread(
-        _backwards(count, start, lambda carry: evaluate(first, [*fixed, *carry]), back, state), linear
-    )
+    state = filled([*sums[:consts], *cotangents], operands, linear)
+    state = _backwards(count, start, lambda carry: evaluate(first, [*fixed, *carry]), back, state)
+    return added(spread(state, linear), [*[None] * consts, *sums[consts:]])
 
 
 def _batch(batched: Mask, *operands: Value, test: Program, body: Program, consts: int, carries: int) -> Any:

@@ -6,25 +6,25 @@ from functrans.core import ProgramPrimitive
 from functrans.ir import Atom, Equation, Program, Var
 
 
+def _splice(body: Program, args: Sequence[Atom], equations: list[Equation]) -> list[Atom]:
+    renamed: dict[Atom, Atom] = dict(zip(body.inputs, args, strict=True))
+    for primitive, inputs, outputs, params in body.equations:
+        operands = [renamed.get(atom, atom) for atom in inputs]
+        if isinstance(primitive, ProgramPrimitive) and (inner := primitive.body(**params)) is not None:
+            renamed.update(zip(outputs, _splice(inner, operands, equations), strict=True))
+        else:
+            equations.append(Equation(primitive, operands, [Var(v.type) for v in outputs], params))
+            renamed.update(zip(outputs, equations[-1].outputs, strict=True))
+    return [renamed.get(atom, atom) for atom in body.outputs]
+
+
 def inline_calls(program: Program) -> Program:
     """The Program with each call's equations in its place.
 
     Nothing is shared afterwards, so a recomputation stays one: `simplify` must not follow this.
     """
-    equations: list[Equation] = []
-
-    def splice(body: Program, args: Sequence[Atom]) -> list[Atom]:
-        renamed: dict[Atom, Atom] = dict(zip(body.inputs, args, strict=True))
-        for primitive, inputs, outputs, params in body.equations:
-            operands = [renamed.get(atom, atom) for atom in inputs]
-            if isinstance(primitive, ProgramPrimitive) and (inner := primitive.body(**params)) is not None:
-                renamed.update(zip(outputs, splice(inner, operands), strict=True))
-            else:
-                equations.append(Equation(primitive, operands, [Var(v.type) for v in outputs], params))
-                renamed.update(zip(outputs, equations[-1].outputs, strict=True))
-        return [renamed.get(atom, atom) for atom in body.outputs]
-
     if not any(isinstance(equation.primitive, ProgramPrimitive) for equation in program.equations):
         return program
-    outputs = splice(program, program.inputs)
+    equations: list[Equation] = []
+    outputs = _splice(program, program.inputs, equations)
     return Program(program.inputs, equations, outputs)

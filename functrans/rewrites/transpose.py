@@ -1,14 +1,23 @@
 """The transpose of a linear Program, which turns forward mode into reverse mode."""
 
+import dataclasses
 from collections.abc import Sequence
 
 from functrans import primitives as ops
-from functrans.core import Linear, Tangent, Value, bind, derived, stage
+from functrans.core import Linear, ProgramPrimitive, Tangent, Value, bind, derived, stage
 from functrans.errors import FunctransTypeError
 from functrans.ir import Atom, Equation, Literal, Program
 from functrans.rewrites.masks import Mask, compact, omit, pick, present
 from functrans.rewrites.simplify import simplify
 from functrans.rewrites.updates import reads_before_updates
+
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class Summing(ProgramPrimitive):
+    """Its transpose rule takes `sums`: for each operand, None or a cotangent so far, to be included in its result.
+
+    A body that reads a few entries of a large operand then costs only those few.
+    """
 
 
 class _Coefficients:
@@ -74,6 +83,8 @@ def transpose_program(program: Program, linear_inputs: Mask, given: Mask) -> tup
             if primitive.transpose is None:
                 raise FunctransTypeError(f"{primitive.name} is not linear, so it has no transpose.")
             operands = [Linear(*a.type) if a in linear else coefficients[a] for a in inputs]
+            if isinstance(primitive, Summing):
+                params = params | {"sums": [cotangents.pop(a, None) for a in inputs]}
             accumulate(
                 inputs,
                 primitive.transpose(incoming if primitive.multiple else incoming[0], *operands, **params),

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import functrans as ft
-from tests.laws import BACKENDS, assert_close, check_function, normal
+from tests.laws import BACKENDS, assert_close, check_function, normal, peak_bytes
 
 
 def python_scan(step, carry, xs, reverse=False):
@@ -163,6 +163,96 @@ def test_a_carry_takes_the_dtype_that_the_body_gives_it():
     assert (total, total.dtype, count) == (3.5, np.float32, 2)
 
 
+def test_a_first_carry_that_does_not_fit_the_bodys_dtype_keeps_its_value():
+    assert ft.scan(lambda c, x: (abs(c) + x, None), 3 + 4j, np.ones(1))[0] == 6
+    assert_close(ft.scan(lambda c, x: (x, c), 0.5, np.arange(2))[1], np.array([0.5, 0]))
+    assert ft.grad(lambda a: ft.scan(lambda c, x: (x, c), a, np.arange(2))[1].sum())(2.0) == 1
+    assert ft.fori_loop(0, 2, lambda i, c: i > 0, 0).dtype == bool
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("x", [np.float16(1.5), np.float32(1.5), np.complex64(1.5)])
+def test_narrow_and_complex_carries(x, backend):
+    def f(x):
+        return np.real(ft.while_loop(lambda c: abs(c) < 3, lambda c: c * x, 1.0))
+
+    assert_close(ft.jit(ft.grad(f), backend=backend)(x), x.dtype.type(6.75))
+
+
+def test_trees_with_gaps():
+    def step(carry, x):
+        return {"b": None, "a": carry["a"] * x[0]}, (None, {"y": x[0]})
+
+    carry, ys = ft.scan(step, {"a": 1.0, "b": None}, (np.full(2, 3.0), None))
+    assert (carry, ys[0], list(ys[1]["y"])) == ({"a": 9, "b": None}, None, [3, 3])
+
+
+def test_an_untaken_branch_cannot_poison_a_gradient():
+    def f(xs):
+        return ft.vmap(lambda x: ft.cond(x > 0, np.sqrt, np.negative, x))(xs).sum()
+
+    assert_close(ft.jit(ft.grad(f))(np.array([-1.0, 0, 4])), np.array([-1, -1, 0.25]))
+
+
+def test_results_share_no_memory_with_operands():
+    x = np.ones(3)
+    results = [ft.cond(True, lambda a: a, np.sin, x), ft.while_loop(lambda a: False, np.sin, x)]
+    assert not any(np.shares_memory(x, y) for y in results)
+
+
+def write_entry(i, a):
+    a[i] = np.sin(a[i - 1])
+    return a
+
+
+def writes_in_a_branch(loop, cond, a):
+    return loop(1, 40, lambda i, a: cond(i % 3 > 0, lambda a: write_entry(i, a), lambda a: a, a), a)
+
+
+def test_a_branch_that_writes_to_the_carry():
+    def python_cond(pred, yes, no, a):
+        return yes(a) if pred else no(a)
+
+    check_against(
+        lambda a: writes_in_a_branch(ft.fori_loop, ft.cond, a),
+        lambda a: writes_in_a_branch(python_fori, python_cond, a),
+        normal(40),
+    )
+
+
+def test_a_branch_that_writes_to_the_carry_does_not_store_it_for_each_step():
+    gradient, a = ft.grad(lambda a: writes_in_a_branch(ft.fori_loop, ft.cond, a)[38]), np.ones(100_000)
+    assert peak_bytes(gradient, a) < 8 * a.nbytes
+
+
+@pytest.mark.parametrize(
+    "enclose",
+    [
+        lambda read, c: ft.cond(c < 99, read, lambda c: c, c),
+        lambda read, c: ft.fori_loop(0, 2, lambda j, c: read(c), c),
+        lambda read, c: ft.while_loop(lambda c: c < 3, read, c),
+        lambda read, c: ft.recompute_grad(read)(c),
+    ],
+    ids=["cond", "scan", "while_loop", "recompute_grad"],
+)
+def test_reading_a_table_in_an_inner_body_makes_no_second_dense_cotangent(enclose):
+    def f(table):
+        return ft.fori_loop(0, 5, lambda i, c: enclose(lambda c: c + np.sin(table[i]), c), 0.0)
+
+    gradient, table = ft.jit(ft.grad(f), backend="numpy"), np.ones(100_000)
+    assert gradient(table)[0] > 0
+    assert peak_bytes(gradient, table) < 1.5 * table.nbytes
+
+
+def test_a_recomputed_scan_holds_about_twice_the_root_of_its_length():
+    def f(x):
+        return ft.scan(lambda c, _: (np.sin(np.tanh(c)), None), x, length=400, recompute=True)[0].sum()
+
+    gradient, x = ft.grad(f), np.ones(5000)
+    gradient(x)
+    assert peak_bytes(gradient, x) < (2 * 20 + 8) * x.nbytes
+
+
 def test_no_steps():
     carry, ys = ft.scan(lambda c, x: (c + x, c), np.ones(2), np.zeros((0, 2)))
     assert_close([carry, ys], [np.ones(2), np.zeros((0, 2))])
@@ -187,6 +277,7 @@ def test_no_steps():
             ValueError,
             "one number of steps",
         ),
+        (lambda: ft.scan(lambda c, x: (c, None), 0.0, length=2.0), TypeError, "integer as its length"),
         (lambda: ft.scan(lambda c, x: (c, None), 0.0), ValueError, "neither xs nor length"),
         (lambda: ft.while_loop(lambda c: c < 1, lambda c: c + 1, np.zeros(2)), TypeError, "one truth value"),
         (lambda: ft.fori_loop(0, 2.0, lambda i, c: c, 0), TypeError, "integers as its bounds"),

@@ -132,7 +132,11 @@ class Writer:
         self.count += 1
         name = f"body{self.count}"
         inner = scope._replace(**{"own": own, "depth": scope.depth + 1, "has_values": False} | changes)
-        lines = [*first, *self.block(inner, self.rng.randint(1, 2)), "return " + self.fill(inner, [returned])]
+        lines = [
+            *first,
+            *self.block(inner, self.rng.choice([0, 1, 1, 1, 2, 2])),
+            "return " + self.fill(inner, [returned]),
+        ]
         return name, [f"def {name}({parameters}):", *indented(lines)]
 
     def branches(self, scope, own, count):

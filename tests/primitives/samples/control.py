@@ -109,4 +109,9 @@ def custom_linear(draw):
     )
 
 
-SAMPLES = {f.__name__: f() for f in (scan, while_loop, switch, custom_call, custom_linear)}
+@st.composite
+def forward_only(draw):
+    return Sample(tuple(_operands(draw, 1)), {"rule": "a rule"}, lambda x: x)
+
+
+SAMPLES = {f.__name__: f() for f in (scan, while_loop, switch, custom_call, custom_linear, forward_only)}
