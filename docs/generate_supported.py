@@ -33,7 +33,7 @@ on the data [cannot be batched](numpy.md#results-that-depend-on-the-data).
 
 Any other function, or a keyword that is not handled, raises a `FunctransError` that names it. Of the functions
 that NumPy dispatches, that leaves those for dates, strings and files. `functrans.numpy` adds the
-[functions that NumPy does not dispatch](numpy.md#functransnumpy), and a custom rule adds any other.
+[functions that NumPy does not dispatch](numpy.md#functransnumpy), and [a custom rule](custom-rules.md) adds any other.
 """
 
 PREFACES = {
