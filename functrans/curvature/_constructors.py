@@ -11,7 +11,7 @@ from functrans.curvature._operator import Operator
 from functrans.curvature._operator_data import compiled_source
 from functrans.curvature._operator_kernel import Function, Kernel
 from functrans.curvature._operator_layout import Layout, real_array
-from functrans.data._batch import leaf_path
+from functrans.data._batch import leaf_paths
 from functrans.errors import FunctransTypeError, FunctransValueError
 
 
@@ -66,11 +66,9 @@ def _operator(
         raise FunctransValueError(f"cache_bytes must be a number of bytes or None, but is {cache_bytes!r}.")
     leaves, structure = tree.flatten(params)
     arrays = []
-    for i, leaf in enumerate(leaves):
-        array = np.asarray(leaf)
-        if array.dtype.kind not in "iuf":
-            path = leaf_path(structure, i, "params")
-            real_array(leaf, path)
+    for leaf, path in zip(leaves, leaf_paths(structure, "params"), strict=True):
+        array = real_array(leaf, path)
+        if array.dtype == bool:
             raise FunctransTypeError(f"{path} is a bool, which has no derivative.\nClose over it.")
         arrays.append(array if array.dtype.kind == "f" else array.astype(np.float64))
     layout = Layout(structure, [a.shape for a in arrays], [a.dtype for a in arrays])
@@ -95,8 +93,8 @@ def hessian(
     `concurrent.futures.Executor` or a Dask `Client` that shares out the batches. `progress` is as in `Operator`.
 
     Up to `cache_bytes` hold a copy of the data, and then the part of a product that does not depend on the
-    vector. The default is 1 GiB, but nothing for a loader or memory-mapped arrays, which are read again for
-    each product. Later changes to `params` or the data either do not reach the operator, or raise.
+    vector. The default is 1 GiB, but nothing for data that is read on demand, such as a loader or memory-mapped
+    arrays. Later changes to `params` or the data either do not reach the operator, or raise.
     """
     _require("hessian", loss=loss)
     return _operator(

@@ -204,7 +204,8 @@ class Operator:
     def block(self, mask: Any) -> Operator:
         """The principal block of the leaves where `mask`, a tree of bools like params, is true.
 
-        The block's trees have None for the other leaves. An array of bools picks single entries of a leaf.
+        The block's trees have None for the other leaves. One bool may stand for a whole dict, list or tuple,
+        and an array of bools picks single entries of a leaf.
         """
         smaller = copy.copy(self)
         smaller._layout, positions = self._layout.select(mask)

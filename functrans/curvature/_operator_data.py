@@ -82,7 +82,7 @@ class _OnBatches(_Compiled):
         dataset = Dataset(data)
         if cache_bytes is None:
             # Data that is read on demand may be too large for the memory, so only a request keeps any of it.
-            cache_bytes = DEFAULT_CACHE_BYTES if is_dask(executor) or dataset.is_in_memory else 0
+            cache_bytes = DEFAULT_CACHE_BYTES if dataset.is_in_memory else 0
         is_here = not is_remote(executor)
         if not is_dask(executor):
             dataset.freeze(cache_bytes)

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from functrans import tree
-from functrans.data._batch import leaf_path
-from functrans.errors import FunctransTypeError, FunctransValueError
+from functrans.data._batch import leaf_paths
+from functrans.errors import ConcretizationError, FunctransTypeError, FunctransValueError, user_line
 
 Array: TypeAlias = NDArray[Any]
 
@@ -43,12 +43,14 @@ class Layout:
         """A flat vector as a tree that shares no memory with it."""
         return tree.unflatten(self.structure, [leaf.copy()[()] for leaf in self.split(vector)])
 
+    def _slots(self) -> Any:
+        return tree.unflatten(self.structure, [_Slot()] * self.structure.size)
+
     def matched(self, other: Any, name: str) -> list[Any]:
         """The leaves of another tree of this structure, in this order."""
         found: list[Any] = []
-        slots = tree.unflatten(self.structure, [_Slot()] * self.structure.size)
         try:
-            tree.map(lambda _, leaf: found.append(leaf), slots, other)
+            tree.map(lambda _, leaf: found.append(leaf), self._slots(), other)
         except FunctransValueError as error:
             message = str(error).replace("tree 2", name).replace("tree 1", "params")
             raise FunctransValueError(message) from None
@@ -85,14 +87,15 @@ class Layout:
         return vector.astype(self.dtype)
 
     def path(self, index: int, root: str) -> str:
-        return leaf_path(self.structure, index, root)
+        return leaf_paths(self.structure, root)[index]
 
     def select(self, mask: Any) -> tuple["Layout", Array]:
         """The layout of the entries where `mask` is true, and their flat positions.
 
         A leaf that is left out becomes None, and one that is kept in part becomes a vector.
         """
-        flags = [np.asarray(flag) for flag in ([mask] if self.is_one_array else self.matched(mask, "mask"))]
+        given = [mask] if self.is_one_array else self.matched(_spread(mask, self._slots()), "mask")
+        flags = [np.asarray(flag) for flag in given]
         slots: list[_Slot | None] = []
         shapes, dtypes, positions = [], [], []
         for i, (flag, shape) in enumerate(zip(flags, self.shapes, strict=True)):
@@ -112,8 +115,29 @@ class Layout:
         return Layout(structure, shapes, dtypes), np.concatenate(positions)
 
 
+def _spread(mask: Any, like: Any) -> Any:
+    """The mask, where a bool in the place of a container stands for every leaf in it."""
+    if isinstance(mask, bool | np.bool_):
+        return tree.map(lambda _: mask, like)
+    if isinstance(mask, dict) and isinstance(like, dict) and mask.keys() == like.keys():
+        return {key: _spread(mask[key], like[key]) for key in mask}
+    if type(mask) in (list, tuple) and type(like) is type(mask) and len(mask) == len(like):
+        return type(mask)(map(_spread, mask, like))
+    return mask
+
+
 def real_array(x: Any, name: str) -> Array:
-    array = np.asarray(x)
+    try:
+        array = np.asarray(x)
+    except ConcretizationError:
+        raise ConcretizationError(
+            f"Curvature operators work on plain arrays, but {name} is traced (at {user_line()}).\n"
+            "Inside a transform, use hvp for a product that can be differentiated or compiled."
+        ) from None
+    except ValueError as error:
+        raise FunctransValueError(
+            f"{name} is not an array: {error}\nGive a vector or a tree like params."
+        ) from None
     if array.dtype.kind not in "biuf":
         kind = array.dtype if array.dtype.kind == "c" else type(x).__name__
         raise FunctransTypeError(

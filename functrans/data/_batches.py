@@ -5,8 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from functrans import tree
-from functrans.data._batch import leaf_path, length
+from functrans.data._batch import leaf_paths, length
 from functrans.errors import FunctransIndexError, FunctransTypeError, FunctransValueError
+
+
+def _rows(leaf: Any, start: int, stop: int) -> Any:
+    # pandas may take a plain slice for one of labels.
+    return leaf.iloc[start:stop] if hasattr(leaf, "iloc") else leaf[start:stop]
 
 
 class Batches(Sequence[Any]):
@@ -21,13 +26,14 @@ class Batches(Sequence[Any]):
         for i, leaf in enumerate(leaves):
             if not getattr(leaf, "shape", ()):
                 raise FunctransTypeError(
-                    f"batches splits arrays along their first axis, but {leaf_path(structure, i, 'data')} is a "
+                    f"batches splits arrays along their first axis, but {leaf_paths(structure, 'data')[i]} is a "
                     f"{type(leaf).__name__} without one.\nConvert lists with np.asarray, and close over constants."
                 )
-        self.examples = length(arrays, "data") if leaves else 0
+        self.examples: int = length(arrays, "data") if leaves else 0
         if not self.examples:
             raise FunctransValueError("The data set is empty.\nGive arrays with at least one row.")
-        self.arrays, self.size = tree.unflatten(structure, leaves), int(size)
+        self.arrays: Any = tree.unflatten(structure, leaves)
+        self.size: int = int(size)
 
     def __len__(self) -> int:
         return -(-self.examples // self.size)
@@ -38,7 +44,7 @@ class Batches(Sequence[Any]):
         if not -len(self) <= index < len(self):
             raise FunctransIndexError(f"There is no batch {index} among {len(self)}.")
         start = index % len(self) * self.size
-        return tree.map(lambda leaf: getattr(leaf, "iloc", leaf)[start : start + self.size], self.arrays)
+        return tree.map(lambda leaf: _rows(leaf, start, start + self.size), self.arrays)
 
     def __repr__(self) -> str:
         return f"<{self.examples} examples in {len(self)} batches of up to {self.size}>"

@@ -8,8 +8,8 @@ from collections import defaultdict
 from concurrent.futures import CancelledError
 from typing import Any
 
-import dask
 import distributed
+from dask.delayed import delayed
 
 from functrans import tree
 from functrans.data._batch import checksum, copied, is_future, is_lazy, length, loaded, size_in_bytes
@@ -145,7 +145,7 @@ class OnDask:
             if is_future(batch):
                 self._placed[index] = _Placed(batch)
             elif index not in self._placed:
-                recipes[index] = dask.delayed(_assemble, pure=False)(_Parcel(structure, 0), *copied(leaves))
+                recipes[index] = delayed(_assemble, pure=False)(_Parcel(structure, 0), *copied(leaves))
         for index, future in zip(recipes, self._client.compute(list(recipes.values())), strict=True):
             self._placed[index] = _Placed(future)
         # The scheduler computes a lost batch again by itself, unless it came from scattered data.

@@ -54,6 +54,12 @@ def test_shift_block_and_at_compose_and_leave_the_operator_alone(operator):
     close(operator.dense(), HESSIAN)
 
 
+def test_one_bool_selects_a_whole_layer():
+    params = {"first": [1.0, 2.0], "last": {"w": 3.0, "b": 4.0}}
+    h = curvature.hessian(lambda p: p["first"][1] * p["last"]["w"] ** 2 * p["last"]["b"], params)
+    close(h.block({"last": True, "first": False}).dense(), [[16, 12], [12, 0]])
+
+
 @pytest.mark.parametrize("cache_bytes", [0, 6000, None])
 def test_any_budget_gives_the_same_matrix_and_at_does_not_trace(cache_bytes):
     traces = []
@@ -205,6 +211,7 @@ def with_nan():
         (lambda h: h @ {"w": np.eye(2)}, ValueError, "same structure as params"),
         (lambda h: h @ (V * 1j), TypeError, "real"),
         (lambda h: h @ (V * np.inf), ValueError, "infinity"),
+        (lambda h: ft.grad(lambda v: np.sum(h @ v))(V), TypeError, "use hvp"),
         (lambda h: h.dense(max_bytes=199), ValueError, "max_bytes"),
         (lambda h: h.shift(np.nan), ValueError, "finite"),
         (lambda h: h.block({"w": False, "b": False}), ValueError, "no parameter"),
