@@ -55,10 +55,11 @@ def in_new_process(function, *args):
 
 
 def best_times(functions, rounds):
-    """Taking turns exposes each function to the same noise."""
+    """Taking turns exposes each function to the same noise. Each turn starts by warming the caches."""
     times = np.empty((rounds, len(functions)))
     for row in times:
         for i, function in enumerate(functions):
+            function()
             start = time.perf_counter()
             function()
             row[i] = time.perf_counter() - start
@@ -126,7 +127,7 @@ def product_times(widths, count):
     v = ft.tree.ravel(params)[0]
     kept, fresh = (curvature.hessian(loss, params, [examples], cache_bytes=n) for n in (None, 0))
     hvp = ft.jit(ft.hvp(loss))
-    times = best_times([lambda: kept @ v, lambda: fresh @ v, lambda: hvp(params, params, examples)], 20)
+    times = best_times([lambda: kept @ v, lambda: fresh @ v, lambda: hvp(params, params, examples)], 10)
     return [f"{v.size:,}", count, *[f"{t * 1e3:.2f}" for t in times]]
 
 
@@ -190,7 +191,7 @@ def workers():
             with threadpool_limits(1), pool(count) as executor:
                 hessian = curvature.hessian(loss, params, data.batches(examples, 1792), executor=executor)
                 answers.add((hessian @ v).tobytes())
-                times.append(best_times([lambda hessian=hessian: hessian @ v], 5)[0])
+                times.append(best_times([lambda hessian=hessian: hessian @ v], 3)[0])
         rows.append([name, *[f"{t * 1e3:.0f}" for t in times], f"{times[0] / times[1]:.2f}×"])
     assert len(answers) == 1, "the executors disagree"
     table(["executor", "one worker, ms", "two workers, ms", "speed-up"], *rows)

@@ -8,6 +8,7 @@ import numpy as np
 from functrans.curvature._operator_kernel import Kernel, Point, not_finite
 from functrans.curvature._operator_layout import Array, Layout
 from functrans.curvature._operator_sources import Source
+from functrans.data._batch import Numbered
 from functrans.data._dataset import DEFAULT_CACHE_BYTES, Dataset
 from functrans.data._mean import refuse_executor
 from functrans.data._runners import is_dask, is_remote, runner_for
@@ -32,14 +33,14 @@ class _Compiled:
 
     is_stream = False
 
-    def __init__(self, kernel: Kernel, params: Any, room: int, local: list[tuple[int, Any]]) -> None:
+    def __init__(self, kernel: Kernel, params: Any, room: int, local: list[Numbered]) -> None:
         self.name, self._kernel, self._room, self._local = kernel.name, kernel, room, local
         self._point = self._prepare(params)
 
     def _prepare(self, params: Any) -> Point:
         """Linearize the batches that are held here. Doing so now fixes the values that the loss captures."""
         point = Point(_flat_params(self._kernel.layout, params), self._room)
-        for key, batch in self._local:
+        for key, batch, _ in self._local:
             if not point.room:
                 break
             linearized = self._kernel.linearize(point.params, batch)
@@ -100,7 +101,10 @@ def compiled_source(kernel: Kernel, params: Any, data: Any, executor: Any, cache
     if data is None:
         refuse_executor(executor, "there is no data")
         return _WithoutData(
-            kernel, params, DEFAULT_CACHE_BYTES if cache_bytes is None else cache_bytes, [(0, None)]
+            kernel,
+            params,
+            DEFAULT_CACHE_BYTES if cache_bytes is None else cache_bytes,
+            [Numbered(0, None, 1)],
         )
     if isinstance(data, Stream):
         refuse_executor(executor, "a stream gives one at a time")

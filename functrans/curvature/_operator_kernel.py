@@ -29,6 +29,7 @@ _BLOCK = 16
 
 class Linearized(NamedTuple):
     push: Function
+    signature: Hashable  # of its batch
     size: int  # the bytes that it holds
     # Whether most of the work is to read a large batch, as in a linear model, so that vectors should share
     # one reading. Elsewhere a block is no faster than a loop, and needs more memory.
@@ -110,7 +111,8 @@ class Kernel:
         linearized = point.kept.get(key)
         keeps = key is not None and point.room > 0
         is_linear = linearized is not None or keeps or len(rows) >= _WORTH_LINEARIZING
-        with self._first_alone((_signature(batch), is_linear, len(rows) >= _BLOCK)):
+        signature = _signature(batch) if linearized is None else linearized.signature
+        with self._first_alone((signature, is_linear, len(rows) >= _BLOCK)):
             if linearized is None and is_linear:
                 linearized = self.linearize(point.params, batch)
                 if keeps:
@@ -129,7 +131,7 @@ class Kernel:
         if signature not in self._sizes:
             self._sizes[signature] = _constant_bytes(push, params)
         size = self._sizes[signature]
-        return Linearized(push, size + params.nbytes, data >= 2**18 and size <= 1.25 * data)
+        return Linearized(push, signature, size + params.nbytes, data >= 2**18 and size <= 1.25 * data)
 
     @contextmanager
     def _first_alone(self, kind: Hashable) -> Iterator[None]:

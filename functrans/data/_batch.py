@@ -2,13 +2,19 @@
 
 import mmap
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from functrans import tree
 from functrans.errors import FunctransTypeError, FunctransValueError
+
+
+class Numbered(NamedTuple):
+    number: int  # its place in the data set
+    batch: Any
+    weight: int  # its length
 
 
 def leaf_paths(structure: tree.Structure, root: str) -> list[str]:

@@ -124,7 +124,7 @@ class OnDask:
         # Neighbours on one worker are summed there. Without a count, they go out in short runs.
         run = -(-len(source) // len(workers)) if hasattr(source, "__len__") and not lost else 2
         placed = {}
-        for index, batch in self._dataset:
+        for index, batch, _ in self._dataset:
             known, digest = self._placed.get(index), checksum(batch)
             # A loader that shuffles gives other batches this time, which then all go out again.
             if known is None or index in lost or known.checksum != digest:

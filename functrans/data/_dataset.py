@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from functrans import tree
-from functrans.data._batch import checksum, copied, is_in_memory, length, loaded, size_in_bytes
+from functrans.data._batch import Numbered, checksum, copied, is_in_memory, length, loaded, size_in_bytes
 from functrans.data._batches import Batches
 from functrans.errors import FunctransTypeError, FunctransValueError
 
@@ -32,7 +32,7 @@ def empty_error() -> FunctransValueError:
 
 
 class Dataset:
-    """Iterates over `(index, batch)` with plain arrays, and leaves out empty batches.
+    """Iterates over numbered batches of plain arrays, and leaves out empty ones.
 
     After `freeze`, every pass sees the same examples, or raises.
     """
@@ -56,7 +56,7 @@ class Dataset:
         self.source = list(source) if type(source) in (list, tuple) else source
         if type(self.source) is list and not self.source:
             raise empty_error()
-        self.held: list[tuple[int, Any]] | None = None
+        self.held: list[Numbered] | None = None
         self.held_bytes = 0
         self._is_frozen = False
         self._checksum: int | None = None
@@ -70,36 +70,36 @@ class Dataset:
     def freeze(self, room: int) -> None:
         """Copy the batches if they fit in `room` bytes. Otherwise each pass is compared with the first."""
         self._is_frozen = True
-        if not room or (self.is_in_memory and sum(size_in_bytes(batch) for _, batch in self._read()) > room):
+        if not room or (self.is_in_memory and sum(size_in_bytes(item.batch) for item in self._read()) > room):
             return
         held, used = [], 0
-        for index, batch in self._read():
+        for index, batch, weight in self._read():
             used += size_in_bytes(batch)
             if used > room:
                 return
-            held.append((index, copied(batch)))
+            held.append(Numbered(index, copied(batch), weight))
         self.held, self.held_bytes, self.source = held, used, None
 
-    def __iter__(self) -> Iterator[tuple[int, Any]]:
+    def __iter__(self) -> Iterator[Numbered]:
         if self.held is not None:
             return iter(self.held)
         return self._compared() if self._is_frozen else self._read()
 
-    def _read(self) -> Iterator[tuple[int, Any]]:
+    def _read(self) -> Iterator[Numbered]:
         is_empty = True
         for index, given in enumerate(self.source):
             batch = loaded(given)
-            if length(batch, f"batch {index}"):
+            if weight := length(batch, f"batch {index}"):
                 is_empty = False
-                yield index, batch
+                yield Numbered(index, batch, weight)
         if is_empty:
             raise empty_error()
 
-    def _compared(self) -> Iterator[tuple[int, Any]]:
+    def _compared(self) -> Iterator[Numbered]:
         total = np.zeros(1, np.uint64)
-        for index, batch in self._read():
-            total += np.uint64(checksum(batch))
-            yield index, batch
+        for item in self._read():
+            total += np.uint64(checksum(item.batch))
+            yield item
         if self._checksum is None:
             self._checksum = int(total[0])
         if self._checksum != int(total[0]):

@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import Any, Protocol, TypeAlias
 
-from functrans.data._batch import copied
+from functrans.data._batch import Numbered, copied
 from functrans.data._dataset import Dataset
 from functrans.data._sum import Job, Sum, sum_over
 from functrans.data._worker import JOBS, Recent, Shipped, ship
 from functrans.errors import FunctransTypeError
 
-Group: TypeAlias = list[tuple[int, Any]]
+Group: TypeAlias = list[Numbered]
 
 
 class Runner(Protocol):
@@ -64,7 +64,7 @@ def _groups(dataset: Dataset, workers: int) -> Iterator[Group]:
     """The batches of each task: an equal share of those that are held, or else one, to bound the memory."""
     if dataset.held is None:
         # A loader may refill its buffer while the task waits.
-        return ([(index, copied(batch))] for index, batch in dataset)
+        return ([item._replace(batch=copied(item.batch))] for item in dataset)
     held = dataset.held
     bounds = sorted({len(held) * i // workers for i in range(workers + 1)})
     return (held[start:stop] for start, stop in itertools.pairwise(bounds))
@@ -138,12 +138,12 @@ class _OnProcesses:
         name_only = Shipped(self._shipped.token, b"")
 
         def light(group: Group) -> Future[Any]:
-            where = (group[0][0], None) if stable else (None, group)
+            where = (group[0].number, None) if stable else (None, group)
             return self._executor.submit(_task, name_only, argument, *where)
 
         def full(group: Group) -> Future[Any]:
             return self._executor.submit(
-                _task, self._shipped, argument, group[0][0] if stable else None, group
+                _task, self._shipped, argument, group[0].number if stable else None, group
             )
 
         submit, self._is_first = full if self._is_first and stable else light, False

@@ -6,11 +6,16 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from functrans import tree
-from functrans.data._batch import length
+from functrans.data._batch import Numbered
 from functrans.errors import FunctransTypeError, FunctransValueError
 
 # (argument, batch, its index, a key if the batch will come again under that key) -> a tree of arrays
 Job: TypeAlias = Callable[[Any, Any, int, Hashable | None], Any]
+
+
+def _map(f: Callable[..., Any], *trees: Any) -> Any:
+    """`tree.map`, without its overhead for the single arrays that are summed in every curvature product."""
+    return f(*trees) if type(trees[0]) is type(trees[-1]) is np.ndarray else tree.map(f, *trees)
 
 
 def _weighted(leaf: Any, weight: int) -> Any:
@@ -21,7 +26,7 @@ def _weighted(leaf: Any, weight: int) -> Any:
             "Return numbers, arrays or a tree of them."
         )
     # A sum of float16 soon overflows.
-    dtype = np.result_type(array.dtype, np.float32) if array.dtype.kind in "fc" else np.float64
+    dtype = np.promote_types(array.dtype, np.float32) if array.dtype.kind in "fc" else np.float64
     return np.multiply(array, weight, dtype=dtype)
 
 
@@ -44,7 +49,7 @@ class Sum:
     def add(self, index: int, term: Any, weight: int) -> None:
         self.weight += weight
         with np.errstate(all="ignore"):
-            self._insert(0, index, tree.map(lambda leaf: _weighted(leaf, weight), term))
+            self._insert(0, index, _map(lambda leaf: _weighted(leaf, weight), term))
 
     def merge(self, other: "Sum") -> None:
         self.weight += other.weight
@@ -54,7 +59,7 @@ class Sum:
 
     def _insert(self, height: int, position: int, value: Any) -> None:
         while (height, position ^ 1) in self._nodes:
-            value = tree.map(_added, self._nodes.pop((height, position ^ 1)), value)
+            value = _map(_added, self._nodes.pop((height, position ^ 1)), value)
             height, position = height + 1, position >> 1
         self._nodes[height, position] = value
 
@@ -62,13 +67,13 @@ class Sum:
         total, *rest = [self._nodes[key] for key in sorted(self._nodes)]
         with np.errstate(all="ignore"):
             for value in rest:
-                total = tree.map(_added, total, value)
-            return tree.map(lambda leaf: leaf / self.weight, total)
+                total = _map(_added, total, value)
+            return _map(lambda leaf: leaf / self.weight, total)
 
 
-def sum_over(job: Job, argument: Any, batches: Iterable[tuple[int, Any]], *, stable: bool) -> Sum:
+def sum_over(job: Job, argument: Any, batches: Iterable[Numbered], *, stable: bool) -> Sum:
     """The job's sum over some numbered batches. If they are `stable`, it may keep something for each."""
     total = Sum()
-    for index, batch in batches:
-        total.add(index, job(argument, batch, index, index if stable else None), length(batch, "batch"))
+    for index, batch, weight in batches:
+        total.add(index, job(argument, batch, index, index if stable else None), weight)
     return total
