@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 # A longer basis saves few products, and makes each one dearer to orthogonalise.
 _BASIS = 64
 _TINY = 12
+# The weight of a guess in a random start, whose other components are about 1.
+_LEAN = 3
 # The chance that a check overlooks an eigenvalue that lies right at its bound. Further out it is far less.
 _RISK = 1e-3
 
@@ -56,7 +58,7 @@ def eigs(
             f"but an operator of size {size} has only {size}.\nAsk for fewer."
         )
     tol = tolerance(tol, 1e-6, 100 * operator._eps)
-    rng, guesses = generator(seed), _guesses(operator, start)
+    rng, guesses = generator(seed), _guesses(operator, start, top, bottom)
     if operator._is_stream:
         return stream_eigs(operator, top, bottom, guesses, max_products, burnin, rng)
     if burnin is not None:
@@ -73,7 +75,8 @@ def eigs(
     return result
 
 
-def _guesses(operator: Operator, start: Any) -> list[Array]:
+def _guesses(operator: Operator, start: Any, top: int, bottom: int) -> list[Array]:
+    """The vectors of `start` that stand where values are wanted now, in descending order."""
     if start is None:
         return []
     if not isinstance(start, Eigenpairs | StreamEigenpairs):
@@ -81,7 +84,8 @@ def _guesses(operator: Operator, start: Any) -> list[Array]:
             f"start must be an earlier result of eigs, but is a {type(start).__name__}.\n"
             "Pass the whole result, as in H.eigs(start=earlier)."
         )
-    return [operator._flat(vector, "a vector of start") for vector in start.vectors]
+    vectors = [operator._flat(vector, "a vector of start") for vector in start.vectors]
+    return vectors[: min(top, start.top)] + vectors[max(start.top, len(vectors) - bottom) :]
 
 
 class _OutOfProducts(Exception):
@@ -113,7 +117,7 @@ class _Search:
         length = max(min(_BASIS, rows_that_fit(self.size, operator.dtype)), 20) + 3 * self.wanted
         rows = np.empty((min(length, self.size), self.size), operator.dtype)
         self.space = Decomposition(self._product, rows, operator._eps, rng)
-        self.origin: Array | None = None  # the random start, if it was one
+        self.origin: Array | None = None  # the random part of the start, if it had one
 
     def _product(self, vector: Array) -> Array:
         reserve = self.wanted if self._is_noisy() and self.limit >= 2 * self.wanted else 0
@@ -131,13 +135,7 @@ class _Search:
     def run(self, guesses: list[Array]) -> tuple[Eigenpairs, str]:
         """The result, and what it lacks."""
         space = self.space
-        if len(guesses) > self.wanted:
-            guesses = guesses[: self.top] + guesses[len(guesses) - self.bottom :]
-        if guesses:
-            space.add(np.sum(guesses, axis=0))
-        if not space.used:
-            self.origin = space.random_vector()
-            space.add(self.origin.copy())
+        self._begin(guesses)
         try:
             self._converge()
             while (missed := self._find_missed()) is not None:
@@ -147,6 +145,23 @@ class _Search:
         except _OutOfProducts:
             return self._result(finished=False)
         return self._result(finished=True)
+
+    def _begin(self, guesses: list[Array]) -> None:
+        """Choose the first vector.
+
+        Guesses alone converge soonest, but may be blind to any eigenvector, and need a check at each end. An
+        end of several values has one anyway. For a lone value it would cost more than the guess saves, so
+        there the start stays random, and only leans towards the guesses.
+        """
+        space = self.space
+        if guesses and 1 not in (self.top, self.bottom):
+            space.add(np.sum(guesses, axis=0))
+        if not space.used:
+            self.origin = space.random_vector()
+            start = self.origin.copy()
+            for guess in guesses:
+                start += math.copysign(_LEAN, guess @ self.origin) / (norm(guess) or 1) * guess
+            space.add(start)
 
     def _positions(self) -> Array:
         """Where the wanted Ritz values stand among the ascending ones, largest first."""
@@ -226,7 +241,6 @@ class _Search:
         """How far out a missed eigenvalue could be, for the descending `values` of one end, if anywhere."""
         space = self.space
         margin = max(self.tol * space.scale, float(np.finfo(space.rows.dtype).tiny))
-        # A warm start may be blind to any eigenvector at all.
         if self.origin is None:
             return float(values[-1]) + margin
         # A random start has a component of about 1 on each eigenvector. Far more means a crowd of equal

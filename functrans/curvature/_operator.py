@@ -12,9 +12,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from functrans import tree
+from functrans.curvature._eigs import eigs
 from functrans.curvature._operator_layout import Array, Layout, real_array
 from functrans.curvature._operator_sources import Block, Matvec, Source
 from functrans.curvature._progress import Bar, progress_bar
+from functrans.curvature._quadrature import density, logdet
+from functrans.curvature._results import Density, Estimate, Solution
+from functrans.curvature._solve import solve
+from functrans.curvature._trace import diagonal, trace
 from functrans.errors import FunctransTypeError, FunctransValueError, missing_extra
 
 # `dense` multiplies this many columns at a time, so that one pass over the data serves them all.
@@ -235,47 +240,35 @@ class Operator:
         and `stderr`, the sampling error of each vector's Rayleigh quotient: a value may fall short of a
         clustered extreme, but does not overshoot it.
         """
-        from functrans.curvature._eigs import eigs
-
         return eigs(
             self, top, bottom, tol=tol, start=start, max_products=max_products, burnin=burnin, seed=seed
         )
 
-    def trace(self, products: int = 100, *, seed: int = 0) -> Any:
+    def trace(self, products: int = 100, *, seed: int = 0) -> Estimate:
         """An estimate of the trace from at most `products` products: `value`, `stderr` and `products`."""
-        from functrans.curvature._trace import trace
-
         return trace(self, products, seed=seed)
 
-    def diagonal(self, products: int = 100, *, seed: int = 0) -> Any:
+    def diagonal(self, products: int = 100, *, seed: int = 0) -> Estimate:
         """An estimate of the diagonal from at most `products` products. `value` and `stderr` are trees."""
-        from functrans.curvature._trace import diagonal
-
         return diagonal(self, products, seed=seed)
 
-    def logdet(self, products: int = 100, *, seed: int = 0) -> Any:
+    def logdet(self, products: int = 100, *, seed: int = 0) -> Estimate:
         """An estimate of the log-determinant of a positive definite operator, in the form of `trace`."""
-        from functrans.curvature._quadrature import logdet
-
         return logdet(self, products, seed=seed)
 
-    def density(self, probes: int = 8, steps: int = 80, *, seed: int = 0) -> Any:
+    def density(self, probes: int = 8, steps: int = 80, *, seed: int = 0) -> Density:
         """The density of the eigenvalues, from `probes` Lanczos runs of `steps` products.
 
         The result has `grid`, `density` and `plot(ax=None)`.
         """
-        from functrans.curvature._quadrature import density
-
         return density(self, probes, steps, seed=seed)
 
-    def solve(self, b: Any, damping: float | Sequence[float] = 0.0, *, tol: float = 1e-8) -> Any:
+    def solve(self, b: Any, damping: float | Sequence[float] = 0.0, *, tol: float = 1e-8) -> Solution:
         """Solve `(H + damping·I) x = b`, where H may be indefinite.
 
         The result has `x` (the same kind as `b`), `residual` (relative to ‖b‖), `converged` and `products`.
         A list of dampings shares its products, and gives a list in `x` and one residual for each.
         """
-        from functrans.curvature._solve import solve
-
         return solve(self, b, damping, tol=tol)
 
 

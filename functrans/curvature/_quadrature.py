@@ -223,6 +223,8 @@ def density(operator: Operator, probes: int = 8, steps: int = 80, *, seed: int =
             rules = [probe.rule() for probe in _run_probes(operator, probes, steps, rng, bar)]
         nodes, weights, residuals = np.concatenate(rules, axis=1)
         widths = 0.6 * np.minimum(residuals, np.concatenate([_spacing(rule[0]) for rule in rules]))
+        # A copy of a node that is still on its way has no weight, and must not stretch the grid.
+        widths[weights < 1e-3 / size] = 0
         order = np.argsort(nodes)
         nodes, weights, widths, made = nodes[order], weights[order] / probes, widths[order], len(nodes)
 
