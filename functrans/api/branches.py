@@ -13,7 +13,8 @@ from functrans.control import switch_p
 from functrans.control.bodies import share_captures
 from functrans.core import Value, intern, type_of
 from functrans.errors import FunctransTypeError, FunctransValueError
-from functrans.ir import BOOL, INDEX
+from functrans.ir import BOOL, INDEX, Equation, Program, Var
+from functrans.transforms import run
 from functrans.tree._structure import match, paths
 
 
@@ -49,9 +50,11 @@ def _branch(owner: str, index: Value, branches: dict[str, Function], operands: t
                 )
         joined = [first.joined(own) for first, own in zip(joined, body.forms, strict=True)]
     programs, captured = share_captures([body.giving(joined) for body in bodies])
-    return results_of(
-        switch_p(index, *captured, *values, branches=tuple(map(intern, programs))), joined, layout[0]
-    )
+    # A Program of its own, as the far larger cache of single operations would keep each set of branches.
+    args = [index, *captured, *values]
+    inputs, results = [Var(type_of(x)) for x in args], [Var(form.type) for form in joined]
+    equation = Equation(switch_p, inputs, results, {"branches": tuple(map(intern, programs))})
+    return results_of(run(intern(Program(inputs, [equation], results)), args), joined, layout[0])
 
 
 def cond(pred: Any, if_true: Function, if_false: Function, *operands: Any) -> Any:

@@ -11,11 +11,12 @@ from functrans.api.custom import Custom, refuse_closures
 from functrans.api.custom_calls import Call
 from functrans.api.custom_linearity import Linearity
 from functrans.api.transformed import Function, name_of, require_callable
-from functrans.control.linearity import Degree, degrees, forward_only
+from functrans.control.bodies import push
+from functrans.control.linearity import Degree, degrees, forward_only, has_indirect_steps
 from functrans.core import Tangent, Value, evaluate, stage
 from functrans.errors import ConcretizationError
 from functrans.ir import Program
-from functrans.rewrites.masks import Mask
+from functrans.rewrites.masks import Mask, spread
 from functrans.transforms import Tape
 from functrans.transforms.tape import Recorded
 
@@ -57,18 +58,23 @@ class custom_jvp(Custom):
 
     def _joint_program(self, call: Call, active: Mask) -> tuple[Program, Mask]:
         program, nonzero = super()._joint_program(call, active)
-        if Degree.NONLINEAR not in degrees(
-            program, (Degree.CONSTANT,) * len(active) + (Degree.LINEAR,) * sum(active)
-        ):
-            return program, nonzero
+        linear, count = (False,) * len(active) + (True,) * sum(active), len(nonzero)
 
         def marked(*args: Value) -> list[Value]:
             results = evaluate(program, args)
-            return results[: len(nonzero)] + [
-                forward_only(t, rule=self._source) for t in results[len(nonzero) :]
-            ]
+            return results[:count] + [forward_only(t, rule=self._source) for t in results[count:]]
 
-        return stage(marked, program.input_types), nonzero
+        def at_zero(*args: Value) -> list[Value]:
+            primals, tangents = args[: len(active)], args[len(active) :]
+            zeros = [ops.zeros(t.shape, t.dtype) for t in tangents]
+            results, changes = push(program, [*primals, *zeros], spread(tangents, linear))
+            return results[:count] + list(map(ops.instantiate, changes[count:], results[count:]))
+
+        if Degree.NONLINEAR in degrees(program, tuple(map(Degree, linear))):
+            return stage(marked, program.input_types), nonzero
+        return stage(at_zero, program.input_types) if has_indirect_steps(
+            program, linear
+        ) else program, nonzero
 
     def _on_tangents(self, call: Call, tape: Tape) -> Sequence[Value]:
         """The rule applies the function to a tangent, so its body is the derivative."""

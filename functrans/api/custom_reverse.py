@@ -187,28 +187,25 @@ class custom_gradient(_Reverse):
             return outputs + residuals
 
         values, call.values = call.values, []
-        whole, count = rule_program(call, function, call.types, values), len(call.output_types)
-        body = Program(whole.inputs, whole.equations, whole.outputs[:count])
+        whole = rule_program(call, function, call.types, values)
+        return call_with(_open_rule(call, whole, backwards[0]), values)
 
-        def joint(active: Mask) -> tuple[Program, Mask]:
-            def both(*args: Value) -> list[Value]:
-                primals, tangents = args[: len(active)], spread(args[len(active) :], active)
-                changes = _linear(call, backwards[0], evaluate(whole, primals)[count:], tangents)
-                return [*custom_call(*primals, rule=rule()), *compact(changes)]
 
-            return stage(both, call.types + pick(call.types, active)), tuple(
-                [is_inexact(t.dtype) for t in call.output_types]
-            )
+def _open_rule(call: Call, whole: Program, backward: Program) -> CustomRule:
+    """From the Program that gives the outputs and then the residuals, and the one that takes those."""
+    count = len(call.output_types)
+    body = Program(whole.inputs, whole.equations, whole.outputs[:count])
 
-        def rule() -> CustomRule:
-            return CustomRule(
-                self,
-                call.types,
-                call.output_types,
-                lambda *arrays: evaluate(body, arrays, plain=True),
-                joint,
-                lambda: body,
-                is_open=True,
-            )
+    def joint(active: Mask) -> tuple[Program, Mask]:
+        def both(*args: Value) -> list[Value]:
+            primals, tangents = args[: len(active)], spread(args[len(active) :], active)
+            changes = _linear(call, backward, evaluate(whole, primals)[count:], tangents)
+            return [*custom_call(*primals, rule=_open_rule(call, whole, backward)), *compact(changes)]
 
-        return call_with(rule(), values)
+        nonzero = tuple([is_inexact(t.dtype) for t in call.output_types])
+        return stage(both, call.types + pick(call.types, active)), nonzero
+
+    def compute(*arrays: Any) -> list[Value]:
+        return evaluate(body, arrays, plain=True)
+
+    return CustomRule(call.origin, call.types, call.output_types, compute, joint, lambda: body, is_open=True)

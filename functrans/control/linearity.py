@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from functrans.control.call import restrict
 from functrans.core import Primitive, ProgramPrimitive, Tangent, Value, derived
 from functrans.errors import FunctransTypeError
-from functrans.ir import Atom, Equation, Program, Var, is_inexact
+from functrans.ir import Atom, Equation, Program, Var
 from functrans.primitives.rules import same_type
 from functrans.rewrites import jvp_program
-from functrans.rewrites.masks import pick
+from functrans.rewrites.masks import Mask, pick, spread
 
 
 class Degree(enum.IntEnum):
@@ -23,17 +23,31 @@ class Degree(enum.IntEnum):
 Degrees = tuple[Degree, ...]
 
 
-def _is_linear(equation: Equation, active: tuple[bool, ...]) -> bool:
-    """Whether its derivative in the active operands is the same wherever those are."""
+# Tangents are taken to be finite, so these give the same for all of them.
+_FINITE_TESTS = ("isfinite", "isinf", "isnan")
+
+
+def _of_operation(equation: Equation, active: Mask) -> Degrees:
+    """A result is linear if its derivative in the active operands is the same wherever those are."""
     primitive, operands, outputs, params = equation
-    if primitive.transpose is None or not all(is_inexact(v.type.dtype) for v in outputs):
-        return False
+    if primitive.name in _FINITE_TESTS:
+        return (Degree.CONSTANT,)
+    if primitive.name == "lstsq" and active == (False, True, False):  # the rank comes from the matrix alone
+        return Degree.LINEAR, Degree.CONSTANT, Degree.CONSTANT
     inputs = [Var(atom.type) for atom in operands]
-    joint, nonzero = jvp_program(
-        Program(inputs, [Equation(primitive, inputs, outputs, params)], outputs), active
-    )
-    _, needed = restrict(joint, (False,) * len(outputs) + (True,) * sum(nonzero))
-    return all(nonzero) and not any(pick(needed[: len(inputs)], active))
+    try:
+        joint, nonzero = jvp_program(
+            Program(inputs, [Equation(primitive, inputs, outputs, params)], outputs), active
+        )
+    except FunctransTypeError:  # it has no derivative in them
+        return (Degree.NONLINEAR,) * len(outputs)
+
+    def is_fixed(position: int) -> bool:
+        _, needed = restrict(joint, tuple([k == position for k in range(len(joint.outputs))]))
+        return not any(pick(needed[: len(inputs)], active))
+
+    positions = spread(range(len(outputs), len(joint.outputs)), nonzero)
+    return tuple([Degree.LINEAR if k is not None and is_fixed(k) else Degree.NONLINEAR for k in positions])
 
 
 def _highest(*found: Sequence[Degree]) -> Degrees:
@@ -57,7 +71,9 @@ def _of_equation(equation: Equation, given: Degrees) -> Degrees:
     if not any(given):
         return (Degree.CONSTANT,) * len(outputs)
     if not isinstance(primitive, ProgramPrimitive):
-        is_linear = max(given) is Degree.LINEAR and _is_linear(equation, tuple(map(bool, given)))
+        if max(given) is Degree.LINEAR:
+            return _of_operation(equation, tuple(map(bool, given)))
+        is_linear = False
     elif "program" in params:
         return degrees(params["program"], given)
     elif "body" in params:
@@ -80,6 +96,18 @@ def degrees(program: Program, given: Degrees) -> Degrees:
     for equation in program.equations:
         found.update(zip(equation.outputs, _of_equation(equation, read(equation.inputs)), strict=True))
     return read(program.outputs)
+
+
+def has_indirect_steps(program: Program, linear: Mask) -> bool:
+    """Whether linear inputs go through an operation that has no transpose of its own, such as `lstsq`."""
+    reached: set[Atom] = set(pick(program.inputs, linear))
+    steps = []
+    for primitive, inputs, outputs, _ in program.equations:
+        if not reached.isdisjoint(inputs):
+            reached.update(outputs)
+            steps.append(primitive)
+    # A custom function's derivative may be this very Program.
+    return any(step.transpose is None for step in steps) and all(step.name != "custom_call" for step in steps)
 
 
 def nonlinear_error(rule: str) -> FunctransTypeError:

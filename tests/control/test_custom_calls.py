@@ -97,6 +97,25 @@ def test_a_rule_that_decides_by_its_tangent_serves_its_own_mode_only(doubled, wr
             other(wrap(f))(1.0)
 
 
+@pytest.mark.parametrize("wrap", [lambda f: f, ft.jit], ids=["alone", "jit"])
+@pytest.mark.parametrize(
+    "linear",
+    [
+        lambda t: np.linalg.lstsq(normal(3, 3), t)[0],
+        lambda t: np.nansum(t) + t,
+        lambda t: ft.fori_loop(0, 3, lambda i, u: t[::-1] + u / 2, t),
+        lambda t: ft.hvp(lambda x: np.prod(np.sin(x)))(normal(3), t),
+    ],
+)
+def test_a_linear_rule_serves_both_modes_however_it_is_written(linear, wrap):
+    by_jvp, by_vjp = ft.custom_jvp(lambda x: x), ft.custom_vjp(lambda x: x)
+    by_jvp.defjvp(lambda primals, tangents: (primals[0], linear(*tangents)))
+    by_vjp.defvjp(lambda x: (x, None), lambda _, g: (linear(g),))
+    rows = np.stack([linear(unit) for unit in np.eye(3)])
+    assert_close(ft.jacrev(wrap(by_jvp))(np.ones(3)), rows.T)
+    assert_close(ft.jacfwd(wrap(by_vjp))(np.ones(3)), rows)
+
+
 def test_a_python_if_may_look_at_the_primal_but_not_at_the_tangent():
     f = ft.custom_jvp(abs)
     f.defjvp(lambda primals, tangents: (f(*primals), tangents[0] if primals[0] > 0 else -tangents[0]))
