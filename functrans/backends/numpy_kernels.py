@@ -9,9 +9,9 @@ import numpy as np
 from functrans import primitives as ops
 from functrans.core.constants import unbroadcast
 from functrans.ir import Atom, Equation, Program, Var
-from functrans.primitives.arithmetic import sum_of_squares
 from functrans.primitives.contraction import MAX_RUNNING_SUM, contract_p
 from functrans.primitives.shape import inverse_permutation, reshape_p
+from functrans.primitives.strong_zeros import sum_of_squares
 
 # Below this many entries, NumPy's cost for each call outweighs all of these.
 _LARGE = 4096

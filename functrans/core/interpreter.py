@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
@@ -82,13 +83,9 @@ class Tracer:
     interpreter: Interpreter
     type: ArrayType
 
-    @property
-    def shape(self) -> Shape:
-        return self.type.shape
-
-    @property
-    def dtype(self) -> DType:
-        return self.type.dtype
+    # These are read all the time, and `attrgetter` spares a Python call.
+    shape: Shape = property(operator.attrgetter("type.shape"))  # type: ignore[assignment]
+    dtype: DType = property(operator.attrgetter("type.dtype"))  # type: ignore[assignment]
 
     @property
     def ndim(self) -> int:

@@ -61,11 +61,11 @@ def to_value(x: Array) -> Value:
     """The value of a handle, an array, a number, or a nested sequence of those."""
     if type(x) is TracedArray:
         return read(x)
+    if isinstance(x, Tracer):
+        return x
     if type(x) is not np.ndarray and not isinstance(x, np.generic):
         if isinstance(x, list | tuple) and has_handle(x):
             return ops.stack(promote([to_value(item) for item in x]), 0)
-        if isinstance(x, Tracer):
-            return x
         if isinstance(x, np.ndarray) and hasattr(x, "mask"):
             raise FunctransTypeError(
                 f"A masked array cannot be combined with traced values (at {user_line()}).\n"
@@ -149,6 +149,8 @@ def promote(items: Sequence[Array]) -> list[Value]:
 
 def cast(x: Array, dtype: DType, casting: Any = "unsafe") -> Value:
     """The value of `x` in `dtype`, as for an assignment."""
+    if type(x) is TracedArray and x._type.dtype is dtype and not x._weak:
+        return read(x)
     kind = kind_of(x) if type(x) in WEAK_KINDS or type(x) is TracedArray else None
     value = to_value(x) if type(x) not in WEAK_KINDS else x
     source = common_dtype([kind, dtype]) if isinstance(kind, type) else kind or value.dtype

@@ -3,6 +3,7 @@
 In the rules, `y` is the result. Operators serve as `impl` because they are far faster than ufuncs on scalars.
 """
 
+import functools
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -12,8 +13,10 @@ import numpy as np
 from functrans import primitives as ops
 from functrans.core import Linear, Tangent, Value, no_derivative
 from functrans.errors import FunctransTypeError
-from functrans.ir import BOOL, ArrayType, DType, real_dtype
+from functrans.ir import BOOL, DType, real_dtype
 from functrans.primitives.pointwise import Elementwise, elementwise
+from functrans.primitives.strong_zeros import has_nan as has_nan
+from functrans.primitives.strong_zeros import specialize_strong_product, strong_product
 
 
 def _is_complex(x: Any) -> bool:
@@ -58,45 +61,6 @@ def _product_transpose(ct: Value, a: Any, b: Any) -> tuple[Tangent, Tangent]:
     return None, strong_multiply(conj(a), ct)
 
 
-def has_nan(x: Any) -> bool:
-    """Whether a plain inexact value may hold a NaN. A dot product is the fastest pass that NumPy has."""
-    if not x.ndim:
-        return bool(x != x)
-    total = sum_of_squares(x)
-    return bool(total != total)
-
-
-def sum_of_squares(x: Any) -> Any:
-    """A number that is NaN if an entry is, and not finite if one is not. It may overflow, and never warns."""
-    flat = x.ravel("K")
-    return np.vdot(flat, flat) if x.dtype.char != "e" else abs(flat).max(initial=0)
-
-
-def _strong_product(a: Any, b: Any) -> Any:
-    product = a * b
-    if not a.ndim and 0 < abs(a) < np.inf:
-        return product
-    return np.where((a == 0) | (b == 0), 0, product)[()] if has_nan(product) else product
-
-
-def _strong_scalar_product(a: Any, b: Any) -> Any:
-    product = a * b
-    return product if product == product else _strong_product(a, b)
-
-
-def _strong_small_product(a: Any, b: Any) -> Any:
-    product = np.multiply(a, b)
-    total = np.vdot(product, product)
-    return product if total == total else _strong_product(a, b)
-
-
-def _specialize_strong_product(a: ArrayType, b: ArrayType) -> Any:
-    if not a.shape and not b.shape:
-        return _strong_scalar_product
-    is_small = max(a.size, b.size) <= 2048
-    return _strong_small_product if is_small and a.dtype.char in "fd" else _strong_product
-
-
 _PRODUCT_RULE = (lambda y, a, b: b, lambda y, a, b: a)
 multiply = elementwise(
     np.multiply,
@@ -107,8 +71,8 @@ multiply = elementwise(
 # The product of the chain rule: 0 * inf must stay 0, or the unselected side of a where leaks NaN.
 strong_multiply = elementwise(
     "strong_multiply",
-    impl=_strong_product,
-    specialize=_specialize_strong_product,
+    impl=strong_product,
+    specialize=specialize_strong_product,
     like=np.multiply,
     derivative=_PRODUCT_RULE,
     transpose=_product_transpose,
@@ -270,6 +234,11 @@ fmin = elementwise(
 
 def common_dtype(kinds: Sequence[Any]) -> DType:
     """The promotion of dtypes and weak kinds."""
+    return _common_dtype(*kinds)
+
+
+@functools.lru_cache(maxsize=256, typed=True)
+def _common_dtype(*kinds: Any) -> DType:
     return np.result_type(*[kind(0) if isinstance(kind, type) else kind for kind in kinds])
 
 

@@ -16,6 +16,8 @@ from functrans.errors import FunctransIndexError, FunctransTypeError
 from functrans.ir import BOOL, INDEX, ArrayType, Shape, broadcast_shapes
 from functrans.primitives.rules import align_batch, batch_size, linear, same_type, with_batch
 
+_MANY = 512
+
 
 def _check_index(index: Any, *, size: int, axis: int) -> Any:
     low, high = (index.min(initial=0), index.max(initial=-1)) if index.ndim else (index, index)
@@ -122,6 +124,14 @@ def _overwrite(x: Any, part: Any, *indices: Any, axes: tuple[int, ...]) -> Any:
 
 
 def _accumulate(x: Any, part: Any, *indices: Any, axes: tuple[int, ...]) -> Any:
+    if part.size >= _MANY and x.ndim > 1 and x.flags.c_contiguous and axes == tuple(range(len(axes))):
+        # `ufunc.at` is several times faster along one axis.
+        width = math.prod(x.shape[len(axes) :])
+        starts = np.ravel(np.ravel_multi_index(indices, x.shape[: len(axes)]) if axes[1:] else indices[0])
+        _accumulate(
+            x.reshape(-1), part.ravel(), (starts[:, None] * width + np.arange(width)).ravel(), axes=(0,)
+        )
+        return x
     target = _to_front(x, axes)
     if x.dtype.char != "e" or part.size <= 1:
         np.add.at(target, indices, part)

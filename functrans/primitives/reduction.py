@@ -13,8 +13,8 @@ from functrans.core import Primitive, Tangent, Value, bind, no_derivative
 from functrans.core.primitive import Rule
 from functrans.errors import FunctransValueError, user_line
 from functrans.ir import INDEX, ArrayType, Shape
-from functrans.primitives.arithmetic import sum_of_squares
 from functrans.primitives.rules import same_type
+from functrans.primitives.strong_zeros import sum_of_squares
 
 # Up to this length, NumPy sums a row with a few running totals, as einsum does. Longer ones it sums pairwise.
 _SHORT_SUM = 128

@@ -72,6 +72,9 @@ arctan2 = elementwise(
 
 
 def _logistic(x: Any) -> Any:
+    # The short formula is as accurate, until `exp` overflows where the result is still representable.
+    if x.dtype.char in "fd" and x.size and x.min() > -80:
+        return 1 / (1 + np.exp(-x))
     small = np.exp(-np.abs(x))
     return np.where(x < 0, small, 1) / (1 + small)
 

@@ -126,3 +126,14 @@ def test_the_sweep_needs_little_more_than_the_residuals():
     finally:
         tracemalloc.stop()
     assert peak < 11.5 * x.nbytes
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float64])
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_the_gradient_of_many_gathered_entries_counts_them(dtype, count):
+    shape = (7, 5, 4)
+    rng = np.random.default_rng(0)
+    index = (rng.integers(-7, 7, (40, 1)), rng.integers(0, 5, 30), rng.integers(0, 4, (40, 30)))[:count]
+    expected = np.zeros(shape)
+    np.add.at(expected, index, 1)
+    np.testing.assert_array_equal(ft.grad(lambda x: np.sum(x[index]))(np.ones(shape, dtype)), expected)

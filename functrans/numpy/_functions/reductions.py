@@ -132,5 +132,7 @@ def mean(
         count = cast(
             total(ops.broadcast(cast(where, BOOL, "safe"), x.shape), axis, keepdims=keepdims), working
         )
-    summed = to_value(total(x, axis, working, keepdims=keepdims, where=where))
+    summed = to_value(
+        reduce(ops.reduce_sum, x if x.dtype is working else cast(x, working), axis, keepdims, None, where)
+    )
     return wrap(ops.convert(ops.divide(summed, count), result_dtype))
