@@ -229,3 +229,31 @@ def test_stencils_are_right_at_their_edges(shape, target):
 
     both, u = ft.grad(f, has_aux=True), normal(*shape)
     assert_close(compiled(both)(u), both(u))
+
+
+def test_an_operand_that_must_be_laid_out_anew_for_blas():
+    a, kernel = normal(500, 32), normal(3, 3, 16, 32)
+    assert_close(
+        compiled(lambda a, k: np.tensordot(a, k, (1, 3)))(a, kernel), np.tensordot(a, kernel, (1, 3))
+    )
+
+
+def test_a_branch_in_a_loop_writes_in_place():
+    def put(i, a):
+        a[i] = np.sin(a[i - 1])
+        return a
+
+    def f(a):
+        return ft.fori_loop(1, 30, lambda i, a: ft.cond(i % 2 == 0, put, lambda i, a: a, i, a), a)
+
+    a, expected = normal(1000), normal(1000)
+    expected[2:30:2] = np.sin(a[1:29:2])
+    assert_close(compiled(f)(a), expected)
+    assert "over [1000]" not in compiled(f).explain(a).partition("loop:")[2]
+
+
+def test_a_compiled_pushforward_is_fused_into_its_caller():
+    x = normal(50)
+    fast = compiled(ft.linearize(compiled(lambda x: np.sin(x)), x)[1])
+    assert_close(fast(x), np.cos(x) * x)
+    assert "left to NumPy: nothing" in fast.explain(x)

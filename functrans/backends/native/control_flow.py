@@ -6,7 +6,7 @@ import numpy as np
 
 from functrans.backends.native.fusion import Plan, fuse
 from functrans.backends.native.kernel import Affine, Graph, Kernel, Node, Store
-from functrans.backends.native.lowering import TINY, Kind, lower
+from functrans.backends.native.lowering import TINY, Kind, lower, overwritten
 from functrans.backends.native.matrix_tasks import MatrixTasks
 from functrans.backends.native.tasks import Task, kernel_tasks
 from functrans.control import while_p
@@ -14,13 +14,18 @@ from functrans.ir import BOOL, Atom, Equation, Program, Var
 from functrans.rewrites.builder import Builder
 
 
-def plan_body(body: Program, consts: int | None = None) -> tuple[Plan, list[Var]]:
-    """The plan for a body, on inputs of its own. Those after the first `consts` are carries, which it may overwrite."""
-    inputs, builder = [Var(v.type) for v in body.inputs], Builder(lambda primitive: ())
-    outputs = builder.inline(body, inputs)
-    return fuse(
-        lower(Program(inputs, builder.equations, outputs)), () if consts is None else inputs[consts:]
-    ), inputs
+def plan_bodies(equation: Equation) -> list[tuple[Plan, dict[Atom, Atom]]]:
+    """The plan for a loop's body or for each branch, and the operand that each of its inputs stands for."""
+    is_loop = equation.primitive is while_p
+    first = 0 if is_loop else 1  # a branch does not take the index
+    plans = []
+    for body in [equation.params["body"]] if is_loop else equation.params["branches"]:
+        inputs, builder = [Var(v.type) for v in body.inputs], Builder(lambda primitive: ())
+        outputs = builder.inline(body, inputs)
+        donated = [inputs[i - first] for i in overwritten(equation)]
+        operands: dict[Atom, Atom] = dict(zip(inputs, equation.inputs[first:], strict=True))
+        plans.append((fuse(lower(Program(inputs, builder.equations, outputs)), donated), operands))
+    return plans
 
 
 class Layout:
@@ -65,16 +70,21 @@ class Layout:
         )
         return task._replace(jumps=(if_equal, otherwise), holds=holds)
 
-    def _branches(self, equation: Equation) -> list[Task]:
-        index, *operands = equation.inputs
-        tasks: list[Task] = []
-        for number, branch in reversed(list(enumerate(equation.params["branches"]))):
-            plan, inputs = plan_body(branch)
-            self._shares.update(zip(inputs, operands, strict=True))
-            own = self.tasks(plan)
-            self._shares.update(
-                {self.owner(atom): y for atom, y in zip(plan.outputs, equation.outputs, strict=True)}
+    def _bodies(self, equation: Equation) -> list[list[Task]]:
+        """The tasks of each body, which leave its results in the buffers of the equation's."""
+        bodies = []
+        for plan, operands in plan_bodies(equation):
+            self._shares.update(operands)
+            tasks = self.tasks(plan)
+            bodies.append(
+                tasks + self._pass_on(tasks, plan.outputs, [self.owner(y) for y in equation.outputs])
             )
+        return bodies
+
+    def _branches(self, equation: Equation) -> list[Task]:
+        index = equation.inputs[0]
+        tasks: list[Task] = []
+        for number, own in reversed(list(enumerate(self._bodies(equation)))):
             if tasks:
                 own = [
                     self._jump(index, number, 1, len(own) + 2),
@@ -85,10 +95,7 @@ class Layout:
         return tasks
 
     def _loop(self, equation: Equation) -> list[Task]:
-        plan, inputs = plan_body(equation.params["body"], equation.params["consts"])
-        self._shares.update(zip(inputs, equation.inputs, strict=True))
-        body = self.tasks(plan)
-        body += self._pass_on(body, plan.outputs, [self.owner(y) for y in equation.outputs])
+        (body,) = self._bodies(equation)
         flag = equation.outputs[0]
         return [
             self._jump(flag, True, 1, len(body) + 2, equation.inputs),

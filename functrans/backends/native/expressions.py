@@ -85,6 +85,11 @@ class _Expressions:
             return self._concatenation(inputs, params["axis"], index, wanted)
         if primitive.name in ("update_slice", "add_slice"):
             return self._window(equation, index, wanted)
+        if (
+            self.placement.has_buffer((shown := self.placement.source(outputs[0])).base)
+            and shown.base is not outputs[0]
+        ):
+            return self._load(shown, index, wanted)
         return self.value(inputs[0], self._source_index(equation, index, wanted), wanted)
 
     def _source_index(self, equation: Equation, index: Index, wanted: Conditions) -> Index:
@@ -99,9 +104,6 @@ class _Expressions:
             return tuple(
                 [flat_index([index[a] for a in group], by) for group, by in zip(groups, strides, strict=True)]
             )
-        if primitive.name == "windows":
-            axis = params["axis"]
-            return (*index[:axis], flat_index([index[axis], index[-1]], (1, 1)), *index[axis + 1 : -1])
         if primitive.name in ("slice", "gather"):
             return self.picked(x, rest, params, index, wanted)
         return _broadcast_index(index, x.type.shape)

@@ -118,7 +118,7 @@ class _Sequence:
     def add_call(self, equation: Equation, kind: Kind) -> None:
         operands = {x: self.placement.view(x) for x in equation.inputs}
         self.aliases.update(
-            {y: equation.inputs[i] for y, i in zip(equation.outputs, overwritten(equation), strict=False)}
+            {equation.outputs[k]: equation.inputs[i] for i, k in overwritten(equation).items()}
         )
         last = self.steps[-1] if self.steps else None
         if kind is Kind.NUMPY and isinstance(last, Call) and last.kind is Kind.NUMPY:

@@ -149,6 +149,8 @@ class _Lowering(Builder):
     ) -> Sequence[Atom]:
         if primitive is ops.stop_gradient or primitive.hint:
             return inputs
+        if primitive.name == "compiled_call":
+            return self.inline(params["program"], inputs)
         if isinstance(primitive, ProgramPrimitive) and (body := primitive.body(**params)) is not None:
             # A body is lowered on its own, so that a recomputation shares nothing with the first pass.
             return super().add(recompute, inputs, {"program": _expand(body)}, types)
@@ -177,11 +179,14 @@ def copy_equation(atom: Atom) -> Equation:
     return Equation(ops.copy, [atom], [Var(atom.type)], {})
 
 
-def overwritten(equation: Equation) -> range:
-    """The operands whose buffers become those of the results, in their order."""
-    if equation.primitive is while_p:
-        return range(equation.params["consts"], len(equation.inputs))
-    return range(1 if kind_of(equation) is Kind.UPDATE else 0)
+def overwritten(equation: Equation) -> dict[int, int]:
+    """The operands whose buffers become those of results, each with its result."""
+    primitive, inputs, _, params = equation
+    if primitive is while_p:
+        return {i: i - params["consts"] for i in range(params["consts"], len(inputs))}
+    if primitive is switch_p:
+        return switch_p.overwrites(params)
+    return {0: 0} if kind_of(equation) is Kind.UPDATE else {}
 
 
 def lower(program: Program) -> Program:

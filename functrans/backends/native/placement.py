@@ -90,7 +90,11 @@ class Placement:
 
     def view(self, atom: Atom) -> Strided:
         """Where `atom` lies, provided that the base is stored."""
-        return Strided.whole(atom) if atom in self.stored else self._views.get(atom) or Strided.whole(atom)
+        return Strided.whole(atom) if atom in self.stored else self.source(atom)
+
+    def source(self, atom: Atom) -> Strided:
+        """What a view shows, even if it gets a buffer of its own."""
+        return self._views.get(atom) or Strided.whole(atom)
 
     def has_buffer(self, atom: Atom) -> bool:
         return atom in self.stored or isinstance(atom, Literal)

@@ -4,7 +4,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from functrans.backends.native.control_flow import plan_body
+from functrans.backends.native.control_flow import plan_bodies
 from functrans.backends.native.fusion import Call, Plan, Step, fuse
 from functrans.backends.native.kernel import Kernel
 from functrans.backends.native.lowering import Kind, lower
@@ -41,19 +41,12 @@ def _describe(step: Step, target: Target) -> str:
     return f"NumPy {_operations(step.equations)} -> {results or 'checks'}"
 
 
-def _bodies(equation: Equation) -> list[tuple[str, Plan]]:
-    params = equation.params
-    if equation.primitive is while_p:
-        return [("loop", plan_body(params["body"], params["consts"])[0])]
-    return [(f"branch {i}", plan_body(branch)[0]) for i, branch in enumerate(params["branches"])]
-
-
 def _outline(plan: Plan, indent: str = "") -> Iterator[tuple[str, Step | str]]:
     """Each step or heading, with its indentation."""
     for step in plan.steps:
         if isinstance(step, Call) and step.kind is Kind.CONTROL:
-            for heading, body in _bodies(step.equations[0]):
-                yield indent, f"{heading}:"
+            for number, (body, _) in enumerate(plan_bodies(step.equations[0])):
+                yield indent, "loop:" if step.equations[0].primitive is while_p else f"branch {number}:"
                 yield from _outline(body, indent + "    ")
         else:
             yield indent, step
