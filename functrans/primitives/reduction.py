@@ -72,6 +72,21 @@ def _over_short_rows(
     return extreme if combine in (np.maximum, np.minimum) and is_last and length <= _SHORT_EXTREME else None
 
 
+def _over_long_rows(x: ArrayType, axes: tuple[int, ...], plain: Rule) -> Rule:
+    """A sum that is accurate in any layout. NumPy's is pairwise only along the axis that is dense in memory."""
+    axis = max(axes, key=x.shape.__getitem__)
+    blocks = x.shape[axis] // _SHORT_SUM
+    split = (*x.shape[:axis], blocks, _SHORT_SUM, *x.shape[axis + 1 :])
+
+    def total(x: Any) -> Any:
+        if x.flags.c_contiguous or abs(x.strides[axis]) <= x.itemsize:
+            return plain(x)
+        whole, rest = np.split(x, [blocks * _SHORT_SUM], axis)
+        return plain(np.add.reduce(whole.reshape(split), axis + 1)) + plain(rest)
+
+    return total
+
+
 def _reduction(name: str, combine: Any, jvp: Rule, transpose: Rule | None = None) -> Reduction:
     def impl(x: Any, *, axes: tuple[int, ...], keepdims: bool) -> Any:
         if x.dtype.char == "e":  # a running sum in float16 would stall at 2048
@@ -85,6 +100,9 @@ def _reduction(name: str, combine: Any, jvp: Rule, transpose: Rule | None = None
         def plain(x: Any) -> Any:
             return combine.reduce(x, axes, x.dtype, None, keepdims)
 
+        is_partial_sum = combine is np.add and x.dtype.kind in "fc" and 0 < len(axes) < x.ndim
+        if is_partial_sum and axes[-1] == x.ndim - 1 and max(x.shape[axis] for axis in axes) > _SHORT_SUM:
+            return _over_long_rows(x, axes, plain)
         return _over_short_rows(combine, x, axes, keepdims, plain) or plain
 
     def type_rule(x: ArrayType, *, axes: tuple[int, ...], keepdims: bool) -> ArrayType:

@@ -137,3 +137,14 @@ def test_the_gradient_of_many_gathered_entries_counts_them(dtype, count):
     expected = np.zeros(shape)
     np.add.at(expected, index, 1)
     np.testing.assert_array_equal(ft.grad(lambda x: np.sum(x[index]))(np.ones(shape, dtype)), expected)
+
+
+@pytest.mark.parametrize("keepdims", [False, True])
+def test_sums_after_an_outer_operation_stay_accurate(keepdims):
+    def f(a):
+        gaps = a[:, None, :] - np.zeros((1500, 2), np.float32)
+        return np.sum(gaps, (1, 2), keepdims=keepdims), np.sum(gaps[..., 0], 1, keepdims=keepdims)
+
+    a = np.full((1600, 2), 0.1, np.float32)
+    for found, expected in zip(ft.vjp(f, a)[0], f(a), strict=True):
+        np.testing.assert_allclose(found, expected, rtol=2e-6, strict=True)
