@@ -110,10 +110,12 @@ def cholesky(a: Array, lower: bool = False, overwrite_a: bool = False, check_fin
 def cho_factor(
     a: Array, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> tuple[Array, bool]:
-    """The other triangle keeps the entries of `a`, as LAPACK leaves them."""
+    """The other triangle is as the installed SciPy leaves it: the entries of `a`, or from 1.18 on, zeros."""
     a = square(*operands(a, check_finite=check_finite))
-    below = np.tri(a.shape[-1], dtype=bool)
-    return wrap(ops.select(below if lower else below.T, _factor(a, lower), a)), lower
+    if scipy.linalg.cho_factor(np.eye(2) + 1, lower)[0].all():
+        below = np.tri(a.shape[-1], dtype=bool)
+        return wrap(ops.select(below if lower else below.T, _factor(a, lower), a)), lower
+    return wrap(_factor(a, lower)), lower
 
 
 @provides(scipy.linalg)
