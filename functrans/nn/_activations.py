@@ -48,10 +48,11 @@ def gelu(x: Array, approximate: bool = True) -> Array:
     `approximate=False` is PyTorch's default, and needs SciPy.
     """
     value, dtype = working_value(x, "gelu")
-    bounded = ops.select(value > _SATURATED, _SATURATED, ops.select(value < -_SATURATED, -_SATURATED, value))
+    value = ops.select(value < -_SATURATED, -_SATURATED, value)
+    bounded = ops.select(value > _SATURATED, _SATURATED, value)
     if approximate:
         # (1 + tanh(u)) / 2 is logistic(2u), which does not cancel on the left.
         gate = ops.logistic(math.sqrt(8 / math.pi) * bounded * (1 + 0.044715 * bounded * bounded))
     else:
         gate = _normal_cdf(bounded)
-    return finish(ops.strong_multiply(value, gate), dtype)
+    return finish(value * gate, dtype)

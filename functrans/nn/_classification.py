@@ -112,8 +112,9 @@ def cross_entropy(
     classes, examples = value.shape[axis], reduced_shape(value.shape, [axis], keepdims=False)
     _, shifted, _, total = _exponentials(value, [axis])
     if target.shape == value.shape:
-        surprises = ops.log(total) - shifted
-        losses = ops.reduce_sum(ops.strong_multiply(ops.convert(target, value.dtype), surprises), [axis])
+        with np.errstate(invalid="ignore"):  # NumPy would warn of the 0 * inf that a strong product mends
+            terms = ops.strong_multiply(ops.convert(target, value.dtype), ops.log(total) - shifted)
+        losses = ops.reduce_sum(terms, [axis])
     elif target.shape == examples and target.dtype.kind != "f":
         chosen = _is_class(_checked_labels(target, classes, axis), classes, axis)
         losses = ops.reshape(ops.log(total), examples) - ops.reduce_sum(

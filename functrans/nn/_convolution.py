@@ -1,11 +1,38 @@
 """Convolution layers."""
 
+import math
+
 from functrans import primitives as ops
+from functrans.core import Value
 from functrans.nn._geometry import Geometry, Padding, PerAxis
 from functrans.nn._operands import finish, widened
 from functrans.numpy._checks import invalid
 from functrans.numpy._convert import promote
 from functrans.numpy._handle import Array
+
+# A copy of runs that are shorter than this wastes most of each vector.
+_SHORT_RUN = 8
+
+
+def _product(patches: Value, kernel: Value, geometry: Geometry, channels_last: bool) -> Value:
+    """One matrix product, of the kernel and a matrix with all the entries of each window."""
+    taps, out = geometry.tap_axes, patches.ndim
+    channel = patches.ndim - 1 if channels_last else geometry.axes[0] - 1
+    inner = [*taps, channel]
+    places = [axis for axis in range(patches.ndim) if axis not in inner]
+    result = [out if axis == channel else axis for axis in range(patches.ndim) if axis not in taps]
+    # The matrix is a copy, laid out so that it is made of long runs of the input.
+    by_rows = channels_last and kernel.shape[-3] * kernel.shape[-2] >= _SHORT_RUN
+    order = [*places, *inner] if by_rows else [*inner, *places]
+    sizes = [math.prod(patches.shape[axis] for axis in axes) for axes in (places, inner)]
+    matrix = ops.reshape(ops.transpose(patches, order), sizes if by_rows else sizes[::-1])
+    weights = ops.reshape(kernel, (sizes[1], kernel.shape[-1]))
+    made = [*places, out] if channels_last else [out, *places]
+    product = ops.contract(
+        matrix, weights, (0, 1) if by_rows else (1, 0), (1, 2), (0, 2) if channels_last else (2, 0)
+    )
+    shape = [kernel.shape[-1] if axis == out else patches.shape[axis] for axis in made]
+    return ops.transpose(ops.reshape(product, shape), [made.index(axis) for axis in result])
 
 
 def conv(
@@ -41,10 +68,4 @@ def conv(
         )
     if dtype.char == "e":  # BLAS has no float16
         x, kernel = widened(x), widened(kernel)
-    patches = geometry.patches(x, 0)
-    taps, out = range(x.ndim, patches.ndim), patches.ndim
-    order = [*[axis for axis in range(x.ndim) if axis != channel], *taps, channel]
-    result = [out if axis == channel else axis for axis in range(x.ndim)]
-    return finish(
-        ops.contract(ops.transpose(patches, order), kernel, order, [*taps, channel, out], result), dtype
-    )
+    return finish(_product(geometry.patches(x, 0), kernel, geometry, channels_last), dtype)

@@ -11,6 +11,7 @@ from functrans.core import Value
 from functrans.errors import FunctransError, FunctransTypeError, user_line
 from functrans.ir import Shape
 from functrans.numpy._checks import invalid
+from functrans.primitives.patches import unfold
 
 PerAxis: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = str | int | Sequence[int | Sequence[int]]
@@ -98,11 +99,16 @@ class Geometry(NamedTuple):
         return ops.update_slice(ops.full(shape, fill, x.dtype), x, ops.Slice.of(tuple(shape), inside))
 
     def patches(self, x: Value, fill: Any) -> Value:
-        """Every window of the padded `x`: its place on the spatial axes, and its entries on new last axes."""
-        from functrans.primitives.windowing import windows
-
+        """Every window of the padded `x`. Each spatial axis becomes two: the window's place, then its taps."""
         x = self.pad(x, fill)
-        for axis, taps, stride, gap in zip(self.axes, self.window, self.strides, self.dilations, strict=True):
-            x = windows(x, axis=axis, size=(taps - 1) * gap + 1)
-            x = ops.slice_axis(ops.slice_axis(x, axis, slice(None, None, stride)), -1, slice(None, None, gap))
+        # The transpose then adds up along the outermost axis first, where the contiguous runs are longest.
+        for axis, taps, stride, dilation in reversed(
+            list(zip(self.axes, self.window, self.strides, self.dilations, strict=True))
+        ):
+            x = unfold(x, axis=axis, taps=taps, stride=stride, dilation=dilation)
         return x
+
+    @property
+    def tap_axes(self) -> list[int]:
+        """The axes of `patches` that run within a window."""
+        return [axis + i + 1 for i, axis in enumerate(self.axes)]

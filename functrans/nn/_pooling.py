@@ -42,8 +42,8 @@ def max_pool(
     value = real_value(x, "max_pool")
     kind = value.dtype.kind
     lowest = -np.inf if kind == "f" else False if kind == "b" else np.iinfo(value.dtype).min
-    patches = _geometry(value, window, stride, padding, channels_last).patches(value, lowest)
-    return finish(ops.reduce_max(patches, range(value.ndim, patches.ndim)), value.dtype)
+    geometry = _geometry(value, window, stride, padding, channels_last)
+    return finish(ops.reduce_max(geometry.patches(value, lowest), geometry.tap_axes), value.dtype)
 
 
 def avg_pool(
@@ -64,8 +64,7 @@ def avg_pool(
     geometry = _geometry(value, window, stride, padding, channels_last)
 
     def window_sums(x: Value) -> Value:
-        patches = geometry.patches(x, 0)
-        return ops.reduce_sum(patches, range(x.ndim, patches.ndim))
+        return ops.reduce_sum(geometry.patches(x, 0), geometry.tap_axes)
 
     if count_include_pad:
         return finish(window_sums(value) / math.prod(geometry.window), dtype)
