@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint format docs clean
+.PHONY: run test lint format docs bench clean
 
 run: .venv/.examples
 	$(BIN)/python examples/hessian_eigenvalues.py
@@ -22,12 +22,17 @@ format: .venv/.dev
 docs: .venv/.dev
 	$(BIN)/python docs/generate_supported.py
 
-clean:
-	rm -rf .venv dist
+# The peers are large, so they get an environment of their own. Each library chooses its own BLAS settings.
+bench: .venv-bench/.peers
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE -u OPENBLAS_NUM_THREADS \
+		.venv-bench/bin/python benchmarks/speed.py --plot docs/performance.png
 
-$(BIN)/python:
+clean:
+	rm -rf .venv .venv-bench dist
+
+$(BIN)/python .venv-bench/bin/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "functrans needs Python 3.11 or later: try make PYTHON=python3.11")'
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv $(@:/bin/python=)
 
 .venv/.examples: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[native,examples]'
@@ -35,4 +40,8 @@ $(BIN)/python:
 
 .venv/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	@touch $@
+
+.venv-bench/.peers: pyproject.toml | .venv-bench/bin/python
+	.venv-bench/bin/python -m pip install --quiet --editable '.[native,scipy,plot,dask,examples]' autograd jax torch==2.13.0
 	@touch $@
