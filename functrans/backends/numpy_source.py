@@ -69,8 +69,8 @@ class _Writer:
             name = self._global(primitive.name, kernel_with_out(equation))
             call = f"{name}({', '.join(operands)}, out={self.name(spare)})"
         else:
-            function = long_axis_innermost(equation, kernel_of(equation))
-            call = f"{self._global(primitive.name, function)}({', '.join(operands)})"
+            kernel = long_axis_innermost(equation, kernel_of(equation))
+            call = f"{self._global(primitive.name, kernel)}({', '.join(operands)})"
         targets = ", ".join(map(self.name, outputs))
         self.lines.append(f"[{targets}] = {call}" if primitive.multiple else f"{targets} = {call}")
         self._track(equation, dead)

@@ -41,7 +41,7 @@ class TracedArray:
     )
     __array_priority__ = 1000
     __pandas_priority__ = 5000
-    __class__ = property(apparent_class)  # type: ignore[assignment]
+    __class__ = property(apparent_class)
 
     _parent: "TracedArray"
     _step: Any  # a Step

@@ -26,7 +26,7 @@ def _plain(program: Program) -> tuple[Callable[..., list[Value]], list[int]]:
     found = program.derived.get(_plain)
     if found is None:
         found = program.derived[_plain] = numpy_function(program), large_inputs(program)
-    return found  # type: ignore[no-any-return]
+    return found
 
 
 def _holders(args: list[Any], i: int) -> tuple[int, int]:

@@ -56,7 +56,7 @@ class _Plan:
         def compute(*args: Value) -> list[Value]:
             operands = args[:count]
             results = operation(*operands)
-            return results + slope(*operands, *results, *args[count:])
+            return [*results, *slope(*operands, *results, *args[count:])]
 
         return compute
 
@@ -105,7 +105,7 @@ class Forward(Interpreter):
         plan = _plan(program, tuple(active))
         values += tangents
         if given_up:
-            del arg, tangents, args[:]  # type: ignore[attr-defined]
+            del arg, tangents, args[:]  # so that `consume` finds what only these held
             results = [*consume(plan.joint, values)]
         else:
             results = plan.compute(*values) if innermost(values) is None else plan.run(values)
