@@ -57,6 +57,8 @@ class Staging(Interpreter):
         self._equations: list[Equation] = []
         self._lifted: dict[int, tuple[Value, StagedTracer]] = {}
         self._uncomputed: deque[tuple[Equation, list[StagedTracer], list[StagedTracer]]] = deque()
+        self._updated: set[Atom] = set()  # the results of updates, whose concrete values are our own buffers
+        self._overwriting: set[Atom] = set()  # those among them that may take over their operand's
 
     def __exit__(self, *exception: object) -> None:
         super().__exit__()
@@ -91,19 +93,25 @@ class Staging(Interpreter):
         for primitive, inputs, outputs, params in program.equations:
             results = self._record(primitive, [read(a) for a in inputs], params, [v.type for v in outputs])
             values.update(zip(outputs, results, strict=True))
+        if _is_donating_update(program) and values[program.inputs[0]].atom in self._updated:
+            self._overwriting.add(results[0].atom)
         return [read(atom) for atom in program.outputs]
 
     def catch_up(self) -> None:
         """Compute the concrete values of all equations so far. Each lives as long as its tracer."""
         while self._uncomputed:
-            (primitive, _, _, params), operands, results = self._uncomputed.popleft()
+            (primitive, _, outputs, params), operands, results = self._uncomputed.popleft()
             arrays = [_known(x.value) for x in operands]
             unknown = [x.value for x, array in zip(operands, arrays, strict=True) if array is None]
             if unknown:
                 values = [unknown[0]] * len(results)
             else:
+                # In place where that is allowed, or a loop of writes and conditions would trace in quadratic time.
+                compute = (
+                    primitive.in_place if outputs and outputs[0] in self._overwriting else primitive.impl
+                )
                 with np.errstate(all="ignore"):
-                    computed = primitive.impl(*arrays, **params)
+                    computed = compute(*arrays, **params)
                 values = computed if primitive.multiple else [computed]
             for result, value in zip(results, values, strict=True):
                 result.value = value
@@ -118,6 +126,8 @@ class Staging(Interpreter):
         self._equations.append(Equation(primitive, [x.atom for x in operands], outputs, params))
         if not self.takes_constants:
             self._uncomputed.append((self._equations[-1], operands, results))
+            if primitive.in_place is not None and outputs[0].type.shape:
+                self._updated.add(outputs[0])
         return results
 
     def _lift(self, value: Value) -> StagedTracer:
@@ -142,6 +152,19 @@ class Staging(Interpreter):
                 self.captured.append(value)
             self._lifted[id(value)] = (value, StagedTracer(self, atom, value))
         return self._lifted[id(value)][1]
+
+
+def _is_donating_update(program: Program) -> bool:
+    """Whether all that it does is to update its first input, which nothing else holds."""
+    if len(program.equations) != 2:
+        return False
+    donation, update = program.equations
+    return (
+        donation.primitive.hint
+        and update.primitive.in_place is not None
+        and (donation.inputs[0], update.inputs[0]) == (program.inputs[0], donation.outputs[0])
+        and program.outputs == tuple(update.outputs)
+    )
 
 
 def _repeated_part(array: Any) -> Any:

@@ -21,4 +21,4 @@ def apparent_class(x: Any) -> type:
         return type(x)
     if x._weak:
         return _PYTHON_CLASSES[x.dtype.kind]
-    return x.dtype.type if x._scalar else np.ndarray  # type: ignore[no-any-return]
+    return x.dtype.type if x._scalar else np.ndarray

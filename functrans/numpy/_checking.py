@@ -1,9 +1,10 @@
 """What `debug_nans` does to each operation of the user's, traced or plain."""
 
+import dataclasses
 import sys
 from collections.abc import Sequence
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +26,8 @@ from functrans.transforms.checked import (
 )
 
 
-class Checker(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Checker:
     """Stands in for an interpreter's `process`, and for NumPy's log of floating-point errors."""
 
     strict: bool
