@@ -64,8 +64,7 @@ class Decomposition:
         return self.projected[self.known : self.used, : self.known]
 
     def random_vector(self) -> Array:
-        vector: Array = self.rng.standard_normal(self.rows.shape[1], dtype=self.rows.dtype)
-        return vector
+        return self.rng.standard_normal((self.rows.shape[1],), dtype=self.rows.dtype)
 
     def add(self, vector: Array) -> Array:
         """Widen the frontier to hold `vector`, which is overwritten. Returns its coordinates there."""

@@ -36,6 +36,8 @@ if TYPE_CHECKING:
 
 # The eigenproblem of a rule with more nodes would cost more than its products.
 _MOST_STEPS = 1000
+# Up to this size, a budget that covers the dense matrix is spent on its exact eigenvalues.
+_LARGEST_DENSE = 8192
 _GRID = 2001
 
 
@@ -109,7 +111,7 @@ def logdet(operator: Operator, products: int = 100, *, seed: int = 0) -> Estimat
     refuse_stream(operator, "logdet")
     size, eps = operator.shape[0], operator._eps
     products, rng = count(products, "products", min(12, size)), generator(seed)
-    if products >= size:
+    if size <= min(products, _LARGEST_DENSE):
         return Estimate("logdet", float(_logarithms(_all_eigenvalues(operator), eps).sum()), 0.0, size)
 
     with operator._progress(products, "logdet") as bar:
@@ -199,7 +201,8 @@ def _choose_steps(pilot: _Probe, size: int, products: int) -> int:
 
     if pilot.is_exact:
         return len(pilot.alphas)
-    return min(sorted({round(steps) for steps in np.geomspace(2, len(pilot.alphas), 16)}), key=squared_error)
+    choices: set[int] = {round(steps) for steps in np.geomspace(2, len(pilot.alphas), 16)}
+    return min(sorted(choices), key=squared_error)
 
 
 def density(operator: Operator, probes: int = 8, steps: int = 80, *, seed: int = 0) -> Density:
@@ -211,7 +214,7 @@ def density(operator: Operator, probes: int = 8, steps: int = 80, *, seed: int =
     refuse_stream(operator, "density")
     probes, steps, rng = count(probes, "probes", 1), count(steps, "steps", 1), generator(seed)
     size = operator.shape[0]
-    if probes * steps >= size and size <= 4096:
+    if size <= min(probes * steps, _LARGEST_DENSE):
         nodes, weights, widths, made = (
             _all_eigenvalues(operator),
             np.full(size, 1 / size),

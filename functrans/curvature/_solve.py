@@ -86,7 +86,8 @@ class _Solver:
         return multiply(self.operator, vector)
 
     def _residual(self, x: Array, damping: float) -> Array:
-        return self.b - self._product(x) - damping * x
+        residual: Array = self.b - self._product(x) - damping * x
+        return residual
 
     def _iterate(self, b: Array, dampings: list[float], tol: float) -> list[_Minres]:
         systems = [_Minres(b, damping, 0.9 * tol, self.operator._eps) for damping in dampings]

@@ -17,6 +17,7 @@ from functrans.curvature._common import (
     count,
     generator,
     norm,
+    refuse_asymmetry,
     refuse_stream,
     rows_that_fit,
     signs,
@@ -106,6 +107,11 @@ def _widths(size: int, products: int) -> list[int]:
     return [(probes + i) // rounds for i in range(rounds)]
 
 
+def _column_dots(a: Array, b: Array) -> Array:
+    dots: Array = np.einsum("ij,ij->j", a, b)
+    return dots
+
+
 class _Sketch:
     """Ω, Y, Q and HQ, each with one vector in a row, and the sᵢ as the columns of `normals`."""
 
@@ -119,6 +125,11 @@ class _Sketch:
         basis, self.triangle = np.linalg.qr(self.images.T)
         self.basis = basis.T
         self.basis_images = multiply(self.basis)
+        projected = self.basis @ self.basis_images.T
+        refuse_asymmetry(
+            np.abs(projected - projected.T).max(), norm(self.basis_images.ravel()), operator._eps
+        )
+        self.projected = (projected + projected.T) / 2
         # sᵢ is column i of R⁻ᵀ. For an operator of low rank R is singular, and the floor picks a null vector.
         left, singular, right = np.linalg.svd(self.triangle)
         self.magnitude = float(singular[0])
@@ -134,16 +145,15 @@ class _Sketch:
         But it describes a narrower sketch, and errs upwards as much, so the error is their geometric mean.
         """
         width, size = self.probes.shape
-        normals, projected = self.normals, self.basis @ self.basis_images.T
-        projected = (projected + projected.T) / 2
+        normals, projected = self.normals, self.projected
         moved = projected @ normals
         inside = self.basis @ self.probes.T
-        inside -= normals * np.vecdot(normals, inside, axis=0)
-        exact = np.trace(projected) - np.vecdot(normals, moved, axis=0)
+        inside -= normals * _column_dots(normals, inside)
+        exact = np.trace(projected) - _column_dots(normals, moved)
         # uᵀHu, uᵀu and QᵀHu, for the remainder u = ωᵢ − Q·insideᵢ of each probe.
         cross = self.triangle - projected @ inside
-        form = np.vecdot(self.probes, self.images) - np.vecdot(inside, self.triangle + cross, axis=0)
-        squared = np.vecdot(self.probes, self.probes) - np.vecdot(inside, inside, axis=0)
+        form = np.vecdot(self.probes, self.images) - _column_dots(inside, self.triangle + cross)
+        squared = np.vecdot(self.probes, self.probes) - _column_dots(inside, inside)
         samples = exact + (size - width + 1) * form / squared
 
         without = np.zeros(width)
@@ -152,7 +162,7 @@ class _Sketch:
             lost = normals - np.outer(normals[:, i], overlaps)
             lengths = np.maximum(np.linalg.norm(lost, axis=0), 1e-6)
             lost /= lengths
-            quotient = np.vecdot(lost, moved - np.outer(moved[:, i], overlaps), axis=0) / lengths
+            quotient = _column_dots(lost, moved - np.outer(moved[:, i], overlaps)) / lengths
             freed = inside[:, i] @ lost
             wider = form[i] + freed * (2 * cross[:, i] @ lost + freed * quotient)
             changed = exact[i] - quotient + (size - width + 2) * wider / (squared[i] + freed**2)
@@ -164,10 +174,10 @@ class _Sketch:
 
     def diagonal_samples(self) -> Array:
         """diag(QᵢQᵢᵀH) + ωᵢ ⊙ (I − QᵢQᵢᵀ)Hωᵢ, one in each row."""
-        samples: Array = self.probes * np.sum(self.normals * self.triangle, axis=0)[:, None]
+        samples: Array = self.probes * _column_dots(self.normals, self.triangle)[:, None]
         samples -= self.normals.T @ self.basis_images
         samples *= self.normals.T @ self.basis
-        samples += np.einsum("ij,ij->j", self.basis, self.basis_images)
+        samples += _column_dots(self.basis, self.basis_images)
         return samples
 
 
@@ -183,7 +193,7 @@ class _Moments:
         rows -= mean
         unit = max(rows.max(), -rows.min()) or 1.0
         rows /= unit
-        within = unit * np.sqrt(np.einsum("ij,ij->j", rows, rows))
+        within = unit * np.sqrt(_column_dots(rows, rows))
         between = (mean - self.mean) * math.sqrt(self.samples * len(rows) / total)
         self.spread = np.hypot(self.spread, np.hypot(within, between))
         self.mean += (mean - self.mean) * (len(rows) / total)

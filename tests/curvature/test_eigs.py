@@ -88,12 +88,22 @@ def test_a_warm_start_saves_products():
 
 
 @pytest.mark.parametrize("newcomer", [20, 4.001, -3.001])
-@pytest.mark.parametrize(("top", "bottom"), [(1, 0), (3, 1), (5, 2)])
+@pytest.mark.parametrize(("top", "bottom"), [(1, 0), (3, 0), (3, 1), (5, 2)])
 def test_a_misleading_warm_start_does_not_change_the_answer(newcomer, top, bottom):
     values = SPECTRA["outliers"].copy()
     earlier = verify(with_spectrum(values), 3, 1, tol=1e-12)
     values[50] = newcomer
     verify(with_spectrum(values), top, bottom, start=earlier)
+
+
+def test_a_warm_start_for_a_lone_value_saves_products_on_average():
+    operator = diagonal_operator(np.r_[BULK, -1.1])
+    earlier = operator.eigs(bottom=1)
+    warm, cold = (
+        sum(operator.eigs(bottom=1, start=start, seed=seed).products for seed in range(8))
+        for start in (earlier, None)
+    )
+    assert warm < cold
 
 
 def test_the_seed_fixes_the_result():
@@ -170,7 +180,7 @@ def test_a_start_of_another_size_is_refused():
         diagonal_operator(np.arange(5.0)).eigs(start=diagonal_operator(BULK).eigs())
 
 
-@pytest.mark.parametrize("method", ["eigs", "logdet", "density", "solve"])
+@pytest.mark.parametrize("method", ["eigs", "trace", "diagonal", "logdet", "density", "solve"])
 def test_an_asymmetric_product_is_refused(method):
     operator = Counted(np.triu(np.random.default_rng(0).normal(size=(700, 700))) + 60 * np.eye(700))
     with pytest.raises(ft.FunctransError, match="not symmetric"):
