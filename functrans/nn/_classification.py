@@ -87,7 +87,7 @@ def _checked_labels(labels: Value, classes: int, axis: int) -> Value:
     """A negative label is refused too: it means padding more often than a class counted from the end."""
     labels = ops.convert(labels, INDEX)
     if isinstance(labels, Tracer):
-        return ops.check_index(ops.select(labels < 0, classes, labels), classes, axis)
+        return ops.check_index(ops.select(ops.less(labels, 0), classes, labels), classes, axis)
     if (outside := (labels < 0) | (labels >= classes)).any():
         raise FunctransIndexError(
             f"The label {np.extract(outside, labels)[0]} is out of bounds for {classes} classes (at {user_line()}).\n"

@@ -8,7 +8,7 @@ import numpy as np
 
 from functrans import tree
 from functrans.errors import FunctransTypeError, user_line
-from functrans.numpy._convert import is_traced
+from functrans.numpy._convert import asarray, is_traced
 from functrans.numpy._handle import Array
 from functrans.optim._base import Optimizer, Tree, check_number, converted, decayed_sum, dtype_of, zeros
 
@@ -69,10 +69,14 @@ class Accumulate:
         updates, inner = self.optimizer.update(mean, state.inner, params)
         updates = tree.map(lambda g, update: converted(update, dtype_of(g)), grads, updates)
         stepped = updates, Accumulated(np.int64(0), zeros(mean), inner)
+        if not is_traced(is_due):
+            return stepped
+
         # A Python `if` on a traced count would compile the caller twice, and fail inside a loop.
-        return (
-            tree.map(lambda a, b: np.where(is_due, a, b)[()], stepped, held) if is_traced(is_due) else stepped
-        )
+        def choose(new: Array, old: Array) -> Array:
+            return converted(np.where(is_due, new, old), asarray(old).dtype)
+
+        return tree.map(choose, stepped[0], held[0]), tree.map(choose, stepped[1], held[1])
 
 
 def accumulate(optimizer: Optimizer, every: int) -> Optimizer:

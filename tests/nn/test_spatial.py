@@ -113,6 +113,31 @@ def test_a_nan_in_an_unused_window_does_not_reach_the_gradient():
     assert gradient.ravel().tolist() == [3, 5]
 
 
+@pytest.mark.parametrize("size", [8, 50_000])
+@pytest.mark.parametrize("taps", [1, 2])
+def test_an_input_that_changes_before_the_backward_pass(size, taps):
+    """These windows do not overlap, so their matrix can be a view of the input."""
+    x = np.ones((size, 8))
+    y, pullback = ft.vjp(lambda k: nn.conv(x, k, stride=taps), np.ones((taps, 8, 1)))
+    x[:] = 2
+    try:
+        (gradient,) = pullback(np.ones_like(y))
+    except ft.FunctransError as error:
+        assert "changed" in str(error)
+    else:
+        assert_close(gradient, np.full((taps, 8, 1), size / taps))
+
+
+def test_writing_to_an_input_after_the_convolution():
+    def f(x, kernel):
+        x = x * 2
+        y = nn.conv(x, kernel)
+        x[1:] = 0
+        return y, x
+
+    check_function(f, normal(4, 8), normal(1, 8, 2), second=False)
+
+
 POOLINGS = [
     ((2, 6, 4, 3), (2, 2), None, "valid", [(0, 0)] * 2),
     ((2, 7, 5, 2), (2, 2), None, "valid", [(0, 0)] * 2),
