@@ -143,23 +143,20 @@ def peak_megabytes():
 def large_run(tol):
     examples = digits(128)
     params = network(LARGE, examples)
-    start = time.perf_counter()
     hessian = curvature.hessian(loss, params, [examples])
     result = hessian.eigs(top=5, bottom=1, tol=tol)
-    seconds = time.perf_counter() - start
     assert result.converged
     return [
         f"{hessian.shape[0]:,}",
         f"{tol:.0e}",
         result.products,
-        f"{seconds:.1f}",
         f"{peak_megabytes():.0f}",
     ]
 
 
 def memory():
     rows = [in_new_process(large_run, tol) for tol in (1e-4, 1e-10)]
-    table(["parameters", "`tol`", "products", "seconds", "peak of the process, MB"], *rows)
+    table(["parameters", "`tol`", "products", "peak of the process, MB"], *rows)
 
 
 def dask_client(count):
@@ -178,7 +175,7 @@ def dask_client(count):
 def workers():
     # One core for each worker, or a single worker's BLAS would use them all.
     os.environ.update(OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1", OMP_NUM_THREADS="1")
-    examples = tuple(np.tile(a, (8, 1)) for a in digits())
+    examples = tuple(np.tile(a, (2, 1)) for a in digits())
     params = network(MEDIUM, examples)
     v = ft.tree.ravel(params)[0]
     pools = {"threads": ThreadPoolExecutor, "processes": lambda count: ProcessPoolExecutor(count, SPAWN)}
@@ -189,7 +186,7 @@ def workers():
         times = []
         for count in (1, 2):
             with threadpool_limits(1), pool(count) as executor:
-                hessian = curvature.hessian(loss, params, data.batches(examples, 1792), executor=executor)
+                hessian = curvature.hessian(loss, params, data.batches(examples, 896), executor=executor)
                 answers.add((hessian @ v).tobytes())
                 times.append(best_times([lambda hessian=hessian: hessian @ v], 3)[0])
         rows.append([name, *[f"{t * 1e3:.0f}" for t in times], f"{times[0] / times[1]:.2f}×"])
