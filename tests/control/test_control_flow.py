@@ -244,6 +244,24 @@ def test_reading_a_table_in_an_inner_body_makes_no_second_dense_cotangent(enclos
     assert peak_bytes(gradient, table) < 1.5 * table.nbytes
 
 
+def test_an_inner_loops_operands_are_used_again_after_it():
+    def model(scan, loop):
+        def f(h, xs):
+            def step(h, x):
+                rows = xs * h
+                a, _ = scan(lambda c, row: (np.sin(c * row), c), h, rows)
+                b = loop(lambda c: c[0] < 2, lambda c: (c[0] + 1, np.sin(c[1] * x)), (0, a))[1]
+                return a * b + h * rows[0], x
+
+            return scan(step, h, xs)[0]
+
+        return lambda h, xs: np.sum(f(h, xs))
+
+    args = normal(3), normal(2, 3)
+    rolled, unrolled = model(ft.scan, ft.while_loop), model(python_scan, python_while)
+    assert_close(ft.grad(rolled, (0, 1))(*args), ft.grad(unrolled, (0, 1))(*args))
+
+
 def test_a_recomputed_scan_holds_about_twice_the_root_of_its_length():
     def f(x):
         return ft.scan(lambda c, _: (np.sin(np.tanh(c)), None), x, length=400, recompute=True)[0].sum()
