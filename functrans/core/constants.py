@@ -11,6 +11,7 @@ from functrans.errors import FunctransValueError, user_line
 
 SMALL_BYTES = 16 * 1024
 _BLOCK = 1024
+_PIECE = 32 * _BLOCK
 
 
 @functools.cache
@@ -21,10 +22,12 @@ def _weights(dtype: np.dtype[Any]) -> NDArray[Any]:
 def fingerprint(array: NDArray[Any]) -> bytes | int:
     """A digest of the contents, which reads the array once and copies little of it."""
     if not (array.flags.c_contiguous or array.flags.f_contiguous):
-        digest = 0
-        for piece in np.nditer(array, ["external_loop", "buffered", "zerosize_ok"], buffersize=8192):
-            digest = zlib.crc32(np.ascontiguousarray(piece).data, digest)
-        return digest
+        if array.size <= _PIECE:
+            return fingerprint(array.copy())
+        # A column of a table, say. Dense copies of its pieces are read far faster than it could be in place.
+        axis = int(np.argmax(np.where(np.array(array.shape) > 1, np.abs(array.strides), -1)))
+        pieces = np.array_split(array, min(array.shape[axis], -(-array.size // _PIECE)), axis)
+        return hash(tuple(map(fingerprint, pieces)))
     flat = array.ravel("K")
     if flat.dtype.char in "fd":
         # Weighted block sums run at the speed of memory, ten times that of a checksum. They miss only
