@@ -176,7 +176,14 @@ def test_threads_have_their_own_temporaries():
 
 
 @pytest.mark.parametrize(
-    "shapes", [((1003, 64), (64, 50)), ((7, 130, 64), (7, 64, 129)), ((9, 900), (900, 70)), ((300, 300),) * 2]
+    "shapes",
+    [
+        ((1003, 64), (64, 50)),
+        ((7, 130, 64), (7, 64, 129)),
+        ((9, 900), (900, 70)),
+        ((300, 300),) * 2,
+        ((20, 2560), (2560, 40)),
+    ],
 )
 def test_products_in_bands_and_every_layout(shapes):
     def f(a, b, at, bt):

@@ -135,7 +135,8 @@ class _Emitter(Frame):
     def _interior(self) -> tuple[range, list[int]] | None:
         """Where most of a long vector axis passes the tests on it alone: that stretch, and those tests."""
         size = self.code.domain[self.order[-1]]
-        stretch, tests = range(size), []
+        stretch = range(size)
+        tests: list[int] = []
         for number, node in enumerate(self.code.nodes):
             if node.op == "inside" and node.at is not None and node.at.terms == ((self.vector, 1),):
                 common = range(

@@ -185,7 +185,7 @@ def overwritten(equation: Equation) -> dict[int, int]:
     if primitive is while_p:
         return {i: i - params["consts"] for i in range(params["consts"], len(inputs))}
     if primitive is switch_p:
-        return switch_p.overwrites(params)
+        return dict(switch_p.overwrites(params))
     return {0: 0} if kind_of(equation) is Kind.UPDATE else {}
 
 

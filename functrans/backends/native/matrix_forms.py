@@ -51,6 +51,17 @@ def band_rows(rows: int, inner: int, columns: int) -> int:
     return 0 if height < 4 else min(rows, height - height % 4)
 
 
+def _product(left: Value, right: Value, strong: bool) -> Value:
+    """A long sum with a narrow result is cut into pieces, which BLAS need not pack and our threads can share."""
+    (stack, rows, inner), columns = left.shape, right.shape[2]
+    piece = next((size for size in range(128, 63, -1) if inner % size == 0), 0)
+    if stack > 1 or inner < 2048 or not piece or min(rows, columns) > 32 or rows * columns > 8192:
+        return ops.contract(left, right, *MATMUL_LABELS, strong=strong)
+    left = ops.transpose(ops.reshape(left, (rows, inner // piece, piece)), (1, 0, 2))
+    right = ops.reshape(right, (inner // piece, piece, columns))
+    return ops.reduce_sum(ops.contract(left, right, *MATMUL_LABELS, strong=strong), [0], True)
+
+
 def as_matmul(equation: Equation) -> Program:
     a, b = (atom.type for atom in equation.inputs)
     plan = layout(a.shape, b.shape, equation.params["labels"])
@@ -60,7 +71,7 @@ def as_matmul(equation: Equation) -> Program:
         stack = math.prod(plan.left_shape[:-2])
         left = ops.reshape(ops.transpose(left, plan.left_order), (stack, *plan.left_shape[-2:]))
         right = ops.reshape(ops.transpose(right, plan.right_order), (stack, *plan.right_shape[-2:]))
-        product = ops.contract(left, right, *MATMUL_LABELS, strong=equation.params["strong"])
+        product = _product(left, right, equation.params["strong"])
         return [ops.transpose(ops.reshape(product, plan.product_shape), plan.result_order)]
 
     return stage(function, [a, b])
