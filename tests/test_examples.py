@@ -1,10 +1,12 @@
-"""The examples run, and print what they promise."""
+"""The examples run, and print what they promise. Each recipe is run by its own file in `recipes/`."""
 
 import re
 
 import pytest
 
 from tests.checkout import ROOT, run_script
+
+RECIPES = [script for script in sorted(ROOT.glob("examples/*.py")) if script.stem != "hessian_eigenvalues"]
 
 
 def test_hessian_eigenvalues_agree_with_the_dense_ones(tmp_path):
@@ -15,3 +17,11 @@ def test_hessian_eigenvalues_agree_with_the_dense_ones(tmp_path):
     found, dense = ([float(row[column]) for row in rows] for column in (0, 1))
     assert dense[0] > 0 > dense[-1]
     assert found == pytest.approx(dense, rel=1e-6)
+
+
+@pytest.mark.parametrize("script", RECIPES, ids=lambda script: script.stem)
+def test_recipe_is_run_by_a_test_and_listed_in_the_manual(script):
+    assert script.read_text("utf-8").endswith('if __name__ == "__main__":\n    main()\n')
+    tests = (ROOT / "tests" / "recipes" / f"test_{script.name}").read_text("utf-8")
+    assert "recipe.main()" in tests or "run_script(recipe.__file__" in tests
+    assert f"(../examples/{script.name})" in (ROOT / "docs" / "recipes.md").read_text("utf-8")
