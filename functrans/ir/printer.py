@@ -1,5 +1,6 @@
 """Programs as text."""
 
+import os
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,10 @@ def _format_param(value: Any, names: Names, indent: str) -> str:
 def format_equation(equation: Equation, names: Names, indent: str = "") -> str:
     outputs = ", ".join(map(names.declare, equation.outputs))
     arguments = [names[atom] for atom in equation.inputs]
-    arguments += [f"{key}={_format_param(value, names, indent)}" for key, value in equation.params.items()]
+    for key, value in equation.params.items():
+        # The user's line is shown without its folder, so that a Program prints alike on every machine.
+        shown = os.path.basename(value) if key == "line" else value
+        arguments.append(f"{key}={_format_param(shown, names, indent)}")
     return f"{outputs}{' = ' if outputs else ''}{equation.primitive.name}({', '.join(arguments)})"
 
 

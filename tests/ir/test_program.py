@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from functrans import primitives as ops
-from functrans.core import stage
+from functrans.core import guard, stage
 from functrans.ir import ArrayType, Equation, Literal, Program, Var, check_program, format_program, last_uses
 from functrans.ir.types import broadcast_shapes, reshaped_strides
 from tests.laws import refuses
@@ -26,6 +26,11 @@ def test_a_program_prints_one_typed_line_for_each_equation():
         "  return c",
         "}",
     ]
+
+
+def test_a_guard_prints_its_line_without_the_folder():
+    program = Program([x, y], [Equation(guard, [x, y], [], {"line": f"{__file__}:7"})], [])
+    assert "guard(a, b, line='test_program.py:7')" in format_program(program)
 
 
 @pytest.mark.parametrize(
