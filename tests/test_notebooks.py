@@ -42,9 +42,10 @@ def test_runs_without_warnings(path, kernel, tmp_path):
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.name)
-def test_is_stored_executed_and_without_local_paths(path):
+def test_is_stored_with_plots_and_without_local_paths(path):
     cells = code_cells(nbformat.read(path, as_version=4))
     assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
+    assert any("image/png" in output.get("data", {}) for cell in cells for output in cell.outputs)
     for output in (output for cell in cells for output in cell.outputs):
         text = output.get("text") or output.get("data", {}).get("text/plain", "")
         assert output.output_type != "error"
