@@ -21,6 +21,7 @@ format: .venv/.dev
 
 docs: .venv/.dev
 	$(BIN)/python docs/generate_supported.py
+	$(BIN)/python docs/generate_reference.py
 
 # The peers are large, so they get an environment of their own. Each library chooses its own BLAS settings.
 bench: .venv-bench/.peers

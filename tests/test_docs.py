@@ -22,10 +22,19 @@ def python_of(text):
     return "\n".join(lines)
 
 
+def prose_of(text):
+    return re.sub(r"```.*?```", "", text, flags=re.DOTALL)
+
+
 def links_of(text):
-    """The files that a page links to, relative to it."""
-    prose = re.sub(r"```.*?```|`[^`\n]*`", "", text, flags=re.DOTALL)
-    return [link for link in re.findall(r"\]\(([^)#\s]+)[^)]*\)", prose) if ":" not in link]
+    """The file, relative to the page, and the anchor of each link within the checkout. Either may be ""."""
+    links = re.findall(r"\]\(([^)#\s]*)#?([^)\s]*)\)", re.sub(r"`[^`\n]*`", "", prose_of(text)))
+    return [(file, anchor) for file, anchor in links if ":" not in file]
+
+
+def anchors_of(text):
+    headings = re.findall(r"^#+ (.*)", prose_of(text), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
 def test_only_python_blocks_are_taken():
@@ -35,7 +44,7 @@ def test_only_python_blocks_are_taken():
 
 def test_only_relative_links_are_taken():
     text = "[a](a.md#top), [`b`](../b.py), [c](https://c.example), [d](#d), `rules[0](x)`"
-    assert links_of(text) == ["a.md", "../b.py"]
+    assert links_of(text) == [("a.md", "top"), ("../b.py", ""), ("", "d")]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -48,7 +57,20 @@ def test_code_runs(page, tmp_path):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_resolve(page):
-    assert [link for link in links_of(page.read_text("utf-8")) if not (page.parent / link).exists()] == []
+    for file, anchor in links_of(page.read_text("utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists()
+        assert not anchor or anchor in anchors_of(target.read_text("utf-8"))
+
+
+def test_the_readme_lists_every_page_and_notebook():
+    linked = {ROOT / file for file, _ in links_of(PAGES[0].read_text("utf-8"))}
+    assert {*PAGES[1:], *ROOT.glob("notebooks/*.ipynb")} - linked == set()
+
+
+def test_reference_is_current():
+    reference = runpy.run_path(str(ROOT / "docs" / "generate_reference.py"))["reference"]
+    assert reference() == (ROOT / "docs" / "reference.md").read_text("utf-8"), "Run `make docs`."
 
 
 @pytest.fixture(scope="module")

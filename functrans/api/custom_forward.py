@@ -33,6 +33,7 @@ class custom_jvp(Custom):
     _rule: Function | None = None
 
     def defjvp(self, rule: Function) -> Function:
+        """Set the rule, and return it, so that this works as a decorator."""
         require_callable("defjvp", rule)
         self._rule = rule
         return rule

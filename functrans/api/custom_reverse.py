@@ -94,6 +94,7 @@ class custom_vjp(_Reverse):
     _backward: Function | None = None
 
     def defvjp(self, forward: Function, backward: Function) -> None:
+        """Set the two rules. In the result of `backward`, None stands for zero."""
         require_callable("defvjp", forward)
         require_callable("defvjp", backward)
         self._forward, self._backward = forward, backward

@@ -193,6 +193,7 @@ def jacfwd(f: Function, argnums: int | Sequence[int] = 0, *, max_bytes: int = 2*
     """The Jacobian by forward mode, which suits few inputs.
 
     The result is a tree like the output, of trees like the argument, of blocks shaped `out.shape + in.shape`.
+    `argnums` is as for `grad`, and the arguments that it names must be real. A result over `max_bytes` is refused.
     """
     return _dense("jacfwd", "forward", f, argnums, max_bytes)
 
@@ -211,7 +212,10 @@ def jacobian(f: Function, argnums: int | Sequence[int] = 0, *, max_bytes: int = 
 
 @transform
 def hessian(f: Function, argnums: int | Sequence[int] = 0, *, max_bytes: int = 2**32) -> Function:
-    """The dense second derivative, in blocks shaped `out.shape + in.shape + in.shape`."""
+    """The dense second derivative, in blocks shaped `out.shape + in.shape + in.shape`.
+
+    The options are those of `jacfwd`. For many inputs, use `hvp` or `curvature.hessian`, which form no matrix.
+    """
     _check_options(argnums, max_bytes)
 
     def call(*args: Any, **kwargs: Any) -> Any:

@@ -196,7 +196,9 @@ def jit(
     """`f`, compiled. It returns what a pure `f` returns, to rounding; side effects happen only while tracing.
 
     `f` is traced once for each signature: the arguments' structure, shapes and dtypes, and the values of
-    static ones. `backend` is "native" for fused machine code, "numpy" for generated NumPy source, or "auto"
-    for native where llvmlite is installed. The result also has `explain(*args)` and `clear_cache()`.
+    static ones. Arrays and numbers are traced, unless `static_argnums` or `static_argnames` names their
+    argument; bools, strings and other objects are static. `backend` is "native" for fused machine code, "numpy"
+    for generated NumPy source, or "auto" for native where llvmlite is installed. The result also has the
+    methods `explain` and `clear_cache`.
     """
     return Jitted(f, StaticArguments(f, static_argnums, static_argnames), resolve_backend(backend))

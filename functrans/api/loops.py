@@ -148,6 +148,7 @@ def scan(
 ) -> tuple[Any, Any]:
     """`carry, y = step(carry, x)` along axis 0 of the tree `xs`. Returns the last carry and the stacked `y`.
 
+    Without `xs`, it takes `length` steps, and each `x` is None.
     With `reverse`, the steps run from the last `x` to the first, and each `y` keeps the place of its `x`.
     With `recompute`, the gradient of n steps holds about 2√n carries, and runs each step twice more.
     """

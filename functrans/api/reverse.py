@@ -121,7 +121,8 @@ def vjp(f: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
 def elementwise_grad(f: Function, argnums: int | Sequence[int] = 0) -> Function:
     """The derivative of an elementwise function at each entry, with the shape of its output.
 
-    Each entry of the output must depend only on the matching entry of the argument.
+    Each entry of the output must depend only on the matching entry of the argument. That is not checked:
+    for any other function, the result is not the Jacobian's diagonal.
     """
     check_argnums(argnums)
     check = functools.partial(_check_real, "elementwise_grad", f, scalar=False)

@@ -42,6 +42,7 @@ class Program:
         return ir.format_program(self._staged.program)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Run the equations on arguments with the traced structure, shapes, dtypes and static values."""
         leaves = match(self._structure, (args, kwargs), "(args, kwargs)", "the traced call")
         values = self._checked(leaves) + self._staged.captured
         results = owned(evaluate(self._staged.program, values), values)
@@ -68,7 +69,7 @@ class Program:
 
 @transform
 def trace(f: Function) -> Function:
-    """The function that returns the `Program` of `f` for the given arguments."""
+    """The function that takes the arguments of `f`, runs it once, and returns the `Program` of that call."""
 
     def call(*args: Any, **kwargs: Any) -> Program:
         leaves, structure = tree.flatten((args, kwargs))

@@ -70,10 +70,12 @@ class Operator:
 
     @property
     def shape(self) -> tuple[int, int]:
+        """`(n, n)`, where n counts the entries of all the parameters."""
         return self._layout.size, self._layout.size
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """That of flat vectors: float32 or float64."""
         return self._layout.dtype
 
     def __repr__(self) -> str:

@@ -16,7 +16,7 @@ _SATURATED = 40
 
 
 def relu(x: Array) -> Array:
-    """`maximum(x, 0)`. As at any tie of `maximum`, the slope at 0 is ½."""
+    """`maximum(x, 0)`. As at any tie of `maximum`, the slope at 0 is ½; PyTorch and JAX take 0."""
     value = real_value(x, "relu")
     return finish(ops.maximum(value, 0), value.dtype)
 

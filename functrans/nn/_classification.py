@@ -103,7 +103,8 @@ def cross_entropy(
 
     `labels` holds either integer classes, shaped like `logits` without `axis`, or the probabilities `p`, shaped
     like `logits`. A class of probability 0 adds nothing, even if its logit is −inf. `reduction="none"` gives
-    one loss for each example. The result has the dtype of `logits`.
+    one loss for each example, and `"sum"` their sum. A class that is negative or too large raises. The result has
+    the dtype of `logits`.
     """
     if reduction not in ("mean", "sum", "none"):
         raise invalid(f'The reduction must be "mean", "sum" or "none", not {reduction!r}')

@@ -51,7 +51,8 @@ def conv(
 
     `stride` and `dilation` are an integer, or one for each spatial axis. `padding` adds zeros: none for
     `"valid"`; for `"same"`, enough for `ceil(size / stride)` results, with an odd one at the end; or an integer
-    for all sides; or, for each axis, an integer or a pair `(before, after)`.
+    for all sides; or, for each axis, an integer or a pair `(before, after)`. So `[(2, 0)]` makes a 1-D window
+    of 3 causal.
     """
     x, kernel = promote([x, kernel])
     dtype, window = x.dtype, kernel.shape[:-2]

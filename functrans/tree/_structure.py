@@ -15,7 +15,7 @@ Node: TypeAlias = tuple[type, Any, int] | None
 
 
 class Structure(NamedTuple):
-    """A tree without its leaves."""
+    """A tree without its leaves, as `flatten` gives it. `size` is the number of leaves."""
 
     nodes: tuple[Node, ...]  # parents first
     size: int  # the number of leaves
