@@ -6,8 +6,6 @@ import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from functrans import tree
 from functrans.api.arguments import Chosen
 from functrans.api.boundary import (
@@ -44,10 +42,7 @@ def push(
     """One call of `f` in forward mode."""
     constants = Constants(own=False)
     tangents = staged_seeds(tangents, chosen.values)
-
-    def keep(value: Value) -> Value:
-        return constants.keep(value) if isinstance(value, np.ndarray) else value
-
+    keep = constants.keep_argument
     with Forward(name) as forward:
         inputs = [forward.pair(keep(x), keep(dx)) for x, dx in zip(chosen.values, tangents, strict=True)]
         output, aux = split_aux(call_user(f, chosen.arguments(inputs), kwargs), has_aux, name, name_of(f))

@@ -130,9 +130,12 @@ class Signature:
         key, values = self.key, self.values
         for item in items:
             cls = type(item)
-            if cls is np.ndarray and (dtype := item.dtype) in _USABLE_DTYPES and (shape := item.shape):
-                key += shape, dtype
-                values.append(item)
+            if cls is np.ndarray and (dtype := item.dtype) in _USABLE_DTYPES:
+                key += (shape := item.shape), dtype
+                values.append(item if shape else item[()])
+            elif (cls is list or cls is tuple) and depth < MAX_DEPTH:
+                key += cls, None, len(item)
+                self._add(item, depth + 1)
             elif cls is float:
                 key.append(cls)
                 values.append(np.float64(item))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from functrans import primitives as ops
+from functrans.backends.heap import expect_arrays
 from functrans.backends.numpy_kernels import fuse_sums_of_products, kernel_with_out, long_axis_innermost
 from functrans.core import ProgramPrimitive, derived
 from functrans.ir import Atom, Equation, Literal, Program, Var, last_uses
@@ -141,6 +142,7 @@ def numpy_source(program: Program) -> str:
 @derived
 def numpy_function(program: Program) -> Callable[..., list[Any]]:
     """The Program as a function of plain arrays. Its results may share memory with its inputs and literals."""
+    expect_arrays(v.type for equation in program.equations for v in equation.outputs)
     source, namespace = _generate(program)
     exec(compile(source, "<functrans>", "exec"), namespace)
     return namespace.pop("program")  # type: ignore[no-any-return]

@@ -1,7 +1,7 @@
 """Bounded caches. They take no locks: a race costs a repeated computation, and nothing can block a fork."""
 
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from functrans.ir import Atom, Literal, Program
@@ -41,12 +41,25 @@ def derived(rewrite: Callable[Concatenate[Program, P], V]) -> Callable[Concatena
         key = (rewrite, args)
         result = program.derived.get(key)
         if result is None:
-            if len(program.derived) >= _MAX_DERIVED:
-                program.derived.clear()
-            result = program.derived[key] = rewrite(program, *args)  # type: ignore[call-arg]
+            result = _remember(program, key, rewrite(program, *args))  # type: ignore[call-arg]
         return result
 
     return cached  # type: ignore[return-value]
+
+
+def plan_for(program: Program, key: Sequence[Any]) -> Any:
+    """Make and remember `kind(program, flags)` under `(kind, *flags)`.
+
+    An interpreter probes `program.derived` for that key itself: a call would slow each of its operations.
+    """
+    return _remember(program, tuple(key), key[0](program, tuple(key[1:])))
+
+
+def _remember(program: Program, key: Hashable, value: V) -> V:
+    if len(program.derived) >= _MAX_DERIVED:
+        program.derived.clear()
+    program.derived[key] = value
+    return value
 
 
 # A loop that is derived from its body holds that body, which would be a cycle that only the collector frees.

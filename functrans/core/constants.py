@@ -19,6 +19,9 @@ def _weights(dtype: np.dtype[Any]) -> NDArray[Any]:
     return (1 + np.arange(1, _BLOCK + 1) * 0.6180339887498949 % 1).astype(dtype)
 
 
+_quiet_dot = np.errstate(all="ignore")(np.ndarray.dot)
+
+
 def fingerprint(array: NDArray[Any]) -> bytes | int:
     """A digest of the contents, which reads the array once and copies little of it."""
     if not (array.flags.c_contiguous or array.flags.f_contiguous):
@@ -33,9 +36,8 @@ def fingerprint(array: NDArray[Any]) -> bytes | int:
         # Weighted block sums run at the speed of memory, ten times that of a checksum. They miss only
         # changes below the rounding of a block's largest entry; an inf or NaN would hide its whole block.
         whole = flat.size - flat.size % _BLOCK
-        with np.errstate(all="ignore"):
-            sums = flat[:whole].reshape(-1, _BLOCK) @ _weights(flat.dtype)
-        if np.isfinite(sums).all():
+        sums = _quiet_dot(flat[:whole].reshape(-1, _BLOCK), _weights(flat.dtype))
+        if np.vdot(sums, sums) < np.inf or np.isfinite(sums).all():
             return bytes(sums.tobytes() + flat[whole:].tobytes())
     return zlib.crc32(flat.view(np.uint8).data)
 
@@ -72,6 +74,12 @@ class Constants:
         if not exact:
             self._lines[place] = user_line()
         return kept
+
+    def keep_argument(self, value: Any) -> Any:
+        """`keep` for a value of any kind that comes only once."""
+        if not isinstance(value, np.ndarray):
+            return value
+        return value.copy("K") if value.nbytes <= SMALL_BYTES and 0 not in value.strides else self.keep(value)
 
     def verify(self) -> None:
         for place in self._lines:

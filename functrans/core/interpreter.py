@@ -121,8 +121,11 @@ class Tracer:
         def __getattr__(self, name: str) -> Any: ...
 
 
+_new_type = tuple.__new__  # a named tuple's own constructor takes three times as long
+
+
 def type_of(value: Value) -> ArrayType:
-    return value.type if isinstance(value, Tracer) else ArrayType(value.shape, value.dtype)
+    return value.type if isinstance(value, Tracer) else _new_type(ArrayType, (value.shape, value.dtype))
 
 
 def peek(value: Value) -> Value:

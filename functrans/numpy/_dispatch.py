@@ -5,18 +5,17 @@ import importlib
 import inspect
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from functrans import primitives as ops
-from functrans.core import BoundedCache, Tracer, bind, innermost, inside_transform
-from functrans.core.interpreter import operation
+from functrans.core import Tracer, bind, inside_transform
 from functrans.errors import FunctransTypeError, FunctransValueError, UnsupportedError, unsupported, user_line
-from functrans.ir import BOOL, Program
+from functrans.ir import BOOL
 from functrans.numpy._convert import as_dtype, cast, is_supported, is_traced, kind_of, operands_of, to_value
 from functrans.numpy._handle import Array, TracedArray, export, new_array, read, wrap, write
-from functrans.primitives.pointwise import WEAK_KINDS
+from functrans.numpy._shortcuts import by_shortcut, find_elementwise, untraced
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -177,64 +176,12 @@ def array_function(
     return _call(lambda: name_of(function), FUNCTIONS.get(function), function, args, kwargs)
 
 
-_Shortcut: TypeAlias = tuple[Program, list[tuple[int, Any]], bool]
-_SHORTCUTS: BoundedCache[tuple[Any, ...], _Shortcut | None] = BoundedCache(2048)
-
-
-def _shortcut(primitive: ops.Elementwise, *operands: Any) -> _Shortcut | None:
-    """For operands given by type: the Program, the scalar type of each Python number, and if the result is 0-d.
-
-    None if an array has to be converted first.
-    """
-    kinds = tuple([WEAK_KINDS[x] if isinstance(x, type) else x[1] for x in operands])
-    if not all(isinstance(kind, type) or (is_supported(kind) and kind.isnative) for kind in kinds):
-        return None
-    pairs = list(zip(operands, primitive.signature(kinds), strict=False))
-    if any(not isinstance(x, type) and x[1] != dtype for x, dtype in pairs):
-        return None
-    program = operation(primitive, [((), dtype) if isinstance(x, type) else x for x, dtype in pairs], {})
-    numbers = [(i, dtype.type) for i, (x, dtype) in enumerate(pairs) if isinstance(x, type)]
-    return program, numbers, not program.outputs[0].type.shape
-
-
 def apply_elementwise(primitive: ops.Elementwise, inputs: Sequence[Array]) -> Array:
-    """Most operations are these, so the usual operands reach their Program by one look-up."""
-    key: list[Any] = [primitive]
-    values = []
-    for x in inputs:
-        kind = type(x)
-        if kind is TracedArray and not x._weak:
-            key.append(x._type)
-            values.append(x._value if x._root is None and not x._exclusive else read(x))
-        elif kind in WEAK_KINDS:
-            key.append(kind)
-            values.append(x)
-        elif (kind is np.ndarray and x.ndim) or isinstance(x, np.number):
-            key.append((x.shape, x.dtype))
-            values.append(x)
-        else:
-            return _promote_and_apply(primitive, inputs)
-    top = innermost(values)
-    if top is None or top.checker is not None:
-        return _promote_and_apply(primitive, inputs)
-    shortcut = _SHORTCUTS.get(tuple(key)) or _SHORTCUTS.remember(tuple(key), _shortcut(*key))
-    if shortcut is None:
-        return _promote_and_apply(primitive, inputs)
-    program, numbers, is_scalar = shortcut
-    for i, scalar_type in numbers:
-        values[i] = scalar_type(values[i])
-    (result,) = top.apply(program, values)
-    return TracedArray(result, is_scalar) if isinstance(result, Tracer) else _untraced(result)
-
-
-def _untraced(result: Any) -> Array:
-    return TracedArray(result, exclusive=True) if result.ndim and inside_transform() else result
-
-
-def _promote_and_apply(primitive: ops.Elementwise, inputs: Sequence[Array]) -> Array:
+    if (found := by_shortcut(find_elementwise, primitive, inputs)) is not None:
+        return found
     values, kinds = operands_of(inputs)
     result = bind(primitive, primitive.promote(values, kinds), {})
-    return TracedArray(result, not result.type.shape) if isinstance(result, Tracer) else _untraced(result)
+    return TracedArray(result, not result.type.shape) if isinstance(result, Tracer) else untraced(result)
 
 
 def ufunc_implementation(ufunc: np.ufunc) -> Callable[..., Any] | None:

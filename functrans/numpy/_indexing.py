@@ -234,25 +234,31 @@ def _by_shortcut(array: TracedArray, items: tuple[Any, ...]) -> Array | None:
             return None
         key.append(item)
     shape = array._type.shape
-    if not integers == len(items) == len(shape):
-        for step, view_type in _view_steps(array._type, tuple(key)):
-            array = make_view(array, step, view_type)
-        return array
+    if integers == len(items) == len(shape):
+        return _entry(array, [*map(_in_range, items, shape, range(integers))]) if shape else None
+    for step, view_type in _view_steps(array._type, tuple(key)):
+        array = make_view(array, step, view_type)
+    return array
+
+
+def _entry(array: TracedArray, starts: list[Value]) -> Array | None:
     # Only a root that will never be written in place can give out an entry without a copy.
-    if array._root is not None or array._exclusive or not shape:
+    if array._root is not None or array._exclusive:
         return None
-    args = [array._value, *map(_in_range, items, shape, range(integers))]
-    top = innermost(args)
+    top = innermost((array._value,))
     if top is None or top.checker is not None:
         return None
-    return wrap(top.apply(_entry_program(array._type), args)[0])
+    (entry,) = top.apply(_entry_program(array._type), [array._value, *starts])
+    return TracedArray(entry, True) if isinstance(entry, Tracer) else wrap(entry)
 
 
 def getitem(array: TracedArray, index: Any) -> Array:
-    if (
-        not array._scalar
-        and (found := _by_shortcut(array, index if type(index) is tuple else (index,))) is not None
-    ):
+    shape = array._type.shape
+    if type(index) is int and len(shape) == 1:
+        found = _entry(array, [_in_range(index, shape[0], 0)])
+    else:
+        found = None if array._scalar else _by_shortcut(array, index if type(index) is tuple else (index,))
+    if found is not None:
         return found
     view, indices, axes, order, is_entry = select(array, index)
     if indices:

@@ -35,8 +35,6 @@ def _copy(self: TracedArray, order: str = "C") -> Any:
 
 
 def _missing_attribute(self: TracedArray, name: str) -> Any:
-    if name.startswith("_"):
-        raise AttributeError(name)
     ufunc = getattr(np, name, None)
     if isinstance(ufunc, np.ufunc) and self._scalar and ufunc_implementation(ufunc):
         return functools.partial(ufunc, self)  # on an object array, np.sin calls each entry's `sin`
@@ -66,7 +64,6 @@ METHODS: dict[str, Any] = {
     "__array_function__": array_function,
     "__getitem__": getitem,
     "__setitem__": setitem,
-    "__getattr__": _missing_attribute,
     "__copy__": _copy,
     "__deepcopy__": lambda self, memo: _copy(self),
     "T": property(np.transpose),
@@ -89,4 +86,12 @@ def install(methods: dict[str, Any]) -> None:
         setattr(TracedArray, name, method)
 
 
+def _rare_attributes() -> dict[str, property]:
+    """Each is a property, since a `__getattr__` would slow down the reading of every other attribute."""
+    ufuncs = [name for name, item in vars(np).items() if isinstance(item, np.ufunc)]
+    names = {*ufuncs, *dir(np.ndarray), "is_integer", "bit_length", "bit_count"} - set(dir(TracedArray))
+    return {n: property(functools.partial(_missing_attribute, name=n)) for n in names if n[0] != "_"}
+
+
 install(METHODS)
+install(_rare_attributes())

@@ -11,6 +11,7 @@ from functrans.core import Linear, Primitive, Tangent, Value
 from functrans.errors import FunctransTypeError
 from functrans.ir import ArrayType, real_dtype
 from functrans.primitives.linalg import inverse, inverse_or_nan
+from functrans.primitives.lu import factors_of, is_shareable
 from functrans.primitives.matrices import (
     check_matrices,
     entrywise_inner,
@@ -165,9 +166,15 @@ def _slogdet_jvp(tangents: Sequence[Tangent], results: Sequence[Value], a: Value
     return [turn, ops.real(change)]
 
 
+def _slogdet_by_factors(a: Any) -> Any:
+    factors = factors_of(a)
+    return np.linalg.slogdet(a) if factors is None else factors.slogdet()
+
+
 slogdet = Primitive(
     "slogdet",
     impl=np.linalg.slogdet,
+    specialize=lambda a: _slogdet_by_factors if is_shareable(a) else np.linalg.slogdet,
     type_rule=lambda a: (_det_type(a), ArrayType(a.shape[:-2], real_dtype(a.dtype))),
     jvp=_slogdet_jvp,
     batch=stacking("slogdet"),

@@ -4,6 +4,7 @@ With `strong`, an operation is part of a derivative. It then never raises: a sin
 gives NaN, except where a zero on the right-hand side meets it.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -16,6 +17,7 @@ from functrans.errors import FunctransTypeError, FunctransValueError, user_line
 from functrans.ir import ArrayType, broadcast_shapes
 from functrans.primitives.arithmetic import has_nan
 from functrans.primitives.contraction import contract_p
+from functrans.primitives.lu import factors_of, is_shareable
 from functrans.primitives.matrices import (
     LinAlgError,
     adjoint,
@@ -54,9 +56,22 @@ def _inverse_jvp(tangents: Sequence[Tangent], y: Value, a: Value, *, strong: boo
     return -product(y, tangents[0], y)
 
 
+def _inverse(a: Any, *, strong: bool) -> Any:
+    return inverse_or_nan(a) if strong else np.linalg.inv(a)
+
+
+def _specialize_inverse(a: ArrayType, *, strong: bool) -> Any:
+    def by_factors(a: Any) -> Any:
+        factors = factors_of(a)
+        return _inverse(a, strong=strong) if factors is None else factors.solve(np.eye(len(a), order="F"))
+
+    return by_factors if is_shareable(a) else functools.partial(_inverse, strong=strong)
+
+
 inverse = Primitive(
     "inverse",
-    impl=lambda a, strong: inverse_or_nan(a) if strong else np.linalg.inv(a),
+    impl=_inverse,
+    specialize=_specialize_inverse,
     type_rule=square_type,
     jvp=_inverse_jvp,
     batch=stacking("inverse"),
@@ -120,6 +135,18 @@ def _solve(a: Any, b: Any, *, structure: str, strong: bool) -> Any:
     return _solve_triangular(a, b, lower=structure == "lower", strong=strong)
 
 
+def _specialize_solve(a: ArrayType, b: ArrayType, *, structure: str, strong: bool) -> Any:
+    alone = functools.partial(_solve, structure=structure, strong=strong)
+
+    def by_factors(a: Any, b: Any) -> Any:
+        transposed = strong and a.flags.f_contiguous  # a backward pass solves with a transposed view
+        factors = factors_of(a.T if transposed else a)
+        x = None if factors is None else factors.solve(b, transposed=transposed)
+        return alone(a, b) if x is None or has_nan(x) else x
+
+    return by_factors if structure == "general" and is_shareable(a) else alone
+
+
 def _solve_type(a: ArrayType, b: ArrayType, *, structure: str, strong: bool) -> ArrayType:
     check_matrices(a, square=True)
     if a.dtype != b.dtype or a.shape[:-1] != b.shape[:-1]:
@@ -147,6 +174,7 @@ def _solve_transpose(ct: Value, a: Any, b: Any, *, structure: str, strong: bool)
 solve_p: Primitive = Primitive(
     "solve",
     impl=_solve,
+    specialize=_specialize_solve,
     type_rule=_solve_type,
     jvp=_solve_jvp,
     transpose=_solve_transpose,

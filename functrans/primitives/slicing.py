@@ -178,7 +178,7 @@ def _overwrite(x: Any, part: Any, *starts: Any, window: Window) -> Any:
 
 
 def _accumulate(x: Any, part: Any, *starts: Any, window: Window) -> Any:
-    x[_numpy_index(window, starts)] += part
+    x[_numpy_index(window, starts) if part.ndim else starts] += part
     return x
 
 

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from functrans.backends.numpy_source import numpy_function
-from functrans.core import Interpreter, Tangent, Tracer, Value, derived, innermost, peek, type_of
+from functrans.core import Interpreter, Tangent, Tracer, Value, innermost, peek, type_of
+from functrans.core.caching import plan_for
 from functrans.ir import ArrayType, Program
 from functrans.rewrites import jvp_program, tangent_program
 from functrans.transforms.execute import consume, run
@@ -69,11 +70,6 @@ class _Plan:
         return [*results, *_run_quietly(self.slope, operands + results + tangents)] if self.pairs else results
 
 
-@derived
-def _plan(program: Program, active: tuple[bool, ...]) -> _Plan:
-    return _Plan(program, active)
-
-
 def _quietly(function: Callable[..., Any]) -> Callable[..., Any]:
     return np.errstate(all="ignore")(function)
 
@@ -93,22 +89,27 @@ class Forward(Interpreter):
         )
 
     def apply(self, program: Program, args: Sequence[Value], *, given_up: bool = False) -> Sequence[Value]:
-        values, tangents, active = [], [], []
-        for arg in args:
-            if type(arg) is Dual and arg.interpreter is self:
-                active.append(True)
-                values.append(arg.primal)
-                tangents.append(arg.tangent)
-            else:
-                active.append(False)
-                values.append(arg)
-        plan = _plan(program, tuple(active))
+        values, tangents = [], []
+        key: list[Any] = [_Plan]
+        is_outermost = self.staging is None
+        for value in args:
+            is_active = type(value) is Dual and value.interpreter is self
+            if is_active:
+                tangents.append(value.tangent)
+                if isinstance(value.tangent, Tracer):
+                    is_outermost = False
+                value = value.primal
+            if isinstance(value, Tracer):
+                is_outermost = False
+            key.append(is_active)
+            values.append(value)
+        plan = program.derived.get(tuple(key)) or plan_for(program, key)
         values += tangents
         if given_up:
-            del arg, tangents, args[:]  # so that `consume` finds what only these held
+            del value, tangents, args[:]  # so that `consume` finds what only these held
             results = [*consume(plan.joint, values)]
         else:
-            results = plan.compute(*values) if innermost(values) is None else plan.run(values)
+            results = plan.compute(*values) if is_outermost or innermost(values) is None else plan.run(values)
         for i, result_type, k in plan.pairs:
             results[i] = Dual(self, result_type, results[i], results[k])
         del results[plan.outputs :]

@@ -75,6 +75,8 @@ class Plan:
         self.kind = _kind(self.linear, len(self.residuals))
 
         self.outputs = len(self.nonzero)
+        # The type of the result, if there is just one and it has a tangent.
+        self.only = program.outputs[0].type if self.nonzero == (True,) else None
         self.keep = _picker(self.residuals)
 
     @functools.cached_property
@@ -88,6 +90,13 @@ class Plan:
         if self.kind != "dense" or self.usual is None or large_inputs(self.usual):
             return None
         return numpy_function(self.usual)
+
+    @functools.cached_property
+    def pull_into(self) -> Callable[..., list[Value]] | None:
+        """For a read from a plain array: `(*residuals, cotangent, total) -> [total]`, which adds in place."""
+        if self.kind != "read" or self.usual is None:
+            return None
+        return numpy_function(_adding_to(self.usual, True))
 
     def backward(self, given: Mask) -> tuple[Program, Mask]:
         """`(*residuals, *given cotangents) -> nonzero cotangents of the active operands`, and which those are."""
@@ -177,8 +186,15 @@ class Cotangents(dict[int, Value]):
                 self._through_any(plan, residuals, slots, first)
             elif first not in self:
                 continue
-            elif plain and plan.pull is not None:
-                self.add(slots, plan.pull(*residuals, self.pop(first)))
+            elif plain and (pull := plan.pull) is not None:
+                parts = pull(*residuals, self.pop(first))
+                if len(slots) == 1 and slots[0] not in self:
+                    (self[slots[0]],) = parts
+                else:
+                    self.add(slots, parts)
+                del parts
+            elif plain and slots[0] in self.exclusive and slots[0] in self and plan.pull_into is not None:
+                (self[slots[0]],) = plan.pull_into(*residuals, self.pop(first), self[slots[0]])
             elif plan.usual is None:
                 self._through_any(plan, residuals, slots, first)
             else:

@@ -9,16 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from functrans.core import Constants, Interpreter, Tangent, Tracer, Value, derived, innermost, peek, type_of
+from functrans.core import Constants, Interpreter, Tangent, Tracer, Value, innermost, peek, type_of
+from functrans.core.caching import plan_for
 from functrans.ir import ArrayType, Program, is_inexact
 from functrans.rewrites.masks import compact, pick, present, spread
 from functrans.transforms.execute import run
 from functrans.transforms.sweep import Cotangents, Opaque, Plan, Record
-
-
-@derived
-def _plan(program: Program, active: tuple[bool, ...]) -> Plan:
-    return Plan(program, active)
 
 
 class Recorded(Tracer):
@@ -49,7 +45,7 @@ class Tape(Interpreter):
     def watch(self, value: Value) -> Recorded:
         """A new independent variable."""
         self._slots += 1
-        kept = self._constants.keep(value) if isinstance(value, np.ndarray) else value
+        kept = self._constants.keep_argument(value)
         return Recorded(self, type_of(value), kept, self._slots - 1)
 
     def split(self, value: Value) -> tuple[Value, int | None]:
@@ -61,38 +57,42 @@ class Tape(Interpreter):
         )
 
     def apply(self, program: Program, args: Sequence[Value]) -> Sequence[Value]:
-        values, slots, active = [], [], []
-        for arg in args:
-            if type(arg) is Recorded and arg.interpreter is self:
-                active.append(True)
-                values.append(arg.primal)
-                slots.append(arg.slot)
-            else:
-                active.append(False)
-                values.append(arg)
-        plan = _plan(program, tuple(active))
-        outer = innermost(values)
-        if outer is None:
-            results: Sequence[Value] = plan.compute(*values)
+        values, slots = [], []
+        key: list[Any] = [Plan]
+        is_outermost = self.staging is None
+        for value in args:
+            is_active = type(value) is Recorded and value.interpreter is self
+            if is_active:
+                slots.append(value.slot)
+                value = value.primal
+            if isinstance(value, Tracer):
+                is_outermost = False
+            key.append(is_active)
+            values.append(value)
+        plan = program.derived.get(tuple(key)) or plan_for(program, key)
+        if is_outermost or (outer := innermost(values)) is None:
+            results = plan.compute(*values)
         else:
-            results, self._is_plain = outer.apply(plan.forward, values), False
-        outputs = [*results[: plan.outputs]]
+            results, self._is_plain = [*outer.apply(plan.forward, values)], False
         if not plan.varied:
-            return outputs
+            return results[: plan.outputs]
 
         for i in plan.constants:
             if not isinstance(values[i], Tracer):
                 values[i] = self._constants.keep(values[i])
-        values += results
-        self._records.append((plan, plan.keep(values), slots, self._slots))
+        slot = self._slots
+        self._records.append((plan, plan.keep(values + results), slots, slot))
         if plan.kind == "move":
-            self._moves[self._slots] = (slots[0], plan.linear)
+            self._moves[slot] = (slots[0], plan.linear)
         if plan.largest > self.largest:
             self.largest = plan.largest
+        if plan.only is not None:
+            self._slots = slot + 1
+            return (Recorded(self, plan.only, results[0], slot),)
         for i, result_type in plan.varied:
-            outputs[i] = Recorded(self, result_type, outputs[i], self._slots)
+            results[i] = Recorded(self, result_type, results[i], self._slots)
             self._slots += 1
-        return outputs
+        return results[: plan.outputs]
 
     def record_opaque(
         self, slots: Sequence[int | None], results: Sequence[Value], pull: Any, push: Any

@@ -158,13 +158,7 @@ class Block:
         if op in _COMPARISONS:
             return self.value(f"{_comparison(op, dtype)} {x}, {args[1].name}", BOOL, lanes)
         if op == "strong_multiply":
-            factors = [self.apply("not_equal", factor, constant(0, dtype)) for factor in operands]
-            return self.apply(
-                "select",
-                self.apply("bitwise_and", *factors),
-                self.apply("multiply", *args),
-                constant(0, dtype),
-            )
+            return self._strong_product(*operands)
         if op == "select":
             return self.value(f"select {x}, {args[1]}, {args[2]}", dtype, lanes)
         if op == "negative":
@@ -177,6 +171,15 @@ class Block:
             return self._extreme("greater" if op == "maximum" else "less", *args)
         name = f"{_FLOAT_INTRINSICS.get(op, op)}.{mangled(dtype, lanes)}"
         return Register(self.intrinsic(name, x.type, *[(a.type, a.name) for a in args]), dtype, lanes)
+
+    def _strong_product(self, a: Register, b: Register) -> Register:
+        product, zero = self.apply("multiply", a, b), constant(0, a.dtype)
+        if product.lanes > 1:
+            both = self.apply("bitwise_and", *[self.apply("not_equal", x, zero) for x in (a, b)])
+            return self.apply("select", both, product, zero)
+        for factor in (a, b):  # the quick code generator makes a branch of any select on two tests
+            product = self.apply("select", self.apply("not_equal", factor, zero), product, zero)
+        return product
 
     def _extreme(self, comparison: str, a: Register, b: Register) -> Register:
         """NumPy's maximum or minimum, which keeps a NaN."""

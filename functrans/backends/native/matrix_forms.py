@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from functrans import primitives as ops
-from functrans.backends.native.lapack import gufunc
 from functrans.backends.native.numpy_loops import numpy_loop
 from functrans.core import Value, stage
 from functrans.ir import Equation, Program
 from functrans.primitives.contraction import layout
+from functrans.primitives.lapack import gufunc
 
 _MAX_INLINE_PRODUCT = 256  # multiplications in one matrix product
 _MAX_SERIAL_PRODUCT = 2**18  # beyond this many, OpenBLAS wakes its own threads

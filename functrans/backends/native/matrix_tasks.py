@@ -7,14 +7,16 @@ those, and only if there is one does NumPy redo the operation, and raise where i
 import math
 from collections.abc import Hashable, Sequence
 
+import numpy as np
+
 from functrans.backends.native.fusion import Call
 from functrans.backends.native.kernel import Affine, Graph, Kernel, Node, Store, flat_index
-from functrans.backends.native.lapack import lapack
 from functrans.backends.native.matrix_forms import band_rows, loop_for
 from functrans.backends.native.placement import Strided
 from functrans.backends.native.routines import BandedProduct, FortranCall, LoopCall
 from functrans.backends.native.tasks import Task, kernel_tasks
-from functrans.ir import BOOL, ArrayType, Atom, Shape, Var
+from functrans.ir import BOOL, ArrayType, Atom, Literal, Shape, Var
+from functrans.primitives.lapack import lapack
 
 _CHUNK_PRODUCTS = 200_000  # multiplications that are worth handing to another thread
 _MIN_SHARED_LU = 24  # below this size, a factorisation costs less than the copies around it
@@ -40,9 +42,9 @@ class MatrixTasks:
         stack, size, _ = inputs[0].type.shape
         if primitive.name == "contract":
             return [self._product(call), *(self._search(call, outputs[0], "nan") if params["strong"] else ())]
-        has_lu = primitive.name in ("solve", "inverse") and params.get("structure", "general") == "general"
+        has_lu = primitive.name != "cholesky" and params.get("structure", "general") == "general"
         if has_lu and stack == 1 and size >= _MIN_SHARED_LU and lapack():
-            return self._by_lu(call) + self._search(call, outputs[0], "inf")
+            return self._by_lu(call)
         sizes = (stack, size, *[x.type.shape[2] for x in inputs[1:]])
         task = self._loop_call(call, sizes, stack * size * size * sizes[-1])
         return [task] if primitive.name == "slogdet" else [task, *self._search(call, outputs[0], "nan")]
@@ -74,7 +76,11 @@ class MatrixTasks:
         graph, dtype = Graph((result.type.size,) if result.type.size > 1 else ()), result.type.dtype
         entry = graph.add(Node("load", dtype, (), result, Affine.of(0) if graph.domain else Affine()))
         entry = graph.apply("subtract", entry, entry) if wanted == "inf" else entry
-        found = Store(None, Affine(), graph.apply("not_equal", entry, entry, dtype=BOOL), "bitwise_or")
+        return self._failing(call, graph, graph.apply("not_equal", entry, entry, dtype=BOOL))
+
+    def _failing(self, call: Call, graph: Graph, condition: int) -> list[Task]:
+        """Tasks that leave the call to NumPy if the condition holds anywhere."""
+        found = Store(None, Affine(), condition, "bitwise_or")
         return [task._replace(call=call) for task in kernel_tasks(Kernel(graph, [found]), self._vector_bytes)]
 
     def _copy(self, shape: Shape, source: Strided, target: Strided) -> list[Task]:
@@ -87,55 +93,67 @@ class MatrixTasks:
             self._vector_bytes,
         )
 
-    def _by_lu(self, call: Call) -> list[Task]:
-        ((_, (a, *rest), (result,), _),) = call.equations
-        library, view, n, dtype = lapack(), call.operands[a], a.type.shape[1], a.type.dtype
+    def _factorise(self, view: Strided, a: ArrayType) -> tuple[list[Task], Var, Var, bool]:
+        """The tasks that are still needed, the factors, the pivots, and whether they are of the transpose."""
+        library, n = lapack(), a.shape[1]
         assert library is not None
-
-        def routine(name: str, buffers: Sequence[Atom], *arguments: int | str | None) -> Task:
-            address = library.addresses[("d" if dtype.itemsize == 8 else "s") + name]
-            code = FortranCall(address, 8 * library.integer.itemsize, (*arguments, 0), n**3 // 8)
-            return Task(code, [(buffer, 0) for buffer in buffers])
-
-        def by_columns(columns: int) -> Strided:
-            return Strided(Var(ArrayType((columns, n), dtype)), 0, (0, 1, n))
-
         own, mirrored = ((view.base, view.offset, n, view.strides[1:][::way]) for way in (1, -1))
-        tasks, is_mirrored = [], own not in self._factors and mirrored in self._factors
-        if own not in self._factors and not is_mirrored:
-            fresh = by_columns(n)
-            assert isinstance(fresh.base, Var)
-            self._factors[own] = fresh.base, Var(ArrayType((n,), library.integer))
-            tasks += [
-                *self._copy((n, n), view, fresh),
-                routine("getrf", self._factors[own], n, n, None, n, None),
-            ]
-        factors, pivots = self._factors[mirrored if is_mirrored else own]
+        for key in (own, mirrored):
+            if key in self._factors:
+                return [], *self._factors[key], key != own
+        factors, pivots = Var(ArrayType((n, n), a.dtype)), Var(ArrayType((n,), library.integer))
+        self._factors[own] = factors, pivots
+        tasks = self._copy((n, n), view, Strided(factors, 0, (0, 1, n)))
+        return [*tasks, _routine("getrf", n, [factors, pivots], n, n, None, n, None)], factors, pivots, False
 
-        shape = result.type.shape[1:]
-        work = by_columns(shape[1])
-        tasks += self._copy(
-            shape, call.operands[rest[0]] if rest else Strided(factors, 0, work.strides), work
-        )
+    def _by_lu(self, call: Call) -> list[Task]:
+        ((primitive, (a, *rest), results, _),) = call.equations
+        tasks, factors, pivots, is_mirrored = self._factorise(call.operands[a], a.type)
+        graph, (n, _) = Graph(pivots.type.shape), factors.type.shape
+        diagonal = graph.add(Node("load", a.type.dtype, (), factors, Affine(0, ((0, n + 1),))))
+        if primitive.name == "slogdet":
+            kernel = _slogdet_kernel(graph, diagonal, pivots, results)
+            return tasks + kernel_tasks(kernel, self._vector_bytes) + self._search(call, results[1], "inf")
+
+        shape, result = results[0].type.shape[1:], Strided.whole(results[0])
+        work = Strided(Var(ArrayType(shape[::-1], a.type.dtype)), 0, (0, 1, n))
         if rest:
-            tasks.append(
-                routine(
-                    "getrs", [factors, pivots, work.base], "NT"[is_mirrored], *shape, None, n, None, None, n
-                )
-            )
-        else:
-            scratch = Var(ArrayType((64 * n,), dtype))
-            tasks.append(
-                routine("getri", [work.base, pivots, scratch], n, None, n, None, None, scratch.type.size)
-            )
-            work = work._replace(strides=(0, n, 1)) if is_mirrored else work
-        # A singular matrix leaves no trace in what getri gives, so look for a pivot of 0.
-        graph = Graph((n,))
-        pivot = graph.add(Node("load", dtype, (), factors, Affine(0, ((0, n + 1),))))
-        singular = Store(
-            None, Affine(), graph.apply("equal", pivot, graph.constant(0, dtype), dtype=BOOL), "bitwise_or"
-        )
-        check = [
-            task._replace(call=call) for task in kernel_tasks(Kernel(graph, [singular]), self._vector_bytes)
-        ]
-        return tasks + self._copy(shape, work, Strided.whole(result)) + check
+            tasks += self._copy(shape, call.operands[rest[0]], work)
+        else:  # read by columns, the inverse of the transpose is the result itself
+            work, is_mirrored = result, not is_mirrored
+            tasks += self._identity(results[0])
+        buffers = [factors, pivots, work.base]
+        tasks.append(_routine("getrs", n, buffers, "NT"[is_mirrored], *shape, None, n, None, None, n))
+        tasks += self._copy(shape, work, result) if rest else []
+        # BLAS may skip a division where the right-hand side is 0, so look for a pivot of 0 too.
+        is_zero = graph.apply("equal", diagonal, graph.constant(0, a.type.dtype), dtype=BOOL)
+        return tasks + self._failing(call, graph, is_zero) + self._search(call, results[0], "inf")
+
+    def _identity(self, matrix: Var) -> list[Task]:
+        (_, n, _), dtype = matrix.type
+        graph = Graph((n, n))
+        is_diagonal = graph.add(Node("inside", BOOL, (), 1, Affine(0, ((0, -1), (1, 1)))))
+        entry = graph.apply("select", is_diagonal, graph.constant(1, dtype), graph.constant(0, dtype))
+        store = Store(matrix, Affine(0, ((0, n), (1, 1))), entry)
+        return kernel_tasks(Kernel(graph, [store]), self._vector_bytes)
+
+
+def _routine(name: str, n: int, buffers: Sequence[Atom], *arguments: int | str | None) -> Task:
+    library = lapack()
+    assert library is not None
+    address = library.addresses[("d" if buffers[0].type.dtype.itemsize == 8 else "s") + name]
+    code = FortranCall(address, 8 * library.integer.itemsize, (*arguments, 0), n**3 // 8)
+    return Task(code, [(buffer, 0) for buffer in buffers])
+
+
+def _slogdet_kernel(graph: Graph, diagonal: int, pivots: Var, results: Sequence[Var]) -> Kernel:
+    """Each negative pivot and each exchange of rows flips the sign."""
+    dtype, integer = results[0].type.dtype, pivots.type.dtype
+    own_rows = Literal(np.arange(1, pivots.type.size + 1, dtype=integer))
+    rows = [graph.add(Node("load", integer, (), buffer, Affine.of(0))) for buffer in (pivots, own_rows)]
+    is_negative = graph.apply("less", diagonal, graph.constant(0, dtype), dtype=BOOL)
+    flips = graph.apply("bitwise_xor", graph.apply("not_equal", *rows, dtype=BOOL), is_negative)
+    sign = graph.apply("select", flips, graph.constant(-1, dtype), graph.constant(1, dtype))
+    size = graph.add(Node("ufunc", dtype, (graph.apply("absolute", diagonal),), np.log))
+    stores = [Store(results[0], Affine(), sign, "multiply"), Store(results[1], Affine(), size, "add")]
+    return Kernel(graph, stores)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from functrans.backends.heap import expect_arrays
 from functrans.backends.native.control_flow import Layout
 from functrans.backends.native.driver import HEADER, PAUSED, STATUS_BITS, driver
 from functrans.backends.native.fusion import Call, fuse
@@ -50,6 +51,7 @@ class Executable:
         tasks = layout.tasks(plan)
         self._source = Program(program.inputs, program.equations, program.outputs)  # a copy makes no cycle
         self._output_types = program.output_types
+        expect_arrays(self._output_types)
         self._scalar_outputs = [i for i, t in enumerate(self._output_types) if not t.shape]
         self._constants: list[Any] = []
         self._run, _ = driver()

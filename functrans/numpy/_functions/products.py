@@ -16,6 +16,7 @@ from functrans.numpy._axes import as_axes, as_axis, as_integers
 from functrans.numpy._convert import promote, to_value
 from functrans.numpy._dispatch import implements
 from functrans.numpy._handle import Array, new_array, wrap
+from functrans.numpy._shortcuts import by_shortcut, find_single
 
 
 def _operands(*arrays: Array) -> list[Value]:
@@ -40,9 +41,14 @@ def _dot(a: Value, b: Value) -> Value:
     return _pair_axes(a, b, [a.ndim - 1], [max(b.ndim - 2, 0)]) if a.ndim and b.ndim else ops.multiply(a, b)
 
 
+def _promoted_dot(a: Array, b: Array) -> Value:
+    return _dot(*_operands(a, b))
+
+
 @implements(np.dot)
 def dot(a: Array, b: Array, out: Array = None) -> Array:
-    return wrap(_dot(*_operands(a, b)))
+    found = by_shortcut(find_single, (_promoted_dot,), (a, b))
+    return wrap(_promoted_dot(a, b)) if found is None else found
 
 
 @implements(np.vdot)
@@ -203,7 +209,8 @@ implements("vecmat")(_generalised("vecmat", ([-1], [-1, -2], [-2]), conjugate=Tr
 @implements(np.matmul, np.linalg.matmul)
 def matmul(x1: Array, x2: Array, /, *, axes: Any = None) -> Array:
     if axes is None:
-        return wrap(ops.matmul(to_value(x1), to_value(x2)))
+        found = by_shortcut(find_single, (ops.matmul,), (x1, x2))
+        return wrap(ops.matmul(to_value(x1), to_value(x2))) if found is None else found
     rows, columns = ([label] if to_value(x).ndim > 1 else [] for x, label in ((x1, -2), (x2, -3)))
     cores = [*rows, -1], [-1, *columns], [*rows, *columns]
     return _generalised("matmul", cores, conjugate=False)(x1, x2, axes=axes)

@@ -11,8 +11,9 @@ from functrans.errors import FunctransValueError, user_line
 from functrans.ir import BOOL, INDEX, DType
 from functrans.numpy._axes import as_axes
 from functrans.numpy._convert import as_dtype, cast, to_value
-from functrans.numpy._dispatch import implements
-from functrans.numpy._handle import Array, wrap
+from functrans.numpy._dispatch import apply_elementwise, implements
+from functrans.numpy._handle import Array, TracedArray, wrap
+from functrans.numpy._shortcuts import by_shortcut, find_single
 from functrans.primitives.reduction import Reduction
 
 NO_VALUE: Any = np._NoValue
@@ -29,9 +30,23 @@ def _is_given(option: Any) -> bool:
     return option is not None and option is not NO_VALUE
 
 
+def _axes_of(x: Value, axis: Any) -> tuple[int, ...]:
+    return () if not x.ndim and axis in (0, -1) else as_axes(axis, x.ndim)
+
+
+def _plainly(x: Value, primitive: Reduction, axis: int | None, keepdims: bool) -> Value:
+    return primitive(x, _axes_of(x, axis), keepdims)
+
+
+def _by_shortcut(primitive: Reduction, a: Array, axis: Any, keepdims: Any) -> Array | None:
+    if (axis is None or type(axis) is int) and type(keepdims) is bool:
+        return by_shortcut(find_single, (_plainly, primitive, axis, keepdims), (a,))
+    return None
+
+
 def reduce(primitive: Reduction, x: Value, axis: Any, keepdims: Any, initial: Any, where: Any) -> Array:
     """A reduction with NumPy's keywords, of a value that already has the result's dtype."""
-    axes = () if not x.ndim and axis in (0, -1) else as_axes(axis, x.ndim)
+    axes = _axes_of(x, axis)
     keepdims = keepdims is not NO_VALUE and bool(keepdims)
     if where is True and initial is None:
         return wrap(primitive(x, axes, keepdims))
@@ -73,6 +88,9 @@ def _accumulating(primitive: Reduction) -> Any:
         initial: Any = None,
         where: Any = True,
     ) -> Array:
+        is_plain = dtype is None and initial is None and where is True
+        if is_plain and (found := _by_shortcut(primitive, a, axis, keepdims)) is not None:
+            return found
         x = to_value(a)
         wanted = accumulator_dtype(x.dtype, dtype)
         return reduce(primitive, x if x.dtype is wanted else cast(x, wanted), axis, keepdims, initial, where)
@@ -89,7 +107,8 @@ def _extreme(primitive: Reduction) -> Any:
         initial: Any = None,
         where: Any = True,
     ) -> Array:
-        return reduce(primitive, to_value(a), axis, keepdims, initial, where)
+        found = _by_shortcut(primitive, a, axis, keepdims) if initial is None and where is True else None
+        return reduce(primitive, to_value(a), axis, keepdims, initial, where) if found is None else found
 
     return function
 
@@ -121,6 +140,9 @@ def mean(
     *,
     where: Any = True,
 ) -> Array:
+    is_plain = type(a) is TracedArray and a._type.shape and a._type.dtype.char in "fd" and dtype is None
+    if is_plain and where is True and (found := _by_shortcut(ops.reduce_sum, a, axis, keepdims)) is not None:
+        return apply_elementwise(ops.divide, (found, a.size if axis is None else a.shape[axis]))
     x = to_value(a)
     result_dtype = (
         as_dtype(dtype) if dtype is not None else x.dtype if x.dtype.kind in "fc" else np.dtype(float)

@@ -1,0 +1,95 @@
+"""The short way from the most common NumPy calls to their Programs: one look-up by the operands' types."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from functrans import primitives as ops
+from functrans.core import BoundedCache, Tracer, innermost, inside_transform, stage
+from functrans.core.interpreter import operation
+from functrans.ir import ArrayType, Program
+from functrans.numpy._convert import is_supported
+from functrans.numpy._handle import Array, TracedArray, read
+from functrans.primitives.pointwise import WEAK_KINDS
+
+
+class Shortcut(NamedTuple):
+    program: Program
+    numbers: list[tuple[int, Any]]  # the position of each Python number, and the scalar type that it takes
+    is_scalar: bool
+
+
+# (what is applied, the type of each operand: a pair, or a Python number's class) -> the Shortcut, if any
+Finder: TypeAlias = Callable[[Any, Sequence[Any]], Shortcut | None]
+
+_FOUND: BoundedCache[tuple[Any, ...], Shortcut | None] = BoundedCache(2048)
+
+
+def by_shortcut(find: Finder, what: Hashable, inputs: Sequence[Array]) -> Array | None:
+    """The result, or None if the operands need the general way. `what` must tell all finders' cases apart."""
+    parts: list[Any] = [what]
+    values = []
+    for x in inputs:
+        kind = type(x)
+        if kind is TracedArray and not x._weak:
+            parts.append(x._type)
+            values.append(x._value if x._root is None and not x._exclusive else read(x))
+        elif kind in WEAK_KINDS:
+            parts.append(kind)
+            values.append(x)
+        elif (kind is np.ndarray and x.ndim) or isinstance(x, np.number):
+            parts.append((x.shape, x.dtype))
+            values.append(x)
+        else:
+            return None
+    top = innermost(values)
+    if top is None or top.checker is not None:
+        return None
+    shortcut = _FOUND.get(tuple(parts)) or _find(find, parts)
+    if shortcut is None:
+        return None
+    program, numbers, is_scalar = shortcut
+    for i, scalar_type in numbers:
+        values[i] = scalar_type(values[i])
+    (result,) = top.apply(program, values)
+    return TracedArray(result, is_scalar) if isinstance(result, Tracer) else untraced(result)
+
+
+def untraced(result: Any) -> Array:
+    """A new plain result for the user."""
+    return TracedArray(result, exclusive=True) if result.ndim and inside_transform() else result
+
+
+def _find(find: Finder, parts: list[Any]) -> Shortcut | None:
+    key, (what, *operands) = tuple(parts), parts
+    if key in _FOUND:
+        return _FOUND.get(key)
+    is_usable = all(isinstance(x, type) or (is_supported(x[1]) and x[1].isnative) for x in operands)
+    return _FOUND.remember(key, find(what, operands) if is_usable else None)
+
+
+def find_elementwise(primitive: ops.Elementwise, operands: Sequence[Any]) -> Shortcut | None:
+    """There is none if an array has to be converted first."""
+    kinds = tuple([WEAK_KINDS[x] if isinstance(x, type) else x[1] for x in operands])
+    pairs = list(zip(operands, primitive.signature(kinds), strict=False))
+    if any(not isinstance(x, type) and x[1] != dtype for x, dtype in pairs):
+        return None
+    program = operation(primitive, [((), dtype) if isinstance(x, type) else x for x, dtype in pairs], {})
+    numbers = [(i, dtype.type) for i, (x, dtype) in enumerate(pairs) if isinstance(x, type)]
+    return Shortcut(program, numbers, not program.outputs[0].type.shape)
+
+
+def find_single(call: tuple[Any, ...], operands: Sequence[Any]) -> Shortcut | None:
+    """For `(function of values, *its further arguments)`, if that is one operation, on inexact operands."""
+    function, *options = call
+    if any(isinstance(x, type) or x[1].kind not in "fc" for x in operands):
+        return None
+    types = [ArrayType(*x) for x in operands]
+    staged = stage(lambda *values: [function(*values, *options)], types)
+    if len(staged.equations) != 1:
+        return None
+    ((primitive, inputs, outputs, params),) = staged.equations
+    if tuple(inputs) != tuple(staged.inputs) or primitive.view:
+        return None
+    return Shortcut(operation(primitive, types, params), [], not outputs[0].type.shape)
