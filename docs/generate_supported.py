@@ -14,6 +14,7 @@ import numpy as np
 import functrans.scipy
 from functrans.numpy._dispatch import FUNCTIONS, UFUNC_METHODS
 from functrans.numpy._handle import TracedArray
+from functrans.numpy._methods import Fallback
 from functrans.primitives import BY_UFUNC
 
 PAGE = Path(__file__).with_name("supported.md")
@@ -54,7 +55,8 @@ def registered():
     for path in NUMPY_MODULES:
         functions = {name: f for name, f in vars(find(path)).items() if isinstance(f, DISPATCHING)}
         sections[path] = {name: "" for name, f in functions.items() if f in FUNCTIONS or f in BY_UFUNC}
-    sections["numpy.ndarray"] = {name: "" for name in dir(np.ndarray) if hasattr(TracedArray, name)}
+    own = [name for name, item in vars(TracedArray).items() if not isinstance(item, Fallback)]
+    sections["numpy.ndarray"] = {name: "" for name in own if hasattr(np.ndarray, name)}
     sections |= {f"scipy.{module}": names for module, names in functrans.scipy.differentiable().items()}
     return {
         path: {name: limits for name, limits in names.items() if not name.startswith("_")}

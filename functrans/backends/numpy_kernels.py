@@ -11,7 +11,7 @@ from functrans.core.constants import unbroadcast
 from functrans.ir import Atom, Equation, Program, Var
 from functrans.primitives.contraction import MAX_RUNNING_SUM, contract_p
 from functrans.primitives.shape import inverse_permutation, reshape_p
-from functrans.primitives.strong_zeros import sum_of_squares
+from functrans.primitives.strong_zeros import is_harmless, sum_of_squares
 
 # Below this many entries, NumPy's cost for each call outweighs all of these.
 _LARGE = 4096
@@ -24,8 +24,7 @@ def _is_finite(x: Any) -> bool:
 
 def _strong_product_into(a: Any, b: Any, out: Any) -> Any:
     """`out` is one of the factors, so a NaN could not be mended afterwards. They are checked first."""
-    other = b if out is a else a
-    if not other.ndim and 0 < abs(other) < np.inf:
+    if is_harmless(b if out is a else a, out.size):
         is_ordinary = True
     elif a.shape == b.shape and a.flags.c_contiguous and b.flags.c_contiguous:
         total = np.vdot(a, b)

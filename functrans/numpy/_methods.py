@@ -86,12 +86,15 @@ def install(methods: dict[str, Any]) -> None:
         setattr(TracedArray, name, method)
 
 
-def _rare_attributes() -> dict[str, property]:
-    """Each is a property, since a `__getattr__` would slow down the reading of every other attribute."""
+class Fallback(property):
+    """An attribute that few traced arrays have. A `__getattr__` would slow down reading all the others."""
+
+
+def _fallbacks() -> dict[str, Fallback]:
     ufuncs = [name for name, item in vars(np).items() if isinstance(item, np.ufunc)]
     names = {*ufuncs, *dir(np.ndarray), "is_integer", "bit_length", "bit_count"} - set(dir(TracedArray))
-    return {n: property(functools.partial(_missing_attribute, name=n)) for n in names if n[0] != "_"}
+    return {n: Fallback(functools.partial(_missing_attribute, name=n)) for n in names if n[0] != "_"}
 
 
 install(METHODS)
-install(_rare_attributes())
+install(_fallbacks())

@@ -69,7 +69,7 @@ class Tape(Interpreter):
                 is_outermost = False
             key.append(is_active)
             values.append(value)
-        plan = program.derived.get(tuple(key)) or plan_for(program, key)
+        plan: Plan = program.derived.get(tuple(key)) or plan_for(program, key)
         if is_outermost or (outer := innermost(values)) is None:
             results = plan.compute(*values)
         else:
