@@ -16,6 +16,7 @@ Value: TypeAlias = Any
 
 _LEVELS = itertools.count()
 _RUNNING: ContextVar["Interpreter | None"] = ContextVar("running", default=None)
+running = _RUNNING.get  # the innermost interpreter of this thread, or None
 # What `debug_nans` puts in the place of `process`: (interpreter, primitive, args, params) -> results.
 CHECKER: ContextVar[Callable[..., Sequence[Value]] | None] = ContextVar("checker", default=None)
 
@@ -31,8 +32,7 @@ class Interpreter:
         self.level = next(_LEVELS)
         self.alive = False
         self.checker = CHECKER.get()  # while there is one, no shortcut may skip `bind`
-        running = _RUNNING.get()
-        self.staging: Interpreter | None = None if running is None else running.staging
+        self.staging: Interpreter | None = current_staging()
 
     def __enter__(self) -> Self:
         self.alive = True
@@ -149,8 +149,8 @@ def suspended() -> Iterator[None]:
 
 def current_staging() -> Interpreter | None:
     """The innermost interpreter that is recording a Program, if any."""
-    running = _RUNNING.get()
-    return None if running is None else running.staging
+    inner = running()
+    return None if inner is None else inner.staging
 
 
 def innermost(args: Sequence[Value]) -> Interpreter | None:
@@ -167,8 +167,8 @@ def innermost(args: Sequence[Value]) -> Interpreter | None:
                 )
             if top is None or owner.level > top.level:
                 top = owner
-    running = _RUNNING.get()
-    staging = None if running is None else running.staging
+    inner = running()
+    staging = None if inner is None else inner.staging
     if staging is None:
         return top
     # What a body computes from closed-over traced values belongs to the body.

@@ -3,17 +3,19 @@
 import functools
 import math
 import operator
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from functrans import primitives as ops
-from functrans.core import Primitive, Tracer, Value, concretize, innermost
+from functrans.core import Primitive, Tracer, Value, concretize
 from functrans.core.interpreter import operation
 from functrans.errors import FunctransIndexError, FunctransValueError, user_line
-from functrans.ir import INDEX, ArrayType, Program, Shape, broadcast_shapes
+from functrans.ir import INDEX, ArrayType, Shape, broadcast_shapes
 from functrans.numpy._convert import cast, to_value
 from functrans.numpy._handle import Array, TracedArray, make_view, read, read_entries, wrap, write
+from functrans.numpy._shortcuts import Shortcut, by_shortcut
 from functrans.numpy._views import Reshaped, Sliced, Transposed, Update
 from functrans.primitives.gathering import scatter_p
 from functrans.primitives.masking import true_positions
@@ -78,11 +80,13 @@ def _width(item: Any) -> int:
 
 
 def _in_range(item: Any, size: int, axis: int) -> Value:
-    if type(item) is not int:
-        return ops.check_index(item, size, axis)
+    return INDEX.type(_position(item, size, axis)) if type(item) is int else ops.check_index(item, size, axis)
+
+
+def _position(item: int, size: int, axis: int) -> int:
     if not -size <= item < size:
         raise _index_error(f"index {item} is out of bounds for axis {axis} with size {size}")
-    return INDEX.type(item + size if item < 0 else item)
+    return item + size if item < 0 else item
 
 
 def _basic_view(array: TracedArray, picks: list[Any], layout: list[bool]) -> TracedArray:
@@ -203,9 +207,10 @@ def nonzero(mask: Value) -> list[Value]:
     return [rest, *indices[::-1]]
 
 
-@functools.lru_cache(maxsize=256)
-def _entry_program(array: ArrayType) -> Program:
-    return operation(slice_p, [array, *[((), INDEX)] * array.ndim], {"window": (ENTRY,) * array.ndim})
+def _find_entry(primitive: Primitive, operands: Sequence[Any]) -> Shortcut:
+    array, rank = operands[0], len(operands) - 1
+    program = operation(primitive, [array, *[((), INDEX)] * rank], {"window": (ENTRY,) * rank})
+    return Shortcut(program, [(i + 1, INDEX.type) for i in range(rank)], True)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -220,7 +225,7 @@ def _view_steps(array: ArrayType, items: tuple[Any, ...]) -> list[tuple[Sliced |
     return steps[::-1]
 
 
-def _by_shortcut(array: TracedArray, items: tuple[Any, ...]) -> Array | None:
+def _by_basic_index(array: TracedArray, items: tuple[Any, ...]) -> Array | None:
     """The result of an index that is made of Python's integers, slices, None and `...`; otherwise None."""
     key, integers = [], 0
     for item in items:
@@ -235,29 +240,25 @@ def _by_shortcut(array: TracedArray, items: tuple[Any, ...]) -> Array | None:
         key.append(item)
     shape = array._type.shape
     if integers == len(items) == len(shape):
-        return _entry(array, [*map(_in_range, items, shape, range(integers))]) if shape else None
+        return _entry(array, *map(_position, items, shape, range(integers))) if shape else None
     for step, view_type in _view_steps(array._type, tuple(key)):
         array = make_view(array, step, view_type)
     return array
 
 
-def _entry(array: TracedArray, starts: list[Value]) -> Array | None:
+def _entry(array: TracedArray, *starts: int) -> Array | None:
     # Only a root that will never be written in place can give out an entry without a copy.
     if array._root is not None or array._exclusive:
         return None
-    top = innermost((array._value,))
-    if top is None or top.checker is not None:
-        return None
-    (entry,) = top.apply(_entry_program(array._type), [array._value, *starts])
-    return TracedArray(entry, True) if isinstance(entry, Tracer) else wrap(entry)
+    return by_shortcut(_find_entry, slice_p, (array, *starts))
 
 
 def getitem(array: TracedArray, index: Any) -> Array:
     shape = array._type.shape
     if type(index) is int and len(shape) == 1:
-        found = _entry(array, [_in_range(index, shape[0], 0)])
+        found = _entry(array, _position(index, shape[0], 0))
     else:
-        found = None if array._scalar else _by_shortcut(array, index if type(index) is tuple else (index,))
+        found = None if array._scalar else _by_basic_index(array, index if type(index) is tuple else (index,))
     if found is not None:
         return found
     view, indices, axes, order, is_entry = select(array, index)

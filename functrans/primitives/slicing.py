@@ -128,6 +128,9 @@ def _slice_batch(batched: Sequence[bool], x: Value, *starts: Value, window: Wind
 
 
 def _specialize_slice(x: ArrayType, *starts: ArrayType, window: Window) -> Any:
+    if len(starts) == 1 and window[0] is not None and window[0][1] == 1:
+        length = window[0][0]
+        return lambda x, start: x[(first := int(start)) : first + length]
     if len(starts) == 1 and window[0] == ENTRY:
         return lambda x, start: x[int(start)]
     if window[: len(starts)] == (ENTRY,) * len(starts):

@@ -40,11 +40,13 @@ class Tape(Interpreter):
         self._records: list[Record] = []
         self._moves: dict[int, tuple[int, Program]] = {}  # the slot that each rearranges, and how
         self._slots = 0
-        self._is_plain = True  # whether no record involves an outer transform
+        # Whether no other transform is involved so far, so that every primal and residual is a plain array.
+        self.is_plain = self.staging is None and self.checker is None
 
     def watch(self, value: Value) -> Recorded:
         """A new independent variable."""
         self._slots += 1
+        self.is_plain &= not isinstance(value, Tracer)
         kept = self._constants.keep_argument(value)
         return Recorded(self, type_of(value), kept, self._slots - 1)
 
@@ -71,12 +73,16 @@ class Tape(Interpreter):
             values.append(value)
         plan: Plan = program.derived.get(tuple(key)) or plan_for(program, key)
         if is_outermost or (outer := innermost(values)) is None:
-            results = plan.compute(*values)
-        else:
-            results, self._is_plain = [*outer.apply(plan.forward, values)], False
+            return self.record(plan, values, slots, plan.compute(*values))
+        self.is_plain = False
+        return self.record(plan, values, slots, [*outer.apply(plan.forward, values)])
+
+    def record(
+        self, plan: Plan, values: list[Value], slots: list[int], results: list[Value]
+    ) -> Sequence[Value]:
+        """Trace the `results` of the plan's forward Program. `slots` are those of its active operands."""
         if not plan.varied:
             return results[: plan.outputs]
-
         for i in plan.constants:
             if not isinstance(values[i], Tracer):
                 values[i] = self._constants.keep(values[i])
@@ -98,7 +104,7 @@ class Tape(Interpreter):
         self, slots: Sequence[int | None], results: Sequence[Value], pull: Any, push: Any
     ) -> list[Value]:
         """Trace `results`, whose derivative in the values of these slots is given in both directions."""
-        self._is_plain = False
+        self.is_plain = False
         nonzero = tuple([is_inexact(y.dtype) for y in results])
         self._records.append((Opaque(pull, push, present(slots), nonzero), [], compact(slots), self._slots))
         numbers = spread(range(self._slots, self._slots + sum(nonzero)), nonzero)
@@ -118,7 +124,7 @@ class Tape(Interpreter):
             for slot, seed in seeds:
                 if slot is not None and seed is not None:
                     cotangents.add([slot], [seed])
-            plain = self._is_plain and innermost(list(cotangents.values())) is None
+            plain = self.is_plain and innermost(list(cotangents.values())) is None
             cotangents.sweep(self._records if consume else list(self._records), plain=plain)
         return [cotangents.get(slot) for slot in wanted]
 
