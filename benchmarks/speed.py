@@ -5,9 +5,11 @@ OPENBLAS_CORETYPE and OPENBLAS_L2_SIZE unset.
 """
 
 import argparse
+import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 import tracemalloc
 
@@ -17,7 +19,7 @@ from workloads import HELD_OUT, TUNED, draws
 
 PEERS = {"jit": ["jax"], "eager": ["autograd", "torch"]}
 COLUMNS = ["jit grad", "jit hvp", "eager grad", "eager hvp"]
-ROUNDS = 3
+ROUNDS = 7
 
 
 class Contender:
@@ -101,10 +103,16 @@ def table(workloads, columns):
     return rows
 
 
-def import_seconds():
-    """What `import functrans` adds to NumPy's own import: the best of several new processes."""
-    script = "import time, numpy; start = time.perf_counter(); import functrans; print(time.perf_counter() - start)"
-    return min(float(subprocess.check_output([sys.executable, "-c", script])) for _ in range(7))
+def import_seconds(statement):
+    """What it adds to NumPy's own import: the best of several new processes, with bytecode as after an install."""
+    script = (
+        f"import time, numpy; start = time.perf_counter(); {statement}; print(time.perf_counter() - start)"
+    )
+    with tempfile.TemporaryDirectory() as cache:
+        settings = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}
+        return min(
+            float(subprocess.check_output([sys.executable, "-c", script], env=settings)) for _ in range(15)
+        )
 
 
 def plot(rows, path):
@@ -158,7 +166,8 @@ def main():
     for group in (TUNED, HELD_OUT):
         if chosen := {name: build for name, build in group.items() if name in wanted}:
             rows |= table(chosen, columns)
-    print(f"\n`import functrans` adds {import_seconds() * 1e3:.0f} ms to NumPy's.")
+    for statement in ("import functrans", "from functrans import grad", "from functrans import *"):
+        print(f"\n`{statement}` adds {import_seconds(statement) * 1e3:.0f} ms to NumPy's import.")
     if options.plot:
         plot(rows, options.plot)
 

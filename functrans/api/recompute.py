@@ -45,3 +45,6 @@ def stop_gradient(tree_of_values: Any, /) -> Any:
         return copied(leaf)
 
     return tree.map(stop, tree_of_values)
+
+
+checkpoint = recompute_grad

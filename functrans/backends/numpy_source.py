@@ -124,14 +124,19 @@ class _Writer:
         return None
 
 
-def _generate(program: Program) -> tuple[str, dict[str, Any]]:
+def _generate(program: Program, takes_list: bool = False) -> tuple[str, dict[str, Any]]:
     program = fuse_sums_of_products(inline_calls(program))
     writer = _Writer(program.inputs)
     for equation, dead in zip(program.equations, last_uses(program), strict=True):
         writer.write(equation, dead)
     lines = [*writer.lines, f"return [{', '.join(map(writer.name, program.outputs))}]"]
-    header = f"def program({', '.join(map(writer.name, program.inputs))}):"
-    return "\n    ".join([header, *lines]) + "\n", writer.namespace
+    names = ", ".join(map(writer.name, program.inputs))
+    header = (
+        ["def program(args):", f"[{names}] = args", "args.clear()"]
+        if takes_list
+        else [f"def program({names}):"]
+    )
+    return "\n    ".join([*header, *lines]) + "\n", writer.namespace
 
 
 def numpy_source(program: Program) -> str:
@@ -140,9 +145,12 @@ def numpy_source(program: Program) -> str:
 
 
 @derived
-def numpy_function(program: Program) -> Callable[..., list[Any]]:
-    """The Program as a function of plain arrays. Its results may share memory with its inputs and literals."""
+def numpy_function(program: Program, takes_list: bool = False) -> Callable[..., list[Any]]:
+    """The Program as a function of plain arrays. Its results may share memory with its inputs and literals.
+
+    With `takes_list`, it takes the arrays in a list and empties that, so that each is freed after its last use.
+    """
     expect_arrays(v.type for equation in program.equations for v in equation.outputs)
-    source, namespace = _generate(program)
+    source, namespace = _generate(program, takes_list)
     exec(compile(source, "<functrans>", "exec"), namespace)
     return namespace.pop("program")  # type: ignore[no-any-return]

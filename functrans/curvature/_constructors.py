@@ -6,7 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from functrans import grad, stop_gradient, tree, vjp, vmap
+from functrans import tree
+from functrans.api.recompute import stop_gradient
+from functrans.api.reverse import grad, vjp
+from functrans.api.vmap import vmap
 from functrans.curvature._operator import Operator
 from functrans.curvature._operator_data import compiled_source
 from functrans.curvature._operator_kernel import Function, Kernel

@@ -13,7 +13,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from functrans import jit, jvp, linearize, trace, tree, vmap
+from functrans import tree
+from functrans.api.forward import jvp, linearize
+from functrans.api.jit import jit
+from functrans.api.trace import trace
+from functrans.api.vmap import vmap
 from functrans.curvature._operator_layout import Array, Layout
 from functrans.data._batch import size_in_bytes
 from functrans.data._worker import Recent

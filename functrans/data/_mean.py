@@ -10,7 +10,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from functrans import custom_jvp, custom_vjp, jvp, stop_gradient, tree, value_and_grad, vjp
+from functrans import tree
+from functrans.api.custom_forward import custom_jvp
+from functrans.api.custom_reverse import custom_vjp
+from functrans.api.forward import jvp
+from functrans.api.recompute import stop_gradient
+from functrans.api.reverse import value_and_grad, vjp
 from functrans.data._dataset import DEFAULT_CACHE_BYTES, Dataset
 from functrans.data._runners import Runner, is_dask, is_remote, runner_for
 from functrans.data._stream import Stream, draw

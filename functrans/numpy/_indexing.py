@@ -257,6 +257,8 @@ def getitem(array: TracedArray, index: Any) -> Array:
     shape = array._type.shape
     if type(index) is int and len(shape) == 1:
         found = _entry(array, _position(index, shape[0], 0))
+    elif type(index) is np.ndarray and index.dtype == INDEX and index.ndim and shape and array._root is None:
+        return wrap(ops.gather(read_entries(array), [ops.check_index(index, shape[0])], [0]))
     else:
         found = None if array._scalar else _by_basic_index(array, index if type(index) is tuple else (index,))
     if found is not None:

@@ -63,7 +63,7 @@ def _inverse(a: Any, *, strong: bool) -> Any:
 def _specialize_inverse(a: ArrayType, *, strong: bool) -> Any:
     def by_factors(a: Any) -> Any:
         factors = factors_of(a)
-        return _inverse(a, strong=strong) if factors is None else factors.solve(np.eye(len(a), order="F"))
+        return _inverse(a, strong=strong) if factors is None else factors.inverse()
 
     return by_factors if is_shareable(a) else functools.partial(_inverse, strong=strong)
 

@@ -48,7 +48,13 @@ class Factors(NamedTuple):
     pivots: Any
 
     def solve(self, b: Any, *, transposed: bool = False) -> Any:
-        x, (n, columns) = np.array(b, order="F"), b.shape
+        return self._solve_in_place(np.array(b, order="F"), transposed)
+
+    def inverse(self) -> Any:
+        return self._solve_in_place(np.eye(len(self.lu), order="F"), False)
+
+    def _solve_in_place(self, x: Any, transposed: bool) -> Any:
+        n, columns = x.shape
         _call("dgetrs", b"T" if transposed else b"N", n, columns, self.lu, n, self.pivots, x, n)
         return x
 

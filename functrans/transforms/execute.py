@@ -73,7 +73,7 @@ def consume(program: Program, args: list[Value]) -> Sequence[Value]:
         return top.consume(program, args)
     function, large = _plain(program)
     if large and (spare := tuple([i for i in large if _is_spare(args, i)])):
-        function = numpy_function(_given_up(program, spare))
+        return numpy_function(_given_up(program, spare), True)(args)
     return function(*args)
 
 
