@@ -14,8 +14,8 @@ from functrans.curvature._operator import Operator
 from functrans.curvature._operator_data import compiled_source
 from functrans.curvature._operator_kernel import Function, Kernel
 from functrans.curvature._operator_layout import Layout, real_array
-from functrans.data._batch import leaf_paths
 from functrans.errors import FunctransTypeError, FunctransValueError
+from functrans.tree._structure import paths
 
 
 def _gradient(loss: Function, params: Any, batch: Any) -> Any:
@@ -69,7 +69,7 @@ def _operator(
         raise FunctransValueError(f"cache_bytes must be a number of bytes or None, but is {cache_bytes!r}.")
     leaves, structure = tree.flatten(params)
     arrays = []
-    for leaf, path in zip(leaves, leaf_paths(structure, "params"), strict=True):
+    for leaf, path in zip(leaves, paths(structure, "params"), strict=True):
         array = real_array(leaf, path)
         if array.dtype == bool:
             raise FunctransTypeError(f"{path} is a bool, which has no derivative.\nClose over it.")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import numbers
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -12,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from functrans import tree
+from functrans.curvature._common import count
 from functrans.curvature._eigs import eigs
 from functrans.curvature._operator_layout import Array, Layout, real_array
 from functrans.curvature._operator_sources import Block, Matvec, Source
@@ -49,13 +49,10 @@ class Operator:
                 f"Operator needs a function of a vector, but got a {type(matvec).__name__}.\n"
                 "For a matrix A, write Operator(lambda v: A @ v, len(A))."
             )
-        if isinstance(size, bool) or not isinstance(size, numbers.Integral):
-            raise FunctransTypeError(f"size must be one integer, the length of a vector, but is {size!r}.")
-        if size < 1:
-            raise FunctransValueError(f"size must be at least 1, but is {size}.")
+        size = count(size, "size", 1)
         if np.dtype(dtype) not in (np.float32, np.float64):
             raise FunctransTypeError(f"dtype must be float32 or float64, but is {np.dtype(dtype)}.")
-        layout = Layout(tree.flatten(0.0)[1], [(int(size),)], [np.dtype(dtype)])
+        layout = Layout(tree.flatten(0.0)[1], [(size,)], [np.dtype(dtype)])
         self._set_up(Matvec(matvec), layout, progress)
 
     def _set_up(self, source: Source, layout: Layout, progress: bool | None) -> None:
@@ -211,7 +208,7 @@ class Operator:
     def block(self, mask: Any) -> Operator:
         """The principal block of the leaves where `mask`, a tree of bools like params, is true.
 
-        The block's trees have None for the other leaves. One bool may stand for a whole dict, list or tuple,
+        The block's trees have None for the other leaves. One bool may stand for a whole subtree,
         and an array of bools picks single entries of a leaf.
         """
         smaller = copy.copy(self)

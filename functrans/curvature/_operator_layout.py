@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from functrans import tree
-from functrans.data._batch import leaf_paths
 from functrans.errors import ConcretizationError, FunctransTypeError, FunctransValueError, user_line
+from functrans.tree._structure import match, paths
 
 Array: TypeAlias = NDArray[Any]
 
@@ -43,22 +43,9 @@ class Layout:
         """A flat vector as a tree that shares no memory with it."""
         return tree.unflatten(self.structure, [leaf.copy()[()] for leaf in self.split(vector)])
 
-    def _slots(self) -> Any:
-        return tree.unflatten(self.structure, [_Slot()] * self.structure.size)
-
-    def matched(self, other: Any, name: str) -> list[Any]:
-        """The leaves of another tree of this structure, in this order."""
-        found: list[Any] = []
-        try:
-            tree.map(lambda _, leaf: found.append(leaf), self._slots(), other)
-        except FunctransValueError as error:
-            message = str(error).replace("tree 2", name).replace("tree 1", "params")
-            raise FunctransValueError(message) from None
-        return found
-
     def arrays(self, other: Any, name: str) -> list[Array]:
         """The leaves of another tree of this structure and these shapes."""
-        leaves = [other] if self.is_one_array else self.matched(other, name)
+        leaves = [other] if self.is_one_array else match(self.structure, other, name, "params")
         arrays = [real_array(leaf, name) for leaf in leaves]
         for i, (array, shape) in enumerate(zip(arrays, self.shapes, strict=True)):
             if array.shape != shape:
@@ -87,14 +74,14 @@ class Layout:
         return vector.astype(self.dtype)
 
     def path(self, index: int, root: str) -> str:
-        return leaf_paths(self.structure, root)[index]
+        return paths(self.structure, root)[index]
 
     def select(self, mask: Any) -> tuple["Layout", Array]:
         """The layout of the entries where `mask` is true, and their flat positions.
 
         A leaf that is left out becomes None, and one that is kept in part becomes a vector.
         """
-        given = [mask] if self.is_one_array else self.matched(_spread(mask, self._slots()), "mask")
+        given = [mask] if self.is_one_array else match(self.structure, mask, "mask", "params", _is_bool)
         flags = [np.asarray(flag) for flag in given]
         slots: list[_Slot | None] = []
         shapes, dtypes, positions = [], [], []
@@ -115,15 +102,8 @@ class Layout:
         return Layout(structure, shapes, dtypes), np.concatenate(positions)
 
 
-def _spread(mask: Any, like: Any) -> Any:
-    """The mask, where a bool in the place of a container stands for every leaf in it."""
-    if isinstance(mask, bool | np.bool_):
-        return tree.map(lambda _: mask, like)
-    if isinstance(mask, dict) and isinstance(like, dict) and mask.keys() == like.keys():
-        return {key: _spread(mask[key], like[key]) for key in mask}
-    if type(mask) in (list, tuple) and type(like) is type(mask) and len(mask) == len(like):
-        return type(mask)(map(_spread, mask, like))
-    return mask
+def _is_bool(item: Any) -> bool:
+    return isinstance(item, bool | np.bool_)
 
 
 def real_array(x: Any, name: str) -> Array:

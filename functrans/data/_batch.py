@@ -9,20 +9,13 @@ from numpy.typing import NDArray
 
 from functrans import tree
 from functrans.errors import FunctransTypeError, FunctransValueError
+from functrans.tree._structure import paths
 
 
 class Numbered(NamedTuple):
     number: int  # its place in the data set
     batch: Any
     weight: int  # its length
-
-
-def leaf_paths(structure: tree.Structure, root: str) -> list[str]:
-    """How each leaf is reached, such as `params["w"][0]`, which is what the repr of a structure lists."""
-    steps = repr(structure).removeprefix("Structure(tree").removesuffix(")").split(", tree")
-    if len(steps) != structure.size:
-        return [f"leaf {i} of {root}" for i in range(structure.size)]
-    return [root + step for step in steps]
 
 
 def length(batch: Any, name: str) -> int:
@@ -38,13 +31,13 @@ def length(batch: Any, name: str) -> int:
     for i, other in lengths.items():
         if other != other:
             raise FunctransValueError(
-                f"The length of {leaf_paths(structure, name)[i]} is unknown.\n"
+                f"The length of {paths(structure, name)[i]} is unknown.\n"
                 "For a Dask array, call compute_chunk_sizes() first."
             )
         if other != count:
             raise FunctransValueError(
-                f"The leaves of {name} differ in length: {leaf_paths(structure, name)[first]} has {count} rows, "
-                f"but {leaf_paths(structure, name)[i]} has {other}.\nGive every leaf one row for each example."
+                f"The leaves of {name} differ in length: {paths(structure, name)[first]} has {count} rows, "
+                f"but {paths(structure, name)[i]} has {other}.\nGive every leaf one row for each example."
             )
     return int(count)
 

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from functrans import tree
-from functrans.data._batch import leaf_paths, length
+from functrans.data._batch import length
 from functrans.errors import FunctransIndexError, FunctransTypeError, FunctransValueError
+from functrans.tree._structure import paths
 
 
 def _rows(leaf: Any, start: int, stop: int) -> Any:
@@ -26,7 +27,7 @@ class Batches(Sequence[Any]):
         for i, leaf in enumerate(leaves):
             if not getattr(leaf, "shape", ()):
                 raise FunctransTypeError(
-                    f"batches splits arrays along their first axis, but {leaf_paths(structure, 'data')[i]} is a "
+                    f"batches splits arrays along their first axis, but {paths(structure, 'data')[i]} is a "
                     f"{type(leaf).__name__} without one.\nConvert lists with np.asarray, and close over constants."
                 )
         self.examples: int = length(arrays, "data") if leaves else 0
