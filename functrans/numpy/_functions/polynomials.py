@@ -1,4 +1,4 @@
-"""Polynomials as vectors of coefficients. The highest power is first, except in numpy.polynomial."""
+"""Polynomials as vectors of coefficients, with the highest power first."""
 
 import functools
 import itertools
@@ -34,7 +34,7 @@ def _refuse_poly1d(*arguments: Array) -> None:
         raise unsupported("A function that returns a poly1d", "Pass its coefficients, `p.coeffs`.")
 
 
-def _coefficients(p: Array) -> Array:
+def as_coefficients(p: Array) -> Array:
     _refuse_poly1d(p)
     p = asarray(p)
     return p if p.ndim else p.reshape(1)
@@ -81,7 +81,7 @@ def polyval(p: Array, x: Array) -> Array:
 
 
 def _of_one_length(a1: Array, a2: Array) -> list[Array]:
-    pair = _coefficients(a1), _coefficients(a2)
+    pair = as_coefficients(a1), as_coefficients(a2)
     length = max(map(len, pair))
     return [p if len(p) == length else np.concatenate([np.zeros(length - len(p), p.dtype), p]) for p in pair]
 
@@ -98,14 +98,14 @@ def polysub(a1: Array, a2: Array) -> Array:
 
 @implements(np.polymul)
 def polymul(a1: Array, a2: Array) -> Array:
-    pair = [_vector(_coefficients(p), "polymul") for p in (a1, a2)]
+    pair = [_vector(as_coefficients(p), "polymul") for p in (a1, a2)]
     first, second = (_trimmed(p, p == 0) if p.size else np.zeros(1, p.dtype) for p in pair)
     return np.convolve(first, second)
 
 
 @implements(np.polydiv)
 def polydiv(u: Array, v: Array) -> tuple[Array, Array]:
-    u, v = (_vector(_coefficients(p), "polydiv") + 0.0 for p in (u, v))
+    u, v = (_vector(as_coefficients(p), "polydiv") + 0.0 for p in (u, v))
     remainder = copy_of(u.astype(np.promote_types(u.dtype, v.dtype)))
     scale, steps = 1.0 / v[0], max(len(u) - len(v) + 1, 0)
     quotient = copy_of(np.zeros(max(steps, 1), remainder.dtype))
@@ -130,7 +130,7 @@ def polyder(p: Array, m: int = 1) -> Array:
 def polyint(p: Array, m: int = 1, k: Array = None) -> Array:
     _refuse_poly1d(p)
     p, m = asarray(p), _count(m, "The order of an integral")
-    constants = np.zeros(m) if k is None else _coefficients(k)
+    constants = np.zeros(m) if k is None else as_coefficients(k)
     if len(constants) == 1 and m > 1:
         constants = constants * np.ones(m)
     if len(constants) < m:
@@ -241,7 +241,7 @@ def _characteristic(a: Array, zeros: Array) -> Array:
 
 @implements(np.poly)
 def poly(seq_of_zeros: Array) -> Array:
-    given = _coefficients(seq_of_zeros)
+    given = as_coefficients(seq_of_zeros)
     if given.shape == (0,):
         return 1.0
     if given.ndim == 2 and given.shape[0] == given.shape[1] and given.size:
@@ -259,7 +259,7 @@ def poly(seq_of_zeros: Array) -> Array:
 
 @implements(np.roots)
 def roots(p: Array) -> Array:
-    p = _vector(_coefficients(p), "roots")
+    p = _vector(as_coefficients(p), "roots")
     if p.dtype == np.float16:
         raise FunctransTypeError(f"roots cannot take float16 (at {user_line()}). Convert with astype.")
     p = p if p.dtype.kind in "fc" else p.astype(float)
@@ -271,36 +271,3 @@ def roots(p: Array) -> Array:
     if np.all(p[-count:] == 0):
         return found.real.astype(float)
     return copy_of(found.real) if p.dtype.kind == "f" and np.all(found.imag == 0) else found
-
-
-def _in_first_axis(x: Array, c: Array, *, every_pair: bool) -> Array:
-    """Σ c[i] xⁱ. With `every_pair`, the axes of `x` follow the other axes of `c`; else they broadcast."""
-    c = c.reshape(c.shape + (1,) * np.ndim(x)) if every_pair else c
-    total = c[-1] + x * 0
-    for coefficient in c[-2::-1]:
-        total = coefficient + total * x
-    return total
-
-
-def _series(c: Array) -> Array:
-    c = _coefficients(c)
-    return c if c.dtype.kind in "fc" else c.astype(float)
-
-
-@implements("polynomial.polynomial.polyval2d")
-def polyval2d(x: Array, y: Array, c: Array) -> Array:
-    x, y = asarray(x), asarray(y)
-    if x.shape != y.shape:
-        raise FunctransValueError(
-            f"polyval2d needs x and y of one shape, not {x.shape} and {y.shape} (at {user_line()})."
-        )
-    return _in_first_axis(y, _series(_in_first_axis(x, _series(c), every_pair=True)), every_pair=False)
-
-
-@implements("polynomial.polynomial.polygrid2d")
-def polygrid2d(x: Array, y: Array, c: Array) -> Array:
-    for points in (x, y):
-        c = _in_first_axis(
-            asarray(points) if isinstance(points, list | tuple) else points, _series(c), every_pair=True
-        )
-    return c

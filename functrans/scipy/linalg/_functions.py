@@ -14,6 +14,7 @@ from functrans.numpy._checks import invalid
 from functrans.numpy._handle import Array, wrap
 from functrans.primitives.matrices import adjoint, check_matrices, product, square_type, stacking, total
 from functrans.scipy._namespace import provides
+from functrans.scipy.linalg._directional import matrix_function
 from functrans.scipy.linalg._operands import common_stack, each, operands, real_like, square
 
 
@@ -100,31 +101,7 @@ def _expm_derivative(a: Any, *directions: Any) -> Any:
     )
 
 
-def _expm_jvp(tangents: Sequence[Tangent], y: Value, a: Value, *directions: Value) -> Tangent:
-    da, *moves = tangents
-    terms = [
-        expm_p(a, *directions[:i], e, *directions[i + 1 :]) for i, e in enumerate(moves) if e is not None
-    ]
-    return total(None if da is None else expm_p(a, *directions, da), *terms)
-
-
-def _expm_transpose(ct: Value, *matrices: Any) -> list[Tangent]:
-    unknown = [isinstance(x, Linear) for x in matrices]
-    if unknown[0] or sum(unknown) > 1:
-        raise FunctransTypeError("A derivative of expm is linear only in one direction at a time.")
-    result = expm_p(*[adjoint(x) for x in matrices if not isinstance(x, Linear)], ct)
-    return [result if flag else None for flag in unknown]
-
-
-# exp(A), differentiated once along each further operand.
-expm_p: Primitive = Primitive(
-    "scipy_expm",
-    impl=lambda a, *directions: each(_expm_derivative if directions else scipy.linalg.expm, a, *directions),
-    type_rule=square_type,
-    jvp=_expm_jvp,
-    transpose=_expm_transpose,
-    batch=stacking("scipy_expm"),
-)
+expm_p = matrix_function("expm", scipy.linalg.expm, _expm_derivative)
 
 
 @provides(scipy.linalg)

@@ -1,17 +1,14 @@
 """The matrix logarithm. Its derivatives use no eigenvectors, so they are right at the identity."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import scipy.linalg
 
-from functrans.core import Linear, Primitive, Tangent, Value
-from functrans.errors import FunctransTypeError
 from functrans.numpy._handle import Array, wrap
-from functrans.primitives.matrices import adjoint, square_type, stacking, total
 from functrans.scipy._namespace import provides
-from functrans.scipy.linalg._operands import each, operands, real_like, square
+from functrans.scipy.linalg._directional import matrix_function
+from functrans.scipy.linalg._operands import operands, real_like, square
 
 
 def _widened(a: Any) -> Any:
@@ -41,32 +38,7 @@ def _logm_derivative(a: Any, *directions: Any) -> Any:
     return corner * np.prod(np.divide(sizes, scale))
 
 
-def _jvp(tangents: Sequence[Tangent], y: Value, a: Value, *directions: Value) -> Tangent:
-    da, *moves = tangents
-    terms = [
-        logm_p(a, *directions[:i], e, *directions[i + 1 :]) for i, e in enumerate(moves) if e is not None
-    ]
-    return total(None if da is None else logm_p(a, *directions, da), *terms)
-
-
-def _transpose(ct: Value, *matrices: Any) -> list[Tangent]:
-    unknown = [isinstance(x, Linear) for x in matrices]
-    if unknown[0] or sum(unknown) > 1:
-        raise FunctransTypeError("A derivative of logm is linear only in one direction at a time.")
-    # The matrix itself is not conjugated: that would move a negative eigenvalue across the branch cut.
-    result = adjoint(logm_p(*[x for x in matrices if not isinstance(x, Linear)], adjoint(ct)))
-    return [result if flag else None for flag in unknown]
-
-
-# log(A), differentiated once along each further operand.
-logm_p: Primitive = Primitive(
-    "scipy_logm",
-    impl=lambda a, *directions: each(_logm_derivative if directions else _logm, a, *directions),
-    type_rule=square_type,
-    jvp=_jvp,
-    transpose=_transpose,
-    batch=stacking("scipy_logm"),
-)
+logm_p = matrix_function("logm", _logm, _logm_derivative)
 
 
 @provides(scipy.linalg, note="a real matrix must have a real logarithm")
