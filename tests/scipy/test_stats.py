@@ -14,12 +14,13 @@ from tests.laws import assert_close, check_function, normal
 
 SHAPES = {
     **dict.fromkeys(
-        ["norm", "halfnorm", "cauchy", "laplace", "logistic", "uniform", "expon", "gumbel_r"], ()
+        ["norm", "halfnorm", "cauchy", "halfcauchy", "laplace", "logistic", "uniform", "expon", "gumbel_r"],
+        (),
     ),
     **dict.fromkeys(["lognorm", "t", "gamma", "chi2", "invgamma", "weibull_min"], (2.3,)),
     "beta": (1.7, 2.4),
 }
-DISCRETE = {"poisson": (2.5,), "binom": (5, 0.3), "bernoulli": (0.3,)}
+DISCRETE = {"poisson": (2.5,), "binom": (5, 0.3), "bernoulli": (0.3,), "nbinom": (2.5, 0.3)}
 STEP = 1e-6
 
 
@@ -144,6 +145,24 @@ def test_a_frozen_distribution_is_scipys_outside_a_transform():
 def test_what_has_no_rule_is_named(f, name):
     with pytest.raises(ft.FunctransError, match=name):
         ft.grad(f)(0.5)
+
+
+def test_the_negative_binomials_mass_has_a_slope_in_its_dispersion():
+    for method in "pmf", "logpmf":
+        f, reference = getattr(ours.nbinom, method), getattr(stats.nbinom, method)
+        assert_slopes(f, reference, [np.arange(-1, 6) if method == "pmf" else np.arange(6), 2.5, 0.3], [1, 2])
+    with pytest.raises(ft.FunctransError, match="no derivative"):
+        ft.grad(lambda n: ours.nbinom.cdf(2, n, 0.3))(2.5)
+
+
+def test_entropy_and_divergence():
+    p, q = np.exp(normal(2, 3)), np.array([0.2, 0.5, 0.9])
+
+    def f(p, q, entropy=ours.entropy):
+        return entropy(p), entropy(p, q, 2, axis=1), entropy(p, axis=None, keepdims=True)
+
+    assert_close(traced(f, p, q), f(p, q, stats.entropy))
+    check_function(f, p, q)
 
 
 def test_dirichlet():

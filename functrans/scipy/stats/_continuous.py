@@ -82,6 +82,16 @@ continuous(
     entropy=lambda: math.log(4 * math.pi),
 )
 continuous(
+    "halfcauchy",
+    support=_POSITIVE,
+    logpdf=lambda z: math.log(2 / math.pi) - 2 * np.log(np.hypot(1, z)),
+    cdf=lambda z: 2 * np.arctan(z) / np.pi,
+    sf=lambda z: 2 * np.arctan2(1, z) / np.pi,
+    ppf=lambda q: np.where(q < 0.5, np.tan(np.pi / 2 * q), 1 / np.tan(np.pi / 2 * (1 - q))),
+    isf=lambda q: np.where(q < 0.5, 1 / np.tan(np.pi / 2 * q), np.tan(np.pi / 2 * (1 - q))),
+    entropy=lambda: math.log(2 * math.pi),
+)
+continuous(
     "laplace",
     symmetric=True,
     logpdf=lambda z: -np.abs(z) - _LN2,

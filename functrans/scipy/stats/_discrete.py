@@ -10,11 +10,22 @@ from functrans.scipy._fixed import fixed
 from functrans.scipy.special import _incomplete
 from functrans.scipy.stats._distribution import Formula, binding, log_of_tail, nan_unless, on_arrays, register
 
-_COUNTS = ("k", "n", "loc")
 
+def _discrete(
+    name: str,
+    shapes: Sequence[str],
+    *,
+    valid: Formula,
+    largest: Formula,
+    counts: Sequence[str] = (),
+    limits: str = "",
+    **f: Formula,
+) -> None:
+    """Declare a distribution on 0, 1, ..., `largest`, from its `pmf`, `logpmf`, `cdf` and `sf` there.
 
-def _discrete(name: str, shapes: Sequence[str], *, valid: Formula, largest: Formula, **f: Formula) -> None:
-    """Declare a distribution on 0, 1, ..., `largest`, from its `pmf`, `logpmf`, `cdf` and `sf` there."""
+    The shapes in `counts` are whole numbers, and so have no derivative.
+    """
+    whole = ("k", *counts, "loc")
 
     def mass(formula: Formula, elsewhere: float) -> Formula:
         return lambda k, *rest: np.where(
@@ -29,7 +40,7 @@ def _discrete(name: str, shapes: Sequence[str], *, valid: Formula, largest: Form
     def method(key: str, formula: Formula) -> Formula:
         def shifted(*arrays: Array) -> Array:
             k, *rest, loc = (
-                fixed(x, f"scipy.stats.{name}.{key}", argument) if argument in _COUNTS else x
+                fixed(x, f"scipy.stats.{name}.{key}", argument) if argument in whole else x
                 for x, argument in zip(arrays, ["k", *shapes, "loc"], strict=True)
             )
             return nan_unless(valid(*rest) & ~np.isnan(k), formula(k - loc, *rest))
@@ -46,7 +57,9 @@ def _discrete(name: str, shapes: Sequence[str], *, valid: Formula, largest: Form
         "logsf": log_of_tail(sf, cdf),
     }
     register(
-        name, {key: method(key, g) for key, g in formulas.items()}, f"a derivative in `{shapes[-1]}` only"
+        name,
+        {key: method(key, g) for key, g in formulas.items()},
+        limits or f"a derivative in `{shapes[-1]}` only",
     )
 
 
@@ -73,6 +86,7 @@ _discrete(
     ["n", "p"],
     valid=lambda n, p: (n >= 0) & (n == np.floor(n)) & _is_probability(p),
     largest=lambda n, p: n,
+    counts=["n"],
     pmf=lambda k, n, p: on_arrays(_incomplete.beta_density)(k + 1, n - k + 1, p, _log_choices(k, n)),
     logpmf=lambda k, n, p: _log_choices(k, n) + special.xlogy(k, p) + special.xlog1py(n - k, -p),
     cdf=lambda k, n, p: special.betaincc(k + 1, n - k, p),
@@ -87,4 +101,22 @@ _discrete(
     logpmf=lambda k, p: special.xlogy(k, p) + special.xlog1py(1 - k, -p),
     cdf=lambda k, p: 1 - p,
     sf=lambda k, p: p,
+)
+
+
+def _log_failure_orders(k: Array, n: Array) -> Array:
+    """The logarithm of (k + n − 1) choose k, for any positive n."""
+    return -np.log(k + n) - special.betaln(k + 1, n)
+
+
+_discrete(
+    "nbinom",
+    ["n", "p"],
+    valid=lambda n, p: (n > 0) & (p > 0) & (p <= 1),
+    largest=lambda n, p: np.inf,
+    limits="a derivative in `p`, and of the mass in `n`",
+    pmf=lambda k, n, p: on_arrays(_incomplete.beta_density)(n + 1, k + 1, p, _log_failure_orders(k, n)),
+    logpmf=lambda k, n, p: _log_failure_orders(k, n) + n * np.log(p) + special.xlog1py(k, -p),
+    cdf=lambda k, n, p: special.betainc(n, k + 1, p),
+    sf=lambda k, n, p: special.betaincc(n, k + 1, p),
 )
