@@ -49,9 +49,15 @@ def _batches(f: Function, args: tuple[Any, ...], leaves: list[Any], axes: list[A
             continue
         value = value_of(leaf) if is_numeric(leaf) else None
         if value is None or not -value.ndim <= axis < value.ndim:
+            is_convertible = value is None and hasattr(leaf, "__array__")
+            advice = (
+                "Convert it with np.asarray(..., dtype=float)"
+                if is_convertible
+                else "Pass an array with that axis"
+            )
             raise (FunctransTypeError if value is None else FunctransValueError)(
                 f"vmap cannot map over axis {axis} of {_argument_paths(f, args)[i]}, which is {describe(leaf)}.\n"
-                "Pass an array with that axis, or give None for it in in_axes."
+                f"{advice}, or give None for it in in_axes."
             )
         batches[i] = ops.moveaxis(value, axis, 0)
     sizes = {batch.shape[0]: i for i, batch in reversed(batches.items())}

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import functrans as ft
@@ -63,3 +64,8 @@ def test_a_batched_index_reads_and_writes_a_shared_array():
 def test_bad_input(call, builtin, message):
     with refuses(builtin, message):
         call()
+
+
+def test_a_table_is_refused_with_its_conversion():
+    with refuses(TypeError, "DataFrame.\nConvert it with np.asarray"):
+        ft.vmap(np.sum)(pd.DataFrame(A))

@@ -92,3 +92,9 @@ def test_submodules_load_on_first_use():
     subprocess.run([sys.executable, "-c", code], check=True)
     assert "curvature" in dir(ft)
     assert not hasattr(ft, "nothing")
+
+
+def test_a_dict_of_a_tables_columns_keeps_their_names():
+    table = pd.DataFrame({"age": [1.0, 2.0, 6.0], "site": ["a", "b", "a"]})
+    mean = data.mean_over(lambda w, batch: np.mean(w * batch["age"]), data.batches(dict(table), 2))
+    assert mean(2.0) == pytest.approx(6)
