@@ -38,6 +38,14 @@ def check_number(name: str, value: Any, holds: Callable[[Any], bool], wanted: st
         raise invalid(f"{name} must be {wanted}, not {value}")
 
 
+def check_state(state: Any, fits: bool) -> None:
+    if not fits:
+        raise FunctransTypeError(
+            f"The state is a {type(state).__name__} that this optimiser did not make (at {user_line()}).\n"
+            "Call update(grads, state, params), with the state from its init(params) or its last update."
+        )
+
+
 def dtype_of(leaf: Array) -> DType:
     """An integer counts as float64, as it does for `grad`."""
     dtype: DType = asarray(leaf).dtype

@@ -10,7 +10,16 @@ from functrans import tree
 from functrans.errors import FunctransTypeError, user_line
 from functrans.numpy._convert import asarray, is_traced
 from functrans.numpy._handle import Array
-from functrans.optim._base import Optimizer, Tree, check_number, converted, decayed_sum, dtype_of, zeros
+from functrans.optim._base import (
+    Optimizer,
+    Tree,
+    check_number,
+    check_state,
+    converted,
+    decayed_sum,
+    dtype_of,
+    zeros,
+)
 
 
 def _check_optimizer(item: Any, usage: str) -> None:
@@ -29,6 +38,7 @@ class Chain:
         return tuple(optimizer.init(params) for optimizer in self.optimizers)
 
     def update(self, grads: Tree, state: Tree, params: Tree = None) -> tuple[Tree, tuple[Tree, ...]]:
+        check_state(state, isinstance(state, tuple | list) and len(state) == len(self.optimizers))
         states = []
         for optimizer, own in zip(self.optimizers, state, strict=True):
             grads, own = optimizer.update(grads, own, params)
@@ -60,6 +70,7 @@ class Accumulate:
         return Accumulated(np.int64(0), zeros(params), self.optimizer.init(params))
 
     def update(self, grads: Tree, state: Accumulated, params: Tree = None) -> tuple[Tree, Accumulated]:
+        check_state(state, isinstance(state, Accumulated))
         mean, waiting = decayed_sum(state.mean, 1, grads, 1 / self.every), state.waiting + 1
         is_due = waiting >= self.every
         no_updates = tree.map(lambda g: np.zeros(np.shape(g), dtype_of(g))[()], grads)

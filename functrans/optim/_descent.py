@@ -13,6 +13,7 @@ from functrans.optim._base import (
     Optimizer,
     Tree,
     check_number,
+    check_state,
     converted,
     decayed_sum,
     dtype_of,
@@ -22,6 +23,7 @@ from functrans.optim._base import (
     working_dtype,
     zeros,
 )
+from functrans.tree._structure import match
 
 Rate: TypeAlias = float | Callable[[Any], Any]
 
@@ -78,6 +80,7 @@ class Sgd:
         return State(np.int64(0), velocity=None if self.momentum is None else zeros(params))
 
     def update(self, grads: Tree, state: State, params: Tree = None) -> tuple[Tree, State]:
+        check_state(state, isinstance(state, State))
         directions, velocity = _widened(grads), None
         if self.momentum is not None:
             velocity = decayed_sum(state.velocity, self.momentum, directions, 1)
@@ -106,11 +109,13 @@ class Adam:
     b2: float
     eps: float
     weight_decay: float | None
+    mask: Tree = None
 
     def init(self, params: Tree) -> State:
         return State(np.int64(0), zeros(params), zeros(params, real=True))
 
     def update(self, grads: Tree, state: State, params: Tree = None) -> tuple[Tree, State]:
+        check_state(state, isinstance(state, State))
         wide, step = _widened(grads), state.step + 1
         mean = _average(state.mean, wide, self.b1)
         mean_square = _average(state.mean_square, tree.map(squared_magnitude, wide), self.b2)
@@ -123,12 +128,24 @@ class Adam:
         if self.weight_decay is not None:
             if params is None:
                 raise invalid("Weight decay needs the parameters: call update(grads, state, params)")
-            directions = map_alike(self._with_decay, directions, params, ("grads", "params"))
+            directions = self._with_decay(directions, params)
         updates = _downhill(grads, directions, _rate_at(self.learning_rate, state.step))
         return updates, State(step, mean, mean_square)
 
-    def _with_decay(self, direction: Array, param: Array) -> Array:
-        return direction + factor(self.weight_decay, direction) * converted(param, direction.dtype)
+    def _with_decay(self, directions: Tree, params: Tree) -> Tree:
+        def add(direction: Array, param: Array) -> Array:
+            return direction + factor(self.weight_decay, direction) * converted(param, direction.dtype)
+
+        decayed = map_alike(add, directions, params, ("grads", "params"))
+        if self.mask is None:
+            return decayed
+        leaves, structure = tree.flatten(decayed)
+        mask = self.mask(params) if callable(self.mask) else self.mask
+        flags = match(structure, mask, "mask", "params", lambda item: isinstance(item, bool | np.bool_))
+        if any(np.shape(flag) or np.asarray(flag).dtype != bool for flag in flags):
+            raise invalid("mask must hold True or False for each leaf or subtree of params")
+        choices = zip(flags, leaves, tree.leaves(directions), strict=True)
+        return tree.unflatten(structure, [new if flag else old for flag, new, old in choices])
 
 
 def adam(learning_rate: Rate, b1: float = 0.9, b2: float = 0.999, eps: float = 1e-8) -> Optimizer:
@@ -143,13 +160,23 @@ def adam(learning_rate: Rate, b1: float = 0.9, b2: float = 0.999, eps: float = 1
 
 
 def adamw(
-    learning_rate: Rate, b1: float = 0.9, b2: float = 0.999, eps: float = 1e-8, weight_decay: float = 1e-4
+    learning_rate: Rate,
+    b1: float = 0.9,
+    b2: float = 0.999,
+    eps: float = 1e-8,
+    weight_decay: float = 1e-4,
+    *,
+    mask: Tree = None,
 ) -> Optimizer:
-    """`adam`, with `-learning_rate * weight_decay * params` added to the update (Loshchilov and Hutter, 2019)."""
+    """`adam`, with `-learning_rate * weight_decay * params` added to the update (Loshchilov and Hutter, 2019).
+
+    `mask` is a tree of bools like `params`, or a function of `params` that returns one. Only the leaves where
+    it is true decay. One bool may stand for a whole subtree.
+    """
     _check_rate(learning_rate)
     _check_decays(b1=b1, b2=b2)
     _check_not_negative(eps=eps, weight_decay=weight_decay)
-    return Adam(learning_rate, b1, b2, eps, weight_decay)
+    return Adam(learning_rate, b1, b2, eps, weight_decay, mask)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -168,6 +195,7 @@ class RmsProp:
         return State(np.int64(0), mean, zeros(params, real=True), velocity)
 
     def update(self, grads: Tree, state: State, params: Tree = None) -> tuple[Tree, State]:
+        check_state(state, isinstance(state, State))
         wide, mean, velocity = _widened(grads), None, None
         spread = mean_square = _average(state.mean_square, tree.map(squared_magnitude, wide), self.decay)
         if self.centered:

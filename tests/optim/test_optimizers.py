@@ -190,3 +190,35 @@ def test_trees_are_matched_by_key_and_left_unchanged():
 def test_refusals(call, builtin, message):
     with refuses(builtin, message):
         call()
+
+
+@pytest.mark.parametrize(
+    "mask", [{"rest": False, "w": True}, lambda params: ft.tree.map(lambda p: p.ndim > 1, params)]
+)
+def test_a_mask_keeps_leaves_from_decaying(mask):
+    params = {"w": np.ones((2, 2)), "rest": [np.ones(2), np.ones(3)]}
+    optimizer = optim.adamw(0.1, weight_decay=0.5, mask=mask)
+    for update in optimizer.update, ft.jit(optimizer.update, backend="numpy"):
+        updates, _ = update(ft.tree.map(np.zeros_like, params), optimizer.init(params), params)
+        assert_close(updates, {"w": np.full((2, 2), -0.05), "rest": [np.zeros(2), np.zeros(3)]})
+
+
+def test_a_mask_of_numbers_is_refused():
+    with refuses(ValueError, "True or False"):
+        descend(optim.adamw(0.1, mask=np.ones(3)), START, GRADS)
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        optim.sgd(1),
+        optim.adam(1),
+        optim.rmsprop(1),
+        optim.chain(optim.sgd(1)),
+        optim.accumulate(optim.sgd(1), 2),
+    ],
+)
+def test_parameters_in_the_place_of_the_state_are_refused(optimizer):
+    params = {"w": START}
+    with refuses(TypeError, r"update\(grads, state, params\)"):
+        optimizer.update(params, params, optimizer.init(params))
