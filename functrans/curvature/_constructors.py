@@ -1,14 +1,17 @@
 """The curvature matrices of a loss, each as the Jacobian of a field on the parameters."""
 
 import functools
+import inspect
 import numbers
 from typing import Any
 
 import numpy as np
 
 from functrans import tree
+from functrans.api.boundary import describe, is_numeric
 from functrans.api.recompute import stop_gradient
 from functrans.api.reverse import grad, vjp
+from functrans.api.transformed import name_of
 from functrans.api.vmap import vmap
 from functrans.curvature._operator import Operator
 from functrans.curvature._operator_data import compiled_source
@@ -18,14 +21,24 @@ from functrans.errors import FunctransTypeError, FunctransValueError
 from functrans.tree._structure import paths
 
 
-def _gradient(loss: Function, params: Any, batch: Any) -> Any:
-    return grad(loss)(params) if batch is None else grad(loss)(params, batch)
+def _gradient(loss: Function, x: Any, batch: Any) -> Any:
+    def checked(x: Any) -> Any:
+        # grad's own error would advise has_aux or jacobian, which do not apply here.
+        value = loss(x) if batch is None else loss(x, batch)
+        if not is_numeric(value) or np.ndim(value) or np.result_type(value).kind in "bc":
+            raise FunctransTypeError(
+                f"Curvature needs a loss that returns one real scalar, but `{name_of(loss)}` returned "
+                f"{describe(value)}.\nReturn the loss alone, and reduce an array with np.mean."
+            )
+        return value
+
+    return grad(checked)(x)
 
 
 def _gauss_newton_field(model: Function, loss: Function, params: Any, batch: Any) -> Any:
     """Jᵀ∇loss with the model's Jacobian J held constant, whose derivative is Jᵀ(∇²loss)J."""
     pullback = vjp(lambda params: model(params, batch), stop_gradient(params))[1]
-    return pullback(grad(loss)(model(params, batch), batch))[0]
+    return pullback(_gradient(loss, model(params, batch), batch))[0]
 
 
 def _example_losses(example_loss: Function, params: Any, batch: Any) -> Any:
@@ -43,16 +56,36 @@ def _half_mean_square(losses: Any, batch: Any) -> Any:
     return np.mean(np.square(losses)) / 2
 
 
-def _require(name: str, has_data: bool = True, **functions: Any) -> None:
-    for label, f in functions.items():
-        if not callable(f):
-            raise FunctransTypeError(
-                f"curvature.{name} needs a function as {label}, but got a {type(f).__name__}.\n"
-                "Pass the function itself, without calling it."
-            )
-    if not has_data:
+def _require_function(constructor: str, name: str, f: Any, *arguments: str) -> None:
+    if not callable(f):
         raise FunctransTypeError(
-            f"curvature.{name} needs data.\nGive data.batches(arrays, size), or [arrays] for a single batch."
+            f"curvature.{constructor} needs a function as {name}, but got a {type(f).__name__}.\n"
+            "Pass the function itself, without calling it."
+        )
+    try:
+        # A decorator may supply arguments of the function that it wraps.
+        signature = inspect.signature(f, follow_wrapped=False)
+    except (TypeError, ValueError):
+        return
+    try:
+        signature.bind(*arguments)
+    except TypeError as error:
+        advice = (
+            f"The {arguments[1]} comes as one argument: unpack it inside, as in `x, y = {arguments[1]}`."
+            if len(arguments) > 1
+            else "Give `data` too, or close over the other arguments."
+        )
+        raise FunctransTypeError(
+            f"curvature.{constructor} calls {name}({', '.join(arguments)}), which does not fit "
+            f"`{name_of(f)}`: {error}.\n{advice}"
+        ) from None
+
+
+def _require_data(constructor: str, data: Any) -> None:
+    if data is None:
+        raise FunctransTypeError(
+            f"curvature.{constructor} needs data.\n"
+            "Give data.batches(arrays, size), or [arrays] for a single batch."
         )
 
 
@@ -99,7 +132,7 @@ def hessian(
     vector. The default is 1 GiB, but nothing for data that is read on demand, such as a loader or memory-mapped
     arrays. Later changes to `params` or the data either do not reach the operator, or raise.
     """
-    _require("hessian", loss=loss)
+    _require_function("hessian", "loss", loss, *(["params"] if data is None else ["params", "batch"]))
     return _operator(
         "Hessian", functools.partial(_gradient, loss), params, data, executor, progress, cache_bytes
     )
@@ -119,7 +152,9 @@ def gauss_newton(
 
     It is positive semidefinite if `loss` is convex in the model's output. The options are those of `hessian`.
     """
-    _require("gauss_newton", data is not None, model=model, loss=loss)
+    _require_function("gauss_newton", "model", model, "params", "batch")
+    _require_function("gauss_newton", "loss", loss, "outputs", "batch")
+    _require_data("gauss_newton", data)
     field = functools.partial(_gauss_newton_field, model, loss)
     return _operator("Gauss-Newton", field, params, data, executor, progress, cache_bytes)
 
@@ -137,7 +172,8 @@ def empirical_fisher(
 
     No gradient of a single example is ever stored. The options are those of `hessian`.
     """
-    _require("empirical_fisher", data is not None, example_loss=example_loss)
+    _require_function("empirical_fisher", "example_loss", example_loss, "params", "example")
+    _require_data("empirical_fisher", data)
     # This is the Gauss-Newton matrix of half the mean square of the examples' losses.
     field = functools.partial(
         _gauss_newton_field, functools.partial(_example_losses, example_loss), _half_mean_square

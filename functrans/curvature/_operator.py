@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,7 +14,7 @@ from functrans import tree
 from functrans.curvature._common import count
 from functrans.curvature._eigs import eigs
 from functrans.curvature._operator_layout import Array, Layout, real_array
-from functrans.curvature._operator_sources import Block, Matvec, Source
+from functrans.curvature._operator_sources import Block, Combination, Matvec, Source
 from functrans.curvature._progress import Bar, progress_bar
 from functrans.curvature._quadrature import density, logdet
 from functrans.curvature._results import Density, Estimate, Solution
@@ -31,6 +31,8 @@ class Operator:
 
     `matvec` is never traced, and gets one plain 1-D array of `size` and `dtype` for each product.
     `progress` shows a bar always (True), never (False), or on long runs in a terminal or notebook (None).
+
+    `c * H`, `H / c`, `-H`, `H + G` and `H - G` are operators too.
     """
 
     # So that `array @ operator` comes to `__rmatmul__`.
@@ -166,6 +168,12 @@ class Operator:
                 bar.update(len(units))
         return matrix
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
+        raise FunctransTypeError(
+            "An operator is not an array: it is known only through its products.\n"
+            "Use its own eigs, solve, trace or logdet, or convert it with H.dense() or H.to_scipy()."
+        )
+
     def to_scipy(self) -> Any:
         """This operator as a `scipy.sparse.linalg.LinearOperator` on flat vectors."""
         try:
@@ -198,12 +206,44 @@ class Operator:
 
     def shift(self, c: float) -> Operator:
         """The operator `H + cI`."""
-        amount = real_array(c, "The shift")
-        if amount.shape or not np.isfinite(amount):
-            raise FunctransValueError(f"shift needs one finite number, but got {c!r}.")
         shifted = copy.copy(self)
-        shifted._shift += float(amount)
+        shifted._shift += _number(c, "The shift")
         return shifted
+
+    def __mul__(self, c: float) -> Operator:
+        """The operator `cH`."""
+        if isinstance(c, Operator) or tree.flatten(c)[1].nodes != (None,) or getattr(c, "shape", None):
+            raise FunctransTypeError(
+                "An operator can be multiplied only by a number.\nFor its product with a vector, write H @ v."
+            )
+        factor, scaled = _number(c, "The factor"), copy.copy(self)
+        scaled._source, scaled._shift = Combination([(factor, self._source)]), factor * self._shift
+        return scaled
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, c: float) -> Operator:
+        if not (divisor := _number(c, "The divisor")):
+            raise FunctransValueError("An operator cannot be divided by 0.")
+        return self * (1 / divisor)
+
+    def __neg__(self) -> Operator:
+        return self * -1
+
+    def __add__(self, other: Operator) -> Operator:
+        """The operator `H + G`, whose product takes one of each."""
+        other = _summand(other)
+        layout = self._layout.shared_with(other._layout)
+        source = Combination([(1.0, self._source), (1.0, other._source)])
+        return Operator._from_source(source, layout, self._show_progress).shift(self._shift + other._shift)
+
+    __radd__ = __add__
+
+    def __sub__(self, other: Operator) -> Operator:
+        return self + -_summand(other)
+
+    def __rsub__(self, other: Operator) -> Operator:
+        return -self + other
 
     def block(self, mask: Any) -> Operator:
         """The principal block of the leaves where `mask`, a tree of bools like params, is true.
@@ -275,3 +315,19 @@ def _finite(array: Array, name: str) -> Array:
     if not np.isfinite(array).all():
         raise FunctransValueError(f"There is a NaN or an infinity in {name}.\nGive finite numbers.")
     return array
+
+
+def _number(c: Any, name: str) -> float:
+    array = real_array(c, name)
+    if array.shape or not np.isfinite(array):
+        raise FunctransValueError(f"{name} must be one finite number, but is {c!r}.")
+    return float(array)
+
+
+def _summand(other: Any) -> Operator:
+    if not isinstance(other, Operator):
+        raise FunctransTypeError(
+            f"An operator can be added only to another operator, not to a value of type {type(other).__name__}.\n"
+            "For H + cI, write H.shift(c). For a matrix A, add Operator(lambda v: A @ v, len(A))."
+        )
+    return other

@@ -76,6 +76,25 @@ class Layout:
     def path(self, index: int, root: str) -> str:
         return paths(self.structure, root)[index]
 
+    def shared_with(self, other: "Layout") -> "Layout":
+        """The layout of a sum of two operators. One on flat vectors takes the trees of the other."""
+        if (self.size, self.dtype) != (other.size, other.dtype):
+            raise FunctransValueError(
+                f"Operators on {self.dtype}[{self.size}] and on {other.dtype}[{other.size}] cannot be added.\n"
+                "Give them one size and dtype."
+            )
+        for flat, shaped in (other, self), (self, other):
+            if flat.is_one_array and flat.shapes == [(flat.size,)] and flat.dtypes == [flat.dtype]:
+                return shaped
+        # Paths in order, since the flat vectors of two dicts line up only if their keys do.
+        ours, theirs = ((paths(x.structure, ""), x.shapes, x.dtypes) for x in (self, other))
+        if ours != theirs:
+            raise FunctransValueError(
+                "Operators on different trees of parameters cannot be added.\n"
+                "Give them the same structure, shapes and dtypes, with the keys of dicts in the same order."
+            )
+        return self
+
     def select(self, mask: Any) -> tuple["Layout", Array]:
         """The layout of the entries where `mask` is true, and their flat positions.
 

@@ -1,6 +1,6 @@
-"""Where an operator's products come from: a user's function, or part of another source."""
+"""Where an operator's products come from: a user's function, part of another source, or a sum of them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -70,3 +70,33 @@ class Block:
 
     def at(self, params: Any) -> Source:
         return Block(self.whole.at(params), self.size, self.dtype, self.positions)
+
+
+class Combination:
+    """A weighted sum of sources of one size and dtype."""
+
+    def __init__(self, terms: Sequence[tuple[float, Source]]) -> None:
+        # Flat, so that a sum built in a loop does not nest.
+        self.terms: list[tuple[float, Source]] = [
+            (weight * inner, part)
+            for weight, source in terms
+            for inner, part in (source.terms if isinstance(source, Combination) else [(1.0, source)])
+        ]
+        names = [part.name if weight == 1 else f"{weight:g} * {part.name}" for weight, part in self.terms]
+        self.name = " + ".join(names) if len(names) <= 3 else f"sum of {len(names)} operators"
+        self.is_stream = any(part.is_stream for _, part in self.terms)
+
+    def multiply(self, rows: Array) -> Array:
+        total = np.zeros_like(rows)
+        for weight, part in self.terms:
+            products = part.multiply(rows)
+            with np.errstate(over="ignore", invalid="ignore"):
+                total += weight * products
+        if not np.isfinite(total).all():
+            raise FunctransValueError(
+                f"A product of {self.name} overflows {rows.dtype}.\nUse smaller factors."
+            )
+        return total
+
+    def at(self, params: Any) -> Source:
+        return Combination([(weight, part.at(params)) for weight, part in self.terms])

@@ -12,6 +12,7 @@ import numpy as np
 from functrans import tree
 from functrans.curvature._operator_layout import Array
 from functrans.curvature._plot import plot_density
+from functrans.errors import FunctransTypeError
 from functrans.tree._structure import paths
 
 _MOST_ROWS = 20
@@ -110,6 +111,11 @@ class Estimate(_Table):
     stderr: Any
     products: int
     converged: bool = True
+
+    def __float__(self) -> float:
+        if self.quantity == "diagonal":
+            raise FunctransTypeError("An estimate of the diagonal is not one number.\nRead its `value`.")
+        return float(self.value)
 
     def _table(self) -> tuple[str, list[list[str]]]:
         title = _title("Estimate", self.products, self.converged)

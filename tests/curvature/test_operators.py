@@ -1,3 +1,4 @@
+import collections
 import io
 import sys
 import tracemalloc
@@ -52,6 +53,24 @@ def test_shift_block_and_at_compose_and_leave_the_operator_alone(operator):
     close(picked.dense(), HESSIAN[np.ix_([0, 3, 4], [0, 3, 4])])
     close(picked.block({"w": False, "b": True}).dense(), HESSIAN[4:, 4:])
     close(operator.dense(), HESSIAN)
+
+
+def test_multiples_and_sums_are_operators(operator):
+    prior = curvature.Operator(lambda v: np.arange(5) * v, 5)
+    total = prior.shift(1) + np.int64(40) * operator.shift(0.5) - operator / 4
+    want = np.diag(np.arange(5) + 21) + 39.75 * HESSIAN
+    close(flat(total @ PARAMS), want @ W)
+    close(float(total.logdet()), np.linalg.slogdet(want)[1])
+    close((-total).block({"w": True, "b": False}).dense(), -want[:4, :4])
+    close((operator * 2 + operator).at({"w": V[:4].reshape(2, 2), "b": V[4]}).dense(), 3 * hessian(V))
+    close(operator.dense(), HESSIAN)
+    assert repr(2 * operator) == "<2 * Hessian, 5 × 5, float64>"
+
+
+def test_one_bool_selects_a_named_tuple():
+    layer = collections.namedtuple("Layer", "w b")
+    h = curvature.hessian(lambda p: p[0] * p[1].w ** 2 * p[1].b, [2.0, layer(3.0, 4.0)])
+    close(h.block([False, True]).dense(), [[16, 12], [12, 0]])
 
 
 def test_one_bool_selects_a_whole_layer():
@@ -213,6 +232,25 @@ def with_nan():
         (lambda h: h @ (V * np.inf), ValueError, "infinity"),
         (lambda h: ft.grad(lambda v: np.sum(h @ v))(V), TypeError, "use hvp"),
         (lambda h: h.dense(max_bytes=199), ValueError, "max_bytes"),
+        (lambda h: h + 0.1, TypeError, r"H.shift\(c\)"),
+        (lambda h: np.eye(5) - h, TypeError, "lambda v"),
+        (lambda h: h * V, TypeError, "H @ v"),
+        (lambda h: h * PARAMS, TypeError, "H @ v"),
+        (lambda h: h * np.inf, ValueError, "finite"),
+        (lambda h: h / 0, ValueError, "divided by 0"),
+        (lambda h: (1e300 * h) @ (1e100 * V), ValueError, "overflows"),
+        (lambda h: h + curvature.Operator(abs, 4), ValueError, "one size"),
+        (lambda h: h + curvature.Operator(abs, 5, np.float32), ValueError, "float32"),
+        (
+            lambda h: h + curvature.hessian(lambda p: p["b"], dict(reversed(PARAMS.items()))),
+            ValueError,
+            "order",
+        ),
+        (np.linalg.inv, TypeError, r"H.dense\(\)"),
+        (lambda h: float(h.diagonal()), TypeError, "`value`"),
+        (lambda _: curvature.hessian(lambda w, x, y: 0.0, W, split()), TypeError, "x, y = batch"),
+        (lambda _: curvature.hessian(loss, W), TypeError, "Give `data`"),
+        (lambda _: curvature.hessian(lambda w: (w @ w, 1), W), TypeError, "the loss alone"),
         (lambda h: h.shift(np.nan), ValueError, "finite"),
         (lambda h: h.block({"w": False, "b": False}), ValueError, "no parameter"),
         (lambda h: h.block({"w": 1, "b": 0}), TypeError, "True or False"),
@@ -220,8 +258,8 @@ def with_nan():
         (lambda _: curvature.hessian(loss, W, with_nan()) @ V, ValueError, "not finite on batch 1"),
         (lambda _: curvature.hessian(loss, W, iter(split())), TypeError, "stream"),
         (lambda _: curvature.hessian(loss, W, []), ValueError, "empty"),
-        (lambda _: curvature.hessian(loss, {"w": W, "name": "a"}), TypeError, r'params\["name"\]'),
-        (lambda _: curvature.hessian(loss, {}), ValueError, "empty"),
+        (lambda _: curvature.hessian(loss, {"w": W, "name": "a"}, split()), TypeError, r'params\["name"\]'),
+        (lambda _: curvature.hessian(loss, {}, split()), ValueError, "empty"),
         (lambda _: curvature.hessian(np.sin, W), TypeError, "scalar"),
         (lambda _: curvature.hessian(1.0, W), TypeError, "function"),
         (lambda _: curvature.empirical_fisher(lambda w, e: w, W, split()), TypeError, "one real scalar"),
