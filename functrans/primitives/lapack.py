@@ -44,7 +44,7 @@ def _factorises(found: Lapack) -> bool:
 @functools.cache
 def lapack() -> Lapack | None:
     """The LU routines, if they can be found and give the right answer to a small question."""
-    names = [precision + routine for precision in "sd" for routine in ("getrf", "getrs")]
+    names = ("dgetrf", "dgetrs")
     try:
         library, is_wide = ctypes.CDLL(_module().__file__), bool(_module()._ilp64)
     except (AttributeError, OSError):

@@ -216,6 +216,19 @@ def test_solves_and_factorisations_stay_native(shape, dtype):
     assert "left to NumPy: nothing" in compiled(both).explain(a, b)
 
 
+@pytest.mark.parametrize("size", [6, 40])
+def test_float32_is_factorised_in_float64_as_in_numpy(size):
+    def f(a, b):
+        solves = np.linalg.solve(a, b), np.linalg.solve(a.T, b), np.linalg.inv(a)
+        return *solves, np.linalg.slogdet(a)[1], np.linalg.cholesky(a)
+
+    q = np.linalg.qr(normal(size, size)).Q
+    a, b = ((q * np.logspace(0, -6, size)) @ q.T).astype(np.float32), normal(size, dtype=np.float32)
+    for got, expected in zip(compiled(f)(a, b), f(a, b), strict=True):
+        assert got.dtype == np.float32
+        assert np.abs(got - expected).max() < 1e-6 * np.abs(expected).max()
+
+
 @pytest.mark.parametrize("size", [3, 40])
 @pytest.mark.parametrize(
     "f", [np.linalg.inv, np.linalg.cholesky, lambda a: np.linalg.solve(a, np.zeros(len(a)))]

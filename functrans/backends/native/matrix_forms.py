@@ -8,9 +8,9 @@ import numpy as np
 from functrans import primitives as ops
 from functrans.backends.native.numpy_loops import numpy_loop
 from functrans.core import Value, stage
-from functrans.ir import Equation, Program
+from functrans.ir import DType, Equation, Program
 from functrans.primitives.contraction import layout
-from functrans.primitives.lapack import gufunc
+from functrans.primitives.lapack import gufunc, lapack
 
 _MAX_INLINE_PRODUCT = 256  # multiplications in one matrix product
 _MAX_SERIAL_PRODUCT = 2**18  # beyond this many, OpenBLAS wakes its own threads
@@ -19,6 +19,9 @@ MATMUL_LABELS = ((0, 1, 2), (0, 2, 3), (0, 1, 3))
 FACTORISATIONS = {"solve": "solve", "inverse": "inv", "cholesky": "cholesky_lo", "slogdet": "slogdet"}
 # NumPy has no triangular solver. Up to this size, its general one wastes less than a call through Python costs.
 _MAX_TRIANGLE = 48
+_MIN_SHARED_LU = 24  # below this size, a factorisation costs less than the copies around it
+# NumPy factorises in this dtype whatever it is given. In float32, cond(a) would multiply the rounding error.
+WORKING: DType = np.dtype(np.float64)
 
 
 def loop_for(equation: Equation) -> np.ufunc | None:
@@ -30,6 +33,14 @@ def loop_for(equation: Equation) -> np.ufunc | None:
     if params.get("structure", "general") != "general" and inputs[0].type.shape[-1] > _MAX_TRIANGLE:
         return None
     return ufunc if numpy_loop(ufunc, tuple([atom.type.dtype for atom in (*inputs, *outputs)])) else None
+
+
+def shares_lu(equation: Equation) -> bool:
+    """Whether a solve, inverse or determinant takes LU factors that others of its matrix can use too."""
+    primitive, inputs, _, params = equation
+    *stack, size, _ = inputs[0].type.shape
+    has_lu = primitive.name != "cholesky" and params.get("structure", "general") == "general"
+    return has_lu and math.prod(stack) == 1 and size >= _MIN_SHARED_LU and lapack() is not None
 
 
 def is_blas(equation: Equation) -> bool:
@@ -81,9 +92,13 @@ def as_stack(equation: Equation) -> Program:
     """A factorisation or solve on one stack axis. A triangular matrix becomes an upper one, which is never pivoted."""
     primitive, inputs, outputs, params = equation
     structure = params.get("structure", "general")
+    # Shared factors are found by their matrix's buffer, so they convert it as they copy it.
+    dtype = inputs[0].type.dtype if shares_lu(equation) else WORKING
 
     def function(*operands: Value) -> Sequence[Value]:
-        a, *rest = (ops.reshape(x, (math.prod(x.shape[:-2]), *x.shape[-2:])) for x in operands)
+        a, *rest = (
+            ops.convert(ops.reshape(x, (math.prod(x.shape[:-2]), *x.shape[-2:])), dtype) for x in operands
+        )
         if structure == "lower":  # reverse the unknowns and the equations
             a, rest = a[:, ::-1, ::-1], [rest[0][:, ::-1]]
         if structure == "general":
@@ -92,6 +107,9 @@ def as_stack(equation: Equation) -> Program:
             upper = ops.select(~np.tri(a.shape[-1], k=-1, dtype=bool), a, 0)
             results = primitive(upper, *rest, **params | {"structure": "upper"})
         results = results if primitive.multiple else [results[:, ::-1] if structure == "lower" else results]
-        return [ops.reshape(y, v.type.shape) for y, v in zip(results, outputs, strict=True)]
+        return [
+            ops.reshape(ops.convert(y, v.type.dtype), v.type.shape)
+            for y, v in zip(results, outputs, strict=True)
+        ]
 
     return stage(function, [atom.type for atom in inputs])

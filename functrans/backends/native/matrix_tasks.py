@@ -11,7 +11,7 @@ import numpy as np
 
 from functrans.backends.native.fusion import Call
 from functrans.backends.native.kernel import Affine, Graph, Kernel, Node, Store, flat_index
-from functrans.backends.native.matrix_forms import band_rows, loop_for
+from functrans.backends.native.matrix_forms import WORKING, band_rows, loop_for, shares_lu
 from functrans.backends.native.placement import Strided
 from functrans.backends.native.routines import BandedProduct, FortranCall, LoopCall
 from functrans.backends.native.tasks import Task, kernel_tasks
@@ -19,7 +19,6 @@ from functrans.ir import BOOL, ArrayType, Atom, Literal, Shape, Var
 from functrans.primitives.lapack import lapack
 
 _CHUNK_PRODUCTS = 200_000  # multiplications that are worth handing to another thread
-_MIN_SHARED_LU = 24  # below this size, a factorisation costs less than the copies around it
 
 
 def _blas_strides(view: Strided, shape: Shape) -> Shape:
@@ -42,8 +41,7 @@ class MatrixTasks:
         stack, size, _ = inputs[0].type.shape
         if primitive.name == "contract":
             return [self._product(call), *(self._search(call, outputs[0], "nan") if params["strong"] else ())]
-        has_lu = primitive.name != "cholesky" and params.get("structure", "general") == "general"
-        if has_lu and stack == 1 and size >= _MIN_SHARED_LU and lapack():
+        if shares_lu(call.equations[0]):
             return self._by_lu(call)
         sizes = (stack, size, *[x.type.shape[2] for x in inputs[1:]])
         task = self._loop_call(call, sizes, stack * size * size * sizes[-1])
@@ -84,14 +82,13 @@ class MatrixTasks:
         return [task._replace(call=call) for task in kernel_tasks(Kernel(graph, [found]), self._vector_bytes)]
 
     def _copy(self, shape: Shape, source: Strided, target: Strided) -> list[Task]:
-        """A matrix from one layout to another. The strides are those of a stack of one."""
+        """A matrix from one layout and dtype to another. The strides are those of a stack of one."""
         graph, axes = Graph(tuple(size for size in shape if size > 1)), iter(range(2))
         index = [Affine.of(next(axes)) if size > 1 else Affine() for size in shape]
         ends = [(view.base, flat_index(index, view.strides[1:], view.offset)) for view in (source, target)]
-        return kernel_tasks(
-            Kernel(graph, [Store(*ends[1], graph.add(Node("load", source.base.type.dtype, (), *ends[0])))]),
-            self._vector_bytes,
-        )
+        entry = graph.add(Node("load", source.base.type.dtype, (), *ends[0]))
+        entry = graph.apply("convert", entry, dtype=target.base.type.dtype)
+        return kernel_tasks(Kernel(graph, [Store(*ends[1], entry)]), self._vector_bytes)
 
     def _factorise(self, view: Strided, a: ArrayType) -> tuple[list[Task], Var, Var, bool]:
         """The tasks that are still needed, the factors, the pivots, and whether they are of the transpose."""
@@ -101,32 +98,33 @@ class MatrixTasks:
         for key in (own, mirrored):
             if key in self._factors:
                 return [], *self._factors[key], key != own
-        factors, pivots = Var(ArrayType((n, n), a.dtype)), Var(ArrayType((n,), library.integer))
+        factors, pivots = Var(ArrayType((n, n), WORKING)), Var(ArrayType((n,), library.integer))
         self._factors[own] = factors, pivots
         tasks = self._copy((n, n), view, Strided(factors, 0, (0, 1, n)))
-        return [*tasks, _routine("getrf", n, [factors, pivots], n, n, None, n, None)], factors, pivots, False
+        return [*tasks, _routine("dgetrf", n, [factors, pivots], n, n, None, n, None)], factors, pivots, False
 
     def _by_lu(self, call: Call) -> list[Task]:
         ((primitive, (a, *rest), results, _),) = call.equations
         tasks, factors, pivots, is_mirrored = self._factorise(call.operands[a], a.type)
         graph, (n, _) = Graph(pivots.type.shape), factors.type.shape
-        diagonal = graph.add(Node("load", a.type.dtype, (), factors, Affine(0, ((0, n + 1),))))
+        diagonal = graph.add(Node("load", WORKING, (), factors, Affine(0, ((0, n + 1),))))
         if primitive.name == "slogdet":
             kernel = _slogdet_kernel(graph, diagonal, pivots, results)
             return tasks + kernel_tasks(kernel, self._vector_bytes) + self._search(call, results[1], "inf")
 
         shape, result = results[0].type.shape[1:], Strided.whole(results[0])
-        work = Strided(Var(ArrayType(shape[::-1], a.type.dtype)), 0, (0, 1, n))
+        work = Strided(Var(ArrayType(shape[::-1], WORKING)), 0, (0, 1, n))
         if rest:
             tasks += self._copy(shape, call.operands[rest[0]], work)
         else:  # read by columns, the inverse of the transpose is the result itself
-            work, is_mirrored = result, not is_mirrored
-            tasks += self._identity(results[0])
+            inverse = results[0] if a.type.dtype == WORKING else Var(ArrayType((1, n, n), WORKING))
+            work, is_mirrored = Strided.whole(inverse), not is_mirrored
+            tasks += self._identity(inverse)
         buffers = [factors, pivots, work.base]
-        tasks.append(_routine("getrs", n, buffers, "NT"[is_mirrored], *shape, None, n, None, None, n))
-        tasks += self._copy(shape, work, result) if rest else []
+        tasks.append(_routine("dgetrs", n, buffers, "NT"[is_mirrored], *shape, None, n, None, None, n))
+        tasks += [] if work == result else self._copy(shape, work, result)
         # BLAS may skip a division where the right-hand side is 0, so look for a pivot of 0 too.
-        is_zero = graph.apply("equal", diagonal, graph.constant(0, a.type.dtype), dtype=BOOL)
+        is_zero = graph.apply("equal", diagonal, graph.constant(0, WORKING), dtype=BOOL)
         return tasks + self._failing(call, graph, is_zero) + self._search(call, results[0], "inf")
 
     def _identity(self, matrix: Var) -> list[Task]:
@@ -141,8 +139,7 @@ class MatrixTasks:
 def _routine(name: str, n: int, buffers: Sequence[Atom], *arguments: int | str | None) -> Task:
     library = lapack()
     assert library is not None
-    address = library.addresses[("d" if buffers[0].type.dtype.itemsize == 8 else "s") + name]
-    code = FortranCall(address, 8 * library.integer.itemsize, (*arguments, 0), n**3 // 8)
+    code = FortranCall(library.addresses[name], 8 * library.integer.itemsize, (*arguments, 0), n**3 // 8)
     return Task(code, [(buffer, 0) for buffer in buffers])
 
 
@@ -151,9 +148,10 @@ def _slogdet_kernel(graph: Graph, diagonal: int, pivots: Var, results: Sequence[
     dtype, integer = results[0].type.dtype, pivots.type.dtype
     own_rows = Literal(np.arange(1, pivots.type.size + 1, dtype=integer))
     rows = [graph.add(Node("load", integer, (), buffer, Affine.of(0))) for buffer in (pivots, own_rows)]
-    is_negative = graph.apply("less", diagonal, graph.constant(0, dtype), dtype=BOOL)
+    is_negative = graph.apply("less", diagonal, graph.constant(0, WORKING), dtype=BOOL)
     flips = graph.apply("bitwise_xor", graph.apply("not_equal", *rows, dtype=BOOL), is_negative)
     sign = graph.apply("select", flips, graph.constant(-1, dtype), graph.constant(1, dtype))
-    size = graph.add(Node("ufunc", dtype, (graph.apply("absolute", diagonal),), np.log))
+    size = graph.add(Node("ufunc", WORKING, (graph.apply("absolute", diagonal),), np.log))
+    size = graph.apply("convert", size, dtype=dtype)
     stores = [Store(results[0], Affine(), sign, "multiply"), Store(results[1], Affine(), size, "add")]
     return Kernel(graph, stores)
