@@ -43,6 +43,7 @@ def _refuse_derivative(*args: Any, line: str) -> None:
     raise ConcretizationError(
         f"A traced value is turned into a plain number at {line}, which would lose its derivative.\n"
         "That is what float(x), x.item(), the math module and assignment into a plain array do.\n"
+        "- To return it, leave float() out, and write x.reshape(()) for x.item().\n"
         "- To compute with it, use NumPy's functions, and make arrays with np.zeros_like(x) or "
         "`import functrans.numpy as np`.\n"
         "- To log it, return it with has_aux=True, or use float(stop_gradient(x))."

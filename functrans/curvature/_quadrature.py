@@ -141,7 +141,8 @@ def logdet(operator: Operator, products: int = 100, *, seed: int = 0) -> Estimat
 
 def _logarithms(values: Array, eps: float) -> Array:
     """Of ascending eigenvalues or Ritz values, which must be positive beyond rounding."""
-    if values[0] <= 2 * eps * abs(values[-1]):
+    # The products round, and so does each step of the iteration that found these.
+    if values[0] <= (2 * eps + len(values) * np.finfo(float).eps) * abs(values[-1]):
         kind = "indefinite" if values[0] < -100 * eps * abs(values[-1]) else "singular to rounding"
         raise FunctransValueError(
             f"logdet needs a positive definite operator, but this one is {kind}: "

@@ -78,7 +78,8 @@ def _to_array(x: TracedArray, dtype: Any = None, copy: bool | None = None) -> An
         f"A traced {x._type} cannot become a plain NumPy array (at {user_line()}).\n"
         "NumPy has no hook for np.array, np.asarray, assigning into a plain array or a plain array's "
         "methods, nor for most of SciPy.\n"
-        "- Use `import functrans.numpy as np` and `functrans.scipy`; or np.stack, np.zeros_like(x) and `A @ x`.\n"
+        "- Use `import functrans.numpy as np`; or np.stack, np.zeros_like(x) and `A @ x`.\n"
+        "- `functrans.scipy` covers special, linalg, stats and signal. The rest of SciPy needs custom_jvp.\n"
         "- For a pandas table or a sparse matrix in a product, write `table.to_numpy() @ x` or `A.toarray() @ x`.\n"
         "- If no derivative is needed there, pass stop_gradient(x), outside jit and vmap."
     )

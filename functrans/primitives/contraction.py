@@ -18,6 +18,7 @@ from functrans.core import Linear, Primitive, Tangent, Value, bind, type_of
 from functrans.errors import FunctransTypeError, FunctransValueError, user_line
 from functrans.ir import ArrayType, Shape, broadcast_shapes
 from functrans.primitives.arithmetic import has_nan
+from functrans.primitives.rules import bilinear
 
 Labels: TypeAlias = tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]
 
@@ -169,16 +170,6 @@ def _type(a: ArrayType, b: ArrayType, *, labels: Labels, strong: bool) -> ArrayT
     return ArrayType(tuple(sizes[label] for label in result), a.dtype)
 
 
-def _jvp(
-    tangents: Sequence[Tangent], y: Value, a: Value, b: Value, *, labels: Labels, strong: bool
-) -> Tangent:
-    da, db = tangents
-    terms = [
-        contract(p, q, *labels, strong=True) for p, q in ((da, b), (a, db)) if p is not None and q is not None
-    ]
-    return functools.reduce(ops.add, terms)
-
-
 def _transpose(ct: Value, a: Any, b: Any, *, labels: Labels, strong: bool) -> tuple[Tangent, Tangent]:
     left, right, result = labels
     if isinstance(a, Linear) and isinstance(b, Linear):
@@ -213,7 +204,7 @@ contract_p = Primitive(
     impl=lambda a, b, **params: _specialize(a, b, **params)(a, b),
     specialize=_specialize,
     type_rule=_type,
-    jvp=_jvp,
+    jvp=bilinear("contract"),
     transpose=_transpose,
     batch=_batch,
     expand=_expand,

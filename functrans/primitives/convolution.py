@@ -5,9 +5,7 @@ one and covers its "valid" one, and then so do those of the transposes. With `st
 of its factors is.
 """
 
-import functools
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +15,7 @@ from functrans.core import Linear, Primitive, Tangent, Value
 from functrans.errors import FunctransTypeError
 from functrans.ir import ArrayType, broadcast_shapes
 from functrans.primitives.arithmetic import has_nan
-from functrans.primitives.rules import align_batch
+from functrans.primitives.rules import align_batch, bilinear
 
 # Below this many products in a row, a call of np.convolve for each costs more than the arithmetic.
 _SHORT_ROW = 512
@@ -94,14 +92,6 @@ def _type(a: ArrayType, b: ArrayType, *, start: int, length: int, strong: bool) 
     return ArrayType((*broadcast_shapes(a.shape[:-1], b.shape[:-1]), length), a.dtype)
 
 
-def _jvp(
-    tangents: Sequence[Tangent], y: Value, a: Value, b: Value, *, start: int, length: int, strong: bool
-) -> Tangent:
-    da, db = tangents
-    pairs = [(p, q) for p, q in ((da, b), (a, db)) if p is not None and q is not None]
-    return functools.reduce(ops.add, [convolve(p, q, start, length, strong=True) for p, q in pairs])
-
-
 def _transpose(
     ct: Value, a: Any, b: Any, *, start: int, length: int, strong: bool
 ) -> tuple[Tangent, Tangent]:
@@ -118,7 +108,7 @@ convolve_p: Primitive = Primitive(
     "convolve",
     impl=_convolve,
     type_rule=_type,
-    jvp=_jvp,
+    jvp=bilinear("convolve"),
     transpose=_transpose,
     batch=lambda batched, *operands, **params: convolve_p(*align_batch(batched, operands), **params),
 )

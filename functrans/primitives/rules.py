@@ -19,6 +19,17 @@ def instantiate(tangent: Tangent, like: Any) -> Value:
     return ops.zeros(like.shape, like.dtype) if tangent is None else tangent
 
 
+def bilinear(name: str) -> Rule:
+    """The product rule, for the primitive `name` of two operands, whose zeros a param makes `strong`."""
+
+    def jvp(tangents: Sequence[Tangent], result: Value, a: Value, b: Value, **params: Any) -> Tangent:
+        pairs = [(p, q) for p, q in ((tangents[0], b), (a, tangents[1])) if p is not None and q is not None]
+        terms = [REGISTRY[name](*pair, **params | {"strong": True}) for pair in pairs]
+        return terms[0] if len(terms) == 1 else ops.add(*terms)
+
+    return jvp
+
+
 def linear(name: str) -> Rule:
     """The jvp rule of the primitive `name`, which is linear in all its inexact operands together."""
 

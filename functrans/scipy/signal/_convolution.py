@@ -4,9 +4,7 @@ It runs over the last `len(shape)` axes, and the others broadcast. The box may r
 convolution, where it is 0. With `strong`, a term is 0 when either of its factors is.
 """
 
-import functools
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +15,7 @@ from functrans.core import Linear, Primitive, Tangent, Value
 from functrans.errors import FunctransTypeError
 from functrans.ir import ArrayType, Shape, broadcast_shapes
 from functrans.primitives.arithmetic import has_nan
-from functrans.primitives.rules import align_batch
+from functrans.primitives.rules import align_batch, bilinear
 
 # What the three transforms cost, in products of the direct sum: for each n·log₂ n, and to start.
 _FFT_COST, _FFT_OVERHEAD = 8, 200_000
@@ -99,14 +97,6 @@ def _type(a: ArrayType, b: ArrayType, *, shape: Shape, **params: Any) -> ArrayTy
     return ArrayType((*broadcast_shapes(a.shape[:-rank], b.shape[:-rank]), *shape), a.dtype)
 
 
-def _jvp(
-    tangents: Sequence[Tangent], y: Value, a: Value, b: Value, *, strong: bool, **params: Any
-) -> Tangent:
-    da, db = tangents
-    pairs = [(p, q) for p, q in ((da, b), (a, db)) if p is not None and q is not None]
-    return functools.reduce(ops.add, [convolve_p(p, q, **params, strong=True) for p, q in pairs])
-
-
 def mirrored(x: Value, rank: int) -> Value:
     """The conjugate, reversed along the last `rank` axes."""
     return ops.conj(x[(..., *[slice(None, None, -1)] * rank)])
@@ -129,7 +119,7 @@ convolve_p: Primitive = Primitive(
     "scipy_convolve",
     impl=_convolve,
     type_rule=_type,
-    jvp=_jvp,
+    jvp=bilinear("scipy_convolve"),
     transpose=_transpose,
     batch=lambda batched, *operands, **params: convolve_p(*align_batch(batched, operands), **params),
 )
