@@ -66,3 +66,21 @@ def test_a_bad_thread_count_is_refused(setting, monkeypatch):
     monkeypatch.setenv("FUNCTRANS_NUM_THREADS", setting)
     with pytest.raises(ft.FunctransError, match="FUNCTRANS_NUM_THREADS must be a positive integer"):
         threads.thread_count()
+
+
+AT_THE_END_OF_MEMORY = """
+import ctypes, mmap, numpy as np, functrans as ft
+size = 139_364  # the last vector is half empty
+pages = -(-8 * size // mmap.PAGESIZE) * mmap.PAGESIZE
+memory = np.frombuffer(mmap.mmap(-1, pages + mmap.PAGESIZE), np.uint8)
+assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + pages), mmap.PAGESIZE, 0) == 0
+i, x = memory[pages - 8 * size : pages].view(np.int64), np.linspace(0, 1, size, dtype=np.float32)
+i[:] = np.arange(size)
+for f in (lambda x, i: np.sin(x[i]).sum(), lambda x, i: x * (i % 3).astype(np.float32)):
+    assert np.allclose(ft.jit(f)(x, i), f(x, i))
+"""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
+def test_int64_beside_float32_is_not_read_past_its_end():
+    subprocess.run([sys.executable, "-c", AT_THE_END_OF_MEMORY], check=True)

@@ -283,6 +283,10 @@ class _Emitter(Frame):
         mask = None if lanes == 1 else self._mask(condition, lanes)
         if lanes == 1 and condition is not None:  # where it is not wanted, read something harmless
             address = self.assign(f"select {condition}, ptr {address}, ptr %slots")
+        # Floats fit a register, but wider integers beside them may take two. If LLVM can tell that the mask
+        # of one half is all false, it reads that half unmasked, or aborts (seen in versions 20 and 22, AVX2).
+        if is_dense and mask is not None and stored.kind != "f" and lanes * stored.itemsize > 32:
+            mask = self.opaque(mask)
         if is_dense and mask is None:
             name = self.assign(f"load {type}, ptr {address}, align 1")
         else:

@@ -39,6 +39,14 @@ class Frame(Block):
         self.stack.append(f"{name} = alloca {type}, align 64")
         return name
 
+    def opaque(self, mask: Register) -> Register:
+        """The same mask of 8 or more lanes, about which the code generator can infer nothing."""
+        bits = f"i{mask.lanes}"
+        cell = self.reserve(bits)
+        self.lines.append(f"store {bits} {self.assign(f'bitcast {mask} to {bits}')}, ptr {cell}")
+        loaded = self.assign(f"load volatile {bits}, ptr {cell}")
+        return self.value(f"bitcast {bits} {loaded} to {mask.type}", mask.dtype, mask.lanes)
+
     def _array(self, items: Sequence[str]) -> str:
         array = self.reserve(f"[{len(items)} x i64]")
         for i, item in enumerate(items):
