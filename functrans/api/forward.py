@@ -101,7 +101,7 @@ def hvp(f: Function, *, has_aux: bool = False) -> Function:
 
     It costs a few gradients, and never forms the Hessian. With `has_aux`, the result is `(product, aux)`.
     """
-    gradient = gradient_function("hvp", f, 0, has_aux, "zeros")
+    gradient = gradient_function("hvp", f, 0, has_aux, "zeros", for_slopes=True)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if len(args) < 2:

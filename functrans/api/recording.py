@@ -9,7 +9,8 @@ from functrans.api.arguments import Chosen
 from functrans.api.boundary import call_user, copied, is_weak, output_values, release_aux, result, split_aux
 from functrans.api.transformed import Function, name_of
 from functrans.core import Tangent, Tracer, Value, current_staging, type_of
-from functrans.transforms import Tape, owned
+from functrans.transforms import Forward, Tape, owned
+from functrans.transforms.sweep import Slopes
 
 
 class Recording:
@@ -55,11 +56,17 @@ class Recording:
             self.structure, [result(copied(y), traceable=self.traceable, weak=w) for y, w in pairs]
         )
 
-    def pull_back(self, cotangents: Sequence[Tangent], *, last: bool = False) -> list[Tangent]:
-        """The inputs' cotangents. The `last` use frees the tape as it goes."""
+    def pull_back(
+        self, cotangents: Sequence[Tangent], *, last: bool = False, under: Forward | None = None
+    ) -> list[Tangent]:
+        """The inputs' cotangents. The `last` use frees the tape as it goes.
+
+        If only their tangents `under` a forward pass are wanted, their values may be left out.
+        """
+        slopes = None if under is None else Slopes(under, len(self._input_slots))
         seeds = staged_seeds(cotangents, self._outputs)
         return self.tape.pull_back(
-            zip(self._output_slots, seeds, strict=True), self._input_slots, consume=last
+            zip(self._output_slots, seeds, strict=True), self._input_slots, consume=last, slopes=slopes
         )
 
     def push_forward(self, tangents: Sequence[Tangent]) -> list[Tangent]:

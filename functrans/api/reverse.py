@@ -10,8 +10,10 @@ from functrans.api.arguments import Chosen, check_argnums
 from functrans.api.boundary import describe, involves_handles, is_numeric, is_weak, tangent_values, value_of
 from functrans.api.recording import Recording, derivative_results
 from functrans.api.transformed import Function, name_of, require_callable, transform
+from functrans.core.interpreter import running
 from functrans.errors import FunctransTypeError, FunctransValueError
 from functrans.ir import broadcast_shapes, is_inexact
+from functrans.transforms import Forward
 
 
 def _check_real(name: str, f: Function, output: Any, *, scalar: bool) -> None:
@@ -36,7 +38,7 @@ def _check_real(name: str, f: Function, output: Any, *, scalar: bool) -> None:
 
 
 def _gradient(
-    name: str, f: Function, argnums: Any, has_aux: bool, unconnected: str
+    name: str, f: Function, argnums: Any, has_aux: bool, unconnected: str, for_slopes: bool = False
 ) -> Callable[..., tuple[Recording, Any]]:
     check_argnums(argnums)
     if unconnected not in ("zeros", "none"):
@@ -44,9 +46,10 @@ def _gradient(
     check = functools.partial(_check_real, name, f, scalar=True)
 
     def call(args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Recording, Any]:
-        chosen = Chosen(f, args, argnums)
+        chosen, outer = Chosen(f, args, argnums), running()
         recording = Recording(name, f, chosen, kwargs, has_aux=has_aux, check=check)
-        cotangents = recording.pull_back([recording.output_types[0].dtype.type(1)], last=True)
+        under = outer if for_slopes and isinstance(outer, Forward) else None
+        cotangents = recording.pull_back([recording.output_types[0].dtype.type(1)], last=True, under=under)
         weak = [is_weak(leaf) for leaf in chosen.leaves]
         leaves = derivative_results(cotangents, chosen.values, (), chosen.traceable, weak)
         if unconnected == "none":
@@ -59,9 +62,14 @@ def _gradient(
     return call
 
 
-def gradient_function(name: str, f: Function, argnums: Any, has_aux: bool, unconnected: str) -> Function:
-    """`grad`, with errors that speak of the transform `name`."""
-    differentiate = _gradient(name, f, argnums, has_aux, unconnected)
+def gradient_function(
+    name: str, f: Function, argnums: Any, has_aux: bool, unconnected: str, *, for_slopes: bool = False
+) -> Function:
+    """`grad`, with errors that speak of the transform `name`.
+
+    `for_slopes` is for a caller in forward mode that uses only the result's tangent. The value is then not valid.
+    """
+    differentiate = _gradient(name, f, argnums, has_aux, unconnected, for_slopes)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         recording, gradient = differentiate(args, kwargs)

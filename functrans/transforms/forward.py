@@ -6,12 +6,24 @@ from typing import Any
 
 import numpy as np
 
+from functrans import primitives as ops
 from functrans.backends.numpy_source import numpy_function
-from functrans.core import Interpreter, Tangent, Tracer, Value, innermost, peek, type_of
+from functrans.core import (
+    Interpreter,
+    Tangent,
+    Tracer,
+    Value,
+    derived,
+    evaluate,
+    innermost,
+    peek,
+    stage,
+    type_of,
+)
 from functrans.core.caching import plan_for
 from functrans.ir import ArrayType, Program
-from functrans.rewrites import jvp_program, tangent_program
-from functrans.transforms.execute import consume, run
+from functrans.rewrites import eliminate_dead_code, jvp_program, tangent_program
+from functrans.transforms.execute import consume, large_inputs, run
 
 
 class Dual(Tracer):
@@ -61,6 +73,11 @@ class _Plan:
 
         return compute
 
+    @functools.cached_property
+    def small_joint(self) -> Callable[..., list[Value]] | None:
+        """`joint` for plain arrays while NumPy's warnings are off, if no buffer is worth reusing."""
+        return None if large_inputs(self.joint) else numpy_function(self.joint)
+
     def run(self, args: list[Value]) -> list[Value]:
         """`compute`, for values that an outer transform traces."""
         if self.slope is None:
@@ -68,6 +85,16 @@ class _Plan:
         operands, tangents = args[: len(self._active)], args[len(self._active) :]
         results = [*run(self._program, operands)]
         return [*results, *_run_quietly(self.slope, operands + results + tangents)] if self.pairs else results
+
+
+@derived
+def _without(program: Program, unwanted: tuple[int, ...]) -> Program:
+    def function(*args: Value) -> list[Value]:
+        return [
+            ops.zeros(y.shape, y.dtype) if i in unwanted else y for i, y in enumerate(evaluate(program, args))
+        ]
+
+    return eliminate_dead_code(stage(function, program.input_types))
 
 
 def _quietly(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -88,7 +115,9 @@ class Forward(Interpreter):
             else (value, None)
         )
 
-    def apply(self, program: Program, args: Sequence[Value], *, given_up: bool = False) -> Sequence[Value]:
+    def apply(
+        self, program: Program, args: Sequence[Value], given_up: bool = False, unwanted: tuple[int, ...] = ()
+    ) -> Sequence[Value]:
         values, tangents = [], []
         key: list[Any] = [_Plan]
         is_outermost = self.staging is None
@@ -103,11 +132,13 @@ class Forward(Interpreter):
                 is_outermost = False
             key.append(is_active)
             values.append(value)
-        plan = program.derived.get(tuple(key)) or plan_for(program, key)
+        plan: _Plan = program.derived.get(tuple(key)) or plan_for(program, key)
         values += tangents
-        if given_up:
+        if given_up and is_outermost and not unwanted and plan.small_joint is not None:
+            results = plan.small_joint(*values)
+        elif given_up:
             del value, tangents, args[:]  # so that `consume` finds what only these held
-            results = [*consume(plan.joint, values)]
+            results = [*consume(_without(plan.joint, unwanted) if unwanted else plan.joint, values)]
         else:
             results = plan.compute(*values) if is_outermost or innermost(values) is None else plan.run(values)
         for i, result_type, k in plan.pairs:
@@ -115,5 +146,6 @@ class Forward(Interpreter):
         del results[plan.outputs :]
         return results
 
-    def consume(self, program: Program, args: list[Value]) -> Sequence[Value]:
-        return self.apply(program, args, given_up=True)
+    def consume(self, program: Program, args: list[Value], unwanted: tuple[int, ...] = ()) -> Sequence[Value]:
+        """Of the `unwanted` results only the tangents are computed. Their values are zeros."""
+        return self.apply(program, args, True, unwanted)

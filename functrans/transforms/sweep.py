@@ -9,12 +9,13 @@ import numpy as np
 
 from functrans import primitives as ops
 from functrans.backends.numpy_source import REUSE_BYTES, numpy_function
-from functrans.core import Tangent, Tracer, Value, derived, evaluate, stage
+from functrans.core import Tangent, Tracer, Value, derived, evaluate, innermost, stage
 from functrans.core.interpreter import operation
 from functrans.ir import Equation, Program, Var
 from functrans.rewrites import eliminate_dead_code, linearize_program, transpose_program
 from functrans.rewrites.masks import Mask, compact, pick, present, spread
 from functrans.transforms.execute import consume, large_inputs, run
+from functrans.transforms.forward import Forward
 
 _KINDS = {
     **dict.fromkeys(["slice", "gather"], "read"),
@@ -123,6 +124,13 @@ class Opaque(NamedTuple):
     nonzero: Mask
 
 
+class Slopes(NamedTuple):
+    """Says that of the cotangents of the first `slots` slots, only the tangents under `forward` are used."""
+
+    forward: Forward
+    slots: int
+
+
 # The map, its residuals, the slots of its active operands, and the first slot of its results.
 Record: TypeAlias = tuple[Plan | Opaque, Sequence[Value], list[int], int]
 
@@ -159,7 +167,8 @@ def _overwriting(backward: Program) -> Program:
 class Cotangents(dict[int, Value]):
     """The cotangent of each slot so far. Those in `exclusive` are held by nothing else, and change in place."""
 
-    def __init__(self, moves: dict[int, tuple[int, Program]]) -> None:
+    def __init__(self, moves: dict[int, tuple[int, Program]], slopes: Slopes | None = None) -> None:
+        self._slopes = slopes
         self.exclusive: set[int] = set()
         self._moves = moves
 
@@ -217,8 +226,13 @@ class Cotangents(dict[int, Value]):
             self.exclusive.difference_update(slots)
         if not backward.equations and backward.outputs == backward.inputs[-1:] * len(slots):
             self.add(slots, args[-1:] * len(slots))
-        else:
+        elif (top := innermost(args)) is None:
             self.add(slots, consume(backward, args))
+        elif self._slopes is not None and top is self._slopes.forward and min(slots) < self._slopes.slots:
+            unwanted = tuple([i for i, slot in enumerate(slots) if slot < self._slopes.slots])
+            self.add(slots, self._slopes.forward.consume(backward, args, unwanted))
+        else:
+            self.add(slots, top.consume(backward, args))
 
     def _through_any(
         self, plan: Plan | Opaque, residuals: Sequence[Value], slots: list[int], first: int

@@ -14,7 +14,7 @@ from functrans.core.caching import plan_for
 from functrans.ir import ArrayType, Program, is_inexact
 from functrans.rewrites.masks import compact, pick, present, spread
 from functrans.transforms.execute import run
-from functrans.transforms.sweep import Cotangents, Opaque, Plan, Record
+from functrans.transforms.sweep import Cotangents, Opaque, Plan, Record, Slopes
 
 
 class Recorded(Tracer):
@@ -115,11 +115,16 @@ class Tape(Interpreter):
         ]
 
     def pull_back(
-        self, seeds: Iterable[tuple[int | None, Tangent]], wanted: Sequence[int], *, consume: bool = False
+        self,
+        seeds: Iterable[tuple[int | None, Tangent]],
+        wanted: Sequence[int],
+        *,
+        consume: bool = False,
+        slopes: Slopes | None = None,
     ) -> list[Tangent]:
         """The cotangents of the `wanted` slots. With `consume`, each record is freed once it has been used."""
         self._constants.verify()
-        cotangents = Cotangents(self._moves)
+        cotangents = Cotangents(self._moves, slopes)
         with np.errstate(all="ignore"):
             for slot, seed in seeds:
                 if slot is not None and seed is not None:

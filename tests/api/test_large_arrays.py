@@ -148,3 +148,20 @@ def test_sums_after_an_outer_operation_stay_accurate(keepdims):
     a = np.full((1600, 2), 0.1, np.float32)
     for found, expected in zip(ft.vjp(f, a)[0], f(a), strict=True):
         np.testing.assert_allclose(found, expected, rtol=2e-6, strict=True)
+
+
+@pytest.mark.parametrize("n", [5, 90])
+def test_hvp_leaves_out_the_gradient_however_its_argument_is_used(n):
+    w, v, a = np.random.default_rng(n).normal(size=(3, n, n)) / n
+
+    def loss(w):
+        total = np.sum(np.sin(w.T[1]) * w[2]) + np.sum(np.tanh(a @ w @ w))
+        total += w.T[0] @ w.reshape(-1)[:n] + np.sum(w * w * w)
+        changed = w.copy()
+        changed[0] = w[1] ** 2
+        return total + np.sum(np.exp(changed) @ w)
+
+    step = 1e-6
+    expected = (ft.grad(loss)(w + step * v) - ft.grad(loss)(w - step * v)) / (2 * step)
+    for hvp in (ft.hvp(loss), lambda w, v: ft.vmap(ft.hvp(loss), (None, 0))(w, v[None])[0]):
+        np.testing.assert_allclose(hvp(w, v), expected, rtol=1e-5, atol=1e-6)
