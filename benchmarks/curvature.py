@@ -17,7 +17,6 @@ from itertools import pairwise
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, eigsh
 from sklearn.datasets import load_digits
-from threadpoolctl import threadpool_limits
 
 import functrans as ft
 from functrans import curvature, data
@@ -173,8 +172,15 @@ def dask_client(count):
 
 
 def workers():
-    # One core for each worker, or a single worker's BLAS would use them all.
-    os.environ.update(OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1", OMP_NUM_THREADS="1")
+    # One core for each worker, or a single worker would use them all. Only a new process reads these settings.
+    os.environ.update({f"{pool}_NUM_THREADS": "1" for pool in ("FUNCTRANS", "OPENBLAS", "MKL", "OMP")})
+    process = SPAWN.Process(target=time_workers)
+    process.start()
+    process.join()
+    assert process.exitcode == 0
+
+
+def time_workers():
     examples = tuple(np.tile(a, (2, 1)) for a in digits())
     params = network(MEDIUM, examples)
     v = ft.tree.ravel(params)[0]
@@ -185,10 +191,10 @@ def workers():
     for name, pool in pools.items():
         times = []
         for count in (1, 2):
-            with threadpool_limits(1), pool(count) as executor:
+            with pool(count) as executor:
                 hessian = curvature.hessian(loss, params, data.batches(examples, 896), executor=executor)
                 answers.add((hessian @ v).tobytes())
-                times.append(best_times([lambda hessian=hessian: hessian @ v], 3)[0])
+                times.append(best_times([lambda hessian=hessian: hessian @ v], 15)[0])
         rows.append([name, *[f"{t * 1e3:.0f}" for t in times], f"{times[0] / times[1]:.2f}×"])
     assert len(answers) == 1, "the executors disagree"
     table(["executor", "one worker, ms", "two workers, ms", "speed-up"], *rows)

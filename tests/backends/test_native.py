@@ -185,7 +185,7 @@ def test_threads_have_their_own_temporaries():
         ((20, 2560), (2560, 40)),
     ],
 )
-def test_products_in_bands_and_every_layout(shapes):
+def test_products_in_every_layout(shapes):
     def f(a, b, at, bt):
         return a @ b, at.mT @ b, a @ bt.mT, at.mT @ bt.mT, a @ b[..., :1], a[..., :1, :] @ b
 

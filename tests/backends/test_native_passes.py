@@ -121,5 +121,5 @@ def test_buffers_that_are_alive_together_never_overlap(items):
 def test_explain_names_the_back_end_the_kernels_and_the_rest():
     text = ft.jit(lambda x: np.cumsum(np.tanh(x @ x).sum(0)), backend="native").explain(normal(30, 30))
     assert text.startswith("back end: native")
-    assert "kernels: 1\nBLAS and LAPACK calls: 1\nleft to NumPy: cumsum" in text
+    assert "kernels: 1\nmatrix products and factorisations: 1\nleft to NumPy: cumsum" in text
     assert "tanh" in text

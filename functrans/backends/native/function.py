@@ -88,6 +88,25 @@ class Frame(Block):
         self.start(after)
         return totals
 
+    def fold(
+        self, count: int, first: list[Register], body: Callable[[Register, list[Register]], list[Register]]
+    ) -> list[Register]:
+        """`values = body(counter, values)` for each counter below a positive `count`, from `first`."""
+        before, values = self.label, [x._replace(name=self.fresh()) for x in first]
+        later: list[Register] = []
+
+        def step(counter: Register) -> Partials:
+            place = len(self.lines)
+            later.extend(body(counter, values))
+            self.lines[place:place] = [
+                f"{x.name} = phi {x.type} [{a.name}, %{before}], [{b.name}, %{self.label}]"
+                for x, a, b in zip(values, first, later, strict=True)
+            ]
+            return {}
+
+        self.loop(constant(0, I64), constant(count, I64), 1, step)
+        return later
+
     def text(self, name: str, status: str) -> str:
         body = "\n".join([*self.stack, *self.lines, f"ret i64 {status}"])
         return f"define i64 @{name}(ptr %slots, ptr %arguments, i64 %chunk) #0 {{\nentry:\n{body}\n}}\n"

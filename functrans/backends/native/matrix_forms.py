@@ -13,7 +13,6 @@ from functrans.primitives.contraction import layout
 from functrans.primitives.lapack import gufunc, lapack
 
 _MAX_INLINE_PRODUCT = 256  # multiplications in one matrix product
-_MAX_SERIAL_PRODUCT = 2**18  # beyond this many, OpenBLAS wakes its own threads
 MATMUL_LABELS = ((0, 1, 2), (0, 2, 3), (0, 1, 3))
 # By primitive: the name of its generalised ufunc.
 FACTORISATIONS = {"solve": "solve", "inverse": "inv", "cholesky": "cholesky_lo", "slogdet": "slogdet"}
@@ -54,12 +53,6 @@ def is_blas(equation: Equation) -> bool:
         and min(rows, columns) > 1
         and rows * inner * columns > _MAX_INLINE_PRODUCT
     )
-
-
-def band_rows(rows: int, inner: int, columns: int) -> int:
-    """How many rows of a product BLAS takes on the calling thread, or 0 if it is best given the whole."""
-    height = _MAX_SERIAL_PRODUCT // (inner * columns)
-    return 0 if height < 4 else min(rows, height - height % 4)
 
 
 def _product(left: Value, right: Value, strong: bool) -> Value:

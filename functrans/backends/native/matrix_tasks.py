@@ -11,14 +11,13 @@ import numpy as np
 
 from functrans.backends.native.fusion import Call
 from functrans.backends.native.kernel import Affine, Graph, Kernel, Node, Store, flat_index
-from functrans.backends.native.matrix_forms import WORKING, band_rows, loop_for, shares_lu
+from functrans.backends.native.matrix_forms import WORKING, loop_for, shares_lu
 from functrans.backends.native.placement import Strided
-from functrans.backends.native.routines import BandedProduct, FortranCall, LoopCall
+from functrans.backends.native.products import TiledProduct, choose_tile, is_tiled
+from functrans.backends.native.routines import FortranCall, LoopCall
 from functrans.backends.native.tasks import Task, kernel_tasks
 from functrans.ir import BOOL, ArrayType, Atom, Literal, Shape, Var
 from functrans.primitives.lapack import lapack
-
-_CHUNK_PRODUCTS = 200_000  # multiplications that are worth handing to another thread
 
 
 def _blas_strides(view: Strided, shape: Shape) -> Shape:
@@ -37,10 +36,10 @@ class MatrixTasks:
         self._factors: dict[Hashable, tuple[Var, Var]] = {}
 
     def tasks(self, call: Call) -> list[Task]:
-        ((primitive, inputs, outputs, params),) = call.equations
+        ((primitive, inputs, outputs, _),) = call.equations
         stack, size, _ = inputs[0].type.shape
         if primitive.name == "contract":
-            return [self._product(call), *(self._search(call, outputs[0], "nan") if params["strong"] else ())]
+            return self._product(call)
         if shares_lu(call.equations[0]):
             return self._by_lu(call)
         sizes = (stack, size, *[x.type.shape[2] for x in inputs[1:]])
@@ -59,16 +58,18 @@ class MatrixTasks:
         code = LoopCall(ufunc, dtypes, sizes, tuple([by * dtypes[0].itemsize for by in strides]), work)
         return Task(code, [(view.base, view.offset) for view in views])
 
-    def _product(self, call: Call) -> Task:
-        """A middling product is cut into bands for our own threads, which are awake, where BLAS's are not."""
-        a, b = call.equations[0].inputs
-        stack, *sizes = (*a.type.shape, b.type.shape[2])
-        products = stack * math.prod(sizes)
-        task = self._loop_call(call, (stack, *sizes), products // 8)
-        rows = band_rows(*sizes)
-        chunks = min(32, products // _CHUNK_PRODUCTS, stack * -(-sizes[0] // rows)) if rows else 1
-        assert isinstance(task.code, LoopCall)
-        return task._replace(code=BandedProduct(task.code, rows, chunks)) if chunks > 1 else task
+    def _product(self, call: Call) -> list[Task]:
+        ((_, (a, b), (result,), params),) = call.equations
+        _, rows, _, columns = sizes = (*a.type.shape, b.type.shape[2])
+        if not is_tiled(b.type):
+            task = self._loop_call(call, sizes, math.prod(sizes) // 8)
+            return [task, *(self._search(call, result, "nan") if params["strong"] else ())]
+        left, right = call.operands[a], call.operands[b]
+        assert right.strides[2] == 1
+        tile = choose_tile(rows, columns, a.type.dtype, self._vector_bytes)
+        code = TiledProduct(a.type.dtype, sizes, left.strides, right.strides, tile, params["strong"])
+        arguments = [(left.base, left.offset), (right.base, right.offset), (result, 0)]
+        return [Task(code, arguments, call=call if params["strong"] else None)]
 
     def _search(self, call: Call, result: Var, wanted: str) -> list[Task]:
         graph, dtype = Graph((result.type.size,) if result.type.size > 1 else ()), result.type.dtype

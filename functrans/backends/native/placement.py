@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from functrans.backends.native.instructions import has_instruction
 from functrans.backends.native.lowering import TINY, Kind, copy_equation, kind_of, overwritten
-from functrans.backends.native.matrix_forms import band_rows
+from functrans.backends.native.products import is_tiled
 from functrans.ir import Atom, Equation, Literal, Program, Shape, Var
 from functrans.ir.types import contiguous_strides, reshaped_strides
 from functrans.primitives import Elementwise
@@ -133,15 +133,9 @@ class Placement:
         x = equation.inputs[position]
         if equation.primitive.name != "contract":
             return True
-        # A band is multiplied without being packed, which is slow where the right operand is transposed.
-        rows, (inner, columns) = equation.inputs[0].type.shape[1], equation.inputs[1].type.shape[1:]
-        is_slow = (
-            position == 1
-            and self.view(x).strides[-1] != 1
-            and rows >= 128
-            and band_rows(rows, inner, columns) > 0
-        )
-        return suits_blas(self.view(x), x.type.shape) and not is_slow
+        if is_tiled(equation.inputs[1].type):
+            return position == 0 or self.view(x).strides[-1] == 1
+        return suits_blas(self.view(x), x.type.shape)
 
     def _place_outputs(self, program: Program) -> list[Atom]:
         taken: dict[Atom, None] = {}

@@ -9,6 +9,7 @@ from functrans.backends.native.fusion import Call, Plan, Step, fuse
 from functrans.backends.native.kernel import Kernel
 from functrans.backends.native.lowering import Kind, lower
 from functrans.backends.native.machine import Target
+from functrans.backends.native.products import is_tiled
 from functrans.backends.native.scheduling import schedule
 from functrans.control import while_p
 from functrans.ir import Equation, Program
@@ -36,7 +37,8 @@ def _describe(step: Step, target: Target) -> str:
     if step.kind is Kind.MATRIX:
         primitive, inputs, _, _ = step.equations[0]
         if primitive.name == "contract":
-            return f"BLAS {inputs[0].type} @ {inputs[1].type} -> {results}"
+            way = "tiled product" if is_tiled(inputs[1].type) else "BLAS"
+            return f"{way} {inputs[0].type} @ {inputs[1].type} -> {results}"
         return f"LAPACK {primitive.name} {inputs[0].type} -> {results}"
     return f"NumPy {_operations(step.equations)} -> {results or 'checks'}"
 
@@ -60,7 +62,7 @@ def report(program: Program, target: Target) -> str:
         [
             f"back end: native ({target.cpu or 'baseline CPU'}, {8 * target.vector_bytes}-bit vectors)",
             f"kernels: {sum(isinstance(step, Kernel) for _, step in outline)}",
-            f"BLAS and LAPACK calls: {sum(call.kind is Kind.MATRIX for call in calls)}",
+            f"matrix products and factorisations: {sum(call.kind is Kind.MATRIX for call in calls)}",
             f"left to NumPy: {_operations(left) or 'nothing'}",
             "",
             *[
