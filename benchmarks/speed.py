@@ -124,7 +124,7 @@ def plot(rows, path):
     figure, panels = pyplot.subplots(
         1, 2, figsize=(9, 0.3 * len(rows) + 1.4), sharey=True, layout="constrained"
     )
-    titles = ["compiled, against jax.jit", "uncompiled, against the faster of autograd and PyTorch"]
+    titles = ["compiled, against jax.jit", "uncompiled, against autograd or PyTorch"]
     for panel, mode, title in zip(panels, PEERS, titles, strict=True):
         for job, marker in (("grad", "o"), ("hvp", "x")):
             panel.scatter(
