@@ -25,14 +25,14 @@ def peak_bytes(make, *args):
     return peak
 
 
-def seconds(f, *args):
-    f(*args)
-    times = []
-    for _ in range(5):
+def seconds(functions, *args):
+    """The least CPU time of each. They take turns, so that a slow spell of the machine touches them alike."""
+    times = [math.inf] * len(functions)
+    for index, f in [*enumerate(functions)] * 15:
         start = time.process_time()
         f(*args)
-        times.append(time.process_time() - start)
-    return min(times)
+        times[index] = min(times[index], time.process_time() - start)
+    return times
 
 
 def segment(weights, h):
@@ -60,8 +60,8 @@ def layers():
     for name, mode in MODES.items():
         makers = [lambda f=f, mode=mode: mode(ft.value_and_grad(f)) for f in (storing, recomputing)]
         full, lean = (peak_bytes(make, *args) / 2**20 for make in makers)
-        fast, slow = (seconds(make(), *args) for make in makers)
-        extra = (slow - fast) / seconds(mode(storing), *args)
+        fast, slow, forward = seconds([*(make() for make in makers), mode(storing)], *args)
+        extra = (slow - fast) / forward
         print(f"| {name} | {full:.0f} MiB | {lean:.0f} MiB | {lean / full:.2f} | {extra:.1f} |")
 
 

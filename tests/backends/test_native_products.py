@@ -41,7 +41,26 @@ def test_whole_numbers_multiply_exactly(seed, target):
         np.testing.assert_array_equal(found, expected)
 
 
-@pytest.mark.parametrize("shape", [(7, 9, 11), (131, 120, 45)])
+@pytest.mark.parametrize(
+    ("rows", "inner", "columns", "is_cut"),
+    [
+        (64, 4096, 64, True),
+        (3, 1155, 200, True),
+        (300, 1280, 37, True),
+        (9, 1031, 9, False),
+        (200, 1280, 200, False),
+    ],
+)
+def test_a_long_sum_is_cut_into_pieces_that_add_up(rows, inner, columns, is_cut, target):
+    rng = np.random.default_rng(0)
+    a, b = (rng.integers(-9, 9, shape).astype(float) for shape in ((1, rows, inner), (1, inner, columns)))
+    args = a, b, a.mT.copy(), b.mT.copy()
+    assert ("tiled product" in ft.jit(np.matmul, backend="native").explain(a[0], b[0])) == is_cut
+    for found, expected in zip(ft.jit(layouts, backend="native")(*args), layouts(*args), strict=True):
+        np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("shape", [(7, 9, 11), (131, 120, 45), (40, 1280, 50)])
 def test_a_strong_zero_is_noticed_in_each_corner(shape, target):
     rows, inner, columns = shape
     pull = ft.jit(

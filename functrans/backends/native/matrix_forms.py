@@ -7,8 +7,9 @@ import numpy as np
 
 from functrans import primitives as ops
 from functrans.backends.native.numpy_loops import numpy_loop
+from functrans.backends.native.products import MAX_INNER, is_tiled
 from functrans.core import Value, stage
-from functrans.ir import DType, Equation, Program
+from functrans.ir import ArrayType, DType, Equation, Program
 from functrans.primitives.contraction import layout
 from functrans.primitives.lapack import gufunc, lapack
 
@@ -56,10 +57,16 @@ def is_blas(equation: Equation) -> bool:
 
 
 def _product(left: Value, right: Value, strong: bool) -> Value:
-    """A long sum with a narrow result is cut into pieces, which BLAS need not pack and our threads can share."""
+    """A sum that is too long for a tiled product is cut into pieces, if their results are small beside the operands."""
     (stack, rows, inner), columns = left.shape, right.shape[2]
     piece = next((size for size in range(128, 63, -1) if inner % size == 0), 0)
-    if stack > 1 or inner < 2048 or not piece or min(rows, columns) > 32 or rows * columns > 8192:
+    is_cut = (
+        stack == 1
+        and inner > MAX_INNER
+        and 2 * rows * columns <= piece * (rows + columns)
+        and is_tiled(ArrayType((1, piece, columns), right.dtype))
+    )
+    if not is_cut:
         return ops.contract(left, right, *MATMUL_LABELS, strong=strong)
     left = ops.transpose(ops.reshape(left, (rows, inner // piece, piece)), (1, 0, 2))
     right = ops.reshape(right, (inner // piece, piece, columns))

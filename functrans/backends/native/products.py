@@ -13,7 +13,7 @@ from functrans.backends.native.instructions import Register, constant, type_name
 from functrans.ir import BOOL, ArrayType, DType
 
 _MAX_RIGHT_BYTES = 384 * 1024
-_MAX_INNER = 1024  # terms that are added one after another
+MAX_INNER = 1024  # terms that are added one after another
 _BAND_BYTES = 64 * 1024  # of the left operand, which is read again for each tile along a row
 _CHUNK_PRODUCTS = 200_000  # multiplications that are worth handing to another thread
 _HAS_NAN = (0, "bitwise_or")
@@ -22,7 +22,7 @@ _HAS_NAN = (0, "bitwise_or")
 def is_tiled(right: ArrayType) -> bool:
     """Whether a product with this stack of right operands is ours, and not BLAS's."""
     _, inner, columns = right.shape
-    return inner <= _MAX_INNER and inner * columns * right.dtype.itemsize <= _MAX_RIGHT_BYTES
+    return inner <= MAX_INNER and inner * columns * right.dtype.itemsize <= _MAX_RIGHT_BYTES
 
 
 class Tile(NamedTuple):
