@@ -38,6 +38,29 @@ def test_random_programs_in_float32(seed):
     assert_close(compiled(f)(*args), f(*args), 1e-4)
 
 
+def long_scalar_code(x, row):
+    """Scalars of four dtypes that are read much later: by scalar code, by a loop, by NumPy and as results."""
+    kept = []
+    for _ in range(150):
+        x = np.sin(x) + 0.3
+        kept.append((x, x.astype(np.float32), x > 1, (10 * x).astype(np.int64)))
+    for wide, narrow, flag, whole in reversed(kept):
+        x = np.where(flag, wide, -narrow) + x / 2 + whole
+    return x, kept[3], row * kept[5][0], np.fft.rfft(row + x).real * kept[7][0]
+
+
+@pytest.mark.parametrize("in_loop", [False, True])
+def test_long_scalar_code_gives_numpys_results(in_loop, target):
+    def step(x, row):
+        return (results := long_scalar_code(x, row))[0], results[1:]
+
+    def f(x, rows):
+        return ft.scan(step, x, rows) if in_loop else step(x, rows[0])
+
+    args = np.float64(0.2), normal(3, 40)
+    assert_close(compiled(f)(*args), f(*args), 1e-11)
+
+
 def every_scale(dtype):
     """Floats from every binade, a dense sample of ordinary ones, and the special values."""
     rng, info = np.random.default_rng(0), np.finfo(dtype)

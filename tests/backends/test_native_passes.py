@@ -58,6 +58,18 @@ def test_tiny_arrays_become_one_run_of_scalars():
     assert len(kernel.stores) == 3
 
 
+def test_long_scalar_code_passes_its_values_on_in_a_few_arrays():
+    def f(x):
+        for _ in range(400):
+            x = np.sin(x) + 0.01
+        return x
+
+    kernels = steps_of(ft.grad(f), np.float64(0.3))
+    assert len(kernels) > 1
+    assert all(len(kernel.reads) + len(kernel.writes) <= 2 * len(kernels) for kernel in kernels)
+    assert sum(len(kernel.stores) for kernel in kernels) > 100
+
+
 def test_writes_in_a_loop_copy_the_array_once():
     def f(x):
         for i in range(1, 30):

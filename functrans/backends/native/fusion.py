@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+from functrans.backends.native.bundling import bundle_scalars
 from functrans.backends.native.expressions import kernel_for
 from functrans.backends.native.kernel import Affine, Kernel, Node
 from functrans.backends.native.lowering import Kind, overwritten
@@ -159,6 +160,17 @@ def _elide_copies(sequence: _Sequence, outputs: list[Atom]) -> list[Step]:
     ]
 
 
+def _with_bundled_scalars(plan: Plan) -> Plan:
+    """Only values that pass from one scalar kernel to others can move."""
+    scalar = {i: step for i, step in enumerate(plan.steps) if isinstance(step, Kernel) and not step.domain}
+    pinned = {*plan.outputs, *plan.aliases, *plan.aliases.values()}
+    for i, step in enumerate(plan.steps):
+        if i not in scalar:
+            pinned.update(step.reads, step.writes)
+    bundled = dict(zip(scalar, bundle_scalars(list(scalar.values()), pinned), strict=True))
+    return dataclasses.replace(plan, steps=[bundled.get(i, step) for i, step in enumerate(plan.steps)])
+
+
 def fuse(program: Program, donated: Sequence[Var] = ()) -> Plan:
     """The steps of a lowered Program. It may overwrite the `donated` inputs, and return their buffers."""
     placement = Placement(program, donated)
@@ -169,4 +181,5 @@ def fuse(program: Program, donated: Sequence[Var] = ()) -> Plan:
         elif kind is Kind.CHECK or equation.outputs[0] in placement.stored:
             sequence.add_kernel(equation, kind)
     _drop_unread_results(sequence, placement.outputs)
-    return Plan(_elide_copies(sequence, placement.outputs), placement.outputs, sequence.aliases)
+    steps = _elide_copies(sequence, placement.outputs)
+    return _with_bundled_scalars(Plan(steps, placement.outputs, sequence.aliases))
