@@ -11,8 +11,8 @@ import re
 from pathlib import Path
 
 import functrans
-from functrans.api.custom import Custom
-from functrans.api.jit import Jitted
+from functrans._src.transforms.custom.function import Custom
+from functrans._src.transforms.jit.jitted import Jitted
 
 PAGE = Path(__file__).with_name("reference.md")
 

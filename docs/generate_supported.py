@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 
 import functrans.scipy
-from functrans.numpy._dispatch import FUNCTIONS, UFUNC_METHODS
-from functrans.numpy._handle import TracedArray
-from functrans.numpy._methods import Fallback
-from functrans.primitives import BY_UFUNC
+from functrans._src.array.dispatch import FUNCTIONS, UFUNC_METHODS
+from functrans._src.array.handle import TracedArray
+from functrans._src.array.methods import Fallback
+from functrans._src.primitives import BY_UFUNC
 
 PAGE = Path(__file__).with_name("supported.md")
 

@@ -8,18 +8,18 @@ from functrans import tree
 from functrans.errors import FunctransError
 
 if _typing.TYPE_CHECKING:
-    from functrans.api.branches import cond, switch
-    from functrans.api.custom_forward import custom_jvp
-    from functrans.api.custom_reverse import custom_gradient, custom_vjp
-    from functrans.api.debug import debug_nans
-    from functrans.api.dense import hessian, jacfwd, jacobian, jacrev
-    from functrans.api.forward import hvp, jvp, linearize
-    from functrans.api.jit import jit
-    from functrans.api.loops import fori_loop, scan, while_loop
-    from functrans.api.recompute import checkpoint, recompute_grad, stop_gradient
-    from functrans.api.reverse import elementwise_grad, grad, value_and_grad, vjp
-    from functrans.api.trace import Program, trace
-    from functrans.api.vmap import vmap
+    from functrans._src.transforms.control.branches import cond, switch
+    from functrans._src.transforms.control.loops import fori_loop, scan, while_loop
+    from functrans._src.transforms.custom.forward import custom_jvp
+    from functrans._src.transforms.custom.reverse import custom_gradient, custom_vjp
+    from functrans._src.transforms.debug.block import debug_nans
+    from functrans._src.transforms.derivatives.dense import hessian, jacfwd, jacobian, jacrev
+    from functrans._src.transforms.derivatives.forward import hvp, jvp, linearize
+    from functrans._src.transforms.derivatives.reverse import elementwise_grad, grad, value_and_grad, vjp
+    from functrans._src.transforms.jit.jitted import jit
+    from functrans._src.transforms.recompute import checkpoint, recompute_grad, stop_gradient
+    from functrans._src.transforms.trace import Program, trace
+    from functrans._src.transforms.vmap import vmap
     from functrans.testing import check_grads
 
 __all__ = [
@@ -58,18 +58,18 @@ __all__ = [
 # Each of these loads on first use, so that a program waits only for what it uses, and needs no other extra.
 _SUBMODULES = ("curvature", "data", "nn", "numpy", "optim", "scipy")
 _NAMES_BY_MODULE = {
-    "api.branches": "cond switch",
-    "api.custom_forward": "custom_jvp",
-    "api.custom_reverse": "custom_gradient custom_vjp",
-    "api.debug": "debug_nans",
-    "api.dense": "hessian jacfwd jacobian jacrev",
-    "api.forward": "hvp jvp linearize",
-    "api.jit": "jit",
-    "api.loops": "fori_loop scan while_loop",
-    "api.recompute": "checkpoint recompute_grad stop_gradient",
-    "api.reverse": "elementwise_grad grad value_and_grad vjp",
-    "api.trace": "Program trace",
-    "api.vmap": "vmap",
+    "_src.transforms.control.branches": "cond switch",
+    "_src.transforms.custom.forward": "custom_jvp",
+    "_src.transforms.custom.reverse": "custom_gradient custom_vjp",
+    "_src.transforms.debug.block": "debug_nans",
+    "_src.transforms.derivatives.dense": "hessian jacfwd jacobian jacrev",
+    "_src.transforms.derivatives.forward": "hvp jvp linearize",
+    "_src.transforms.jit.jitted": "jit",
+    "_src.transforms.control.loops": "fori_loop scan while_loop",
+    "_src.transforms.recompute": "checkpoint recompute_grad stop_gradient",
+    "_src.transforms.derivatives.reverse": "elementwise_grad grad value_and_grad vjp",
+    "_src.transforms.trace": "Program trace",
+    "_src.transforms.vmap": "vmap",
     "testing": "check_grads",
 }
 _HOMES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}

@@ -1,12 +1,6 @@
-"""The errors that functrans raises, and how they find the user's line."""
+"""The errors that functrans raises."""
 
-import os
-import sys
-from types import FrameType, TracebackType
-
-import numpy as np
-
-__all__ = ["FunctransError"]
+from functrans._src.usercode import user_line
 
 
 class FunctransError(Exception):
@@ -55,45 +49,6 @@ class EscapedValueError(FunctransValueError):
 
 class GuardError(FunctransValueError):
     """A Program was called with values that take another path than the traced one."""
-
-
-_LIBRARY_FOLDERS = (os.path.dirname(__file__) + os.sep, os.path.dirname(np.__file__) + os.sep, "<functrans")
-
-
-def is_library(frame: FrameType) -> bool:
-    """Whether the frame runs code of functrans, NumPy, SciPy or pandas, and so not the user's."""
-    return frame.f_code.co_filename.startswith(_LIBRARY_FOLDERS) or str(
-        frame.f_globals.get("__name__")
-    ).startswith(("scipy.", "pandas."))
-
-
-def user_frame() -> tuple[FrameType | None, int]:
-    """The innermost frame of the user's, and its `stacklevel` as seen from the caller."""
-    frame: FrameType | None = sys._getframe(1)
-    level = 1
-    while frame is not None and is_library(frame):
-        frame, level = frame.f_back, level + 1
-    return frame, level
-
-
-def user_line() -> str:
-    """Where the user's code is now, as `file:line`."""
-    frame, _ = user_frame()
-    return "an unknown line" if frame is None else f"{frame.f_code.co_filename}:{frame.f_lineno}"
-
-
-def shorten_traceback(error: FunctransError) -> None:
-    """Leave only the user's frames in the traceback, unless FUNCTRANS_FULL_TRACEBACK is set."""
-    if os.environ.get("FUNCTRANS_FULL_TRACEBACK"):
-        return
-    kept, entry = [], error.__traceback__
-    while entry is not None:
-        if not is_library(entry.tb_frame):
-            kept.append(entry)
-        entry = entry.tb_next
-    for old in reversed(kept):
-        entry = TracebackType(entry, old.tb_frame, old.tb_lasti, old.tb_lineno)
-    error.__traceback__ = entry
 
 
 def unsupported(what: str, advice: str = "") -> UnsupportedError:

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from functrans import tree
-from functrans.api.forward import jvp
-from functrans.api.reverse import vjp
+from functrans._src.transforms.derivatives.forward import jvp
+from functrans._src.transforms.derivatives.reverse import vjp
 from functrans.errors import FunctransError, FunctransTypeError, FunctransValueError
 
 __all__ = ["WrongDerivativeError", "check_grads"]

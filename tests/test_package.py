@@ -56,4 +56,6 @@ assert all(ThreadPoolExecutor(len(names)).map(lambda name: getattr(ft, name), na
 
 
 def test_a_gradient_loads_no_extra():
-    run("ft.grad(np.sin)(1.0)\nassert not {'scipy', 'llvmlite', 'functrans.api.jit'} & set(sys.modules)")
+    run(
+        "ft.grad(np.sin)(1.0)\nassert not {'scipy', 'llvmlite', 'functrans._src.transforms.jit.jitted'} & set(sys.modules)"
+    )

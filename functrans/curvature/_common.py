@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from functrans._src.usercode import user_frame
 from functrans.curvature._operator_layout import Array
-from functrans.errors import FunctransTypeError, FunctransValueError, user_frame
+from functrans.errors import FunctransTypeError, FunctransValueError
 
 if TYPE_CHECKING:
     from functrans.curvature._operator import Operator

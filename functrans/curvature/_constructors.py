@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from functrans import tree
-from functrans.api.boundary import describe, is_numeric
-from functrans.api.recompute import stop_gradient
-from functrans.api.reverse import grad, vjp
-from functrans.api.transformed import name_of
-from functrans.api.vmap import vmap
+from functrans._src.transforms.boundary.transformed import name_of
+from functrans._src.transforms.boundary.values import describe, is_numeric
+from functrans._src.transforms.derivatives.reverse import grad, vjp
+from functrans._src.transforms.recompute import stop_gradient
+from functrans._src.transforms.vmap import vmap
 from functrans.curvature._operator import Operator
 from functrans.curvature._operator_data import compiled_source
 from functrans.curvature._operator_kernel import Function, Kernel

@@ -14,10 +14,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from functrans import tree
-from functrans.api.forward import jvp, linearize
-from functrans.api.jit import jit
-from functrans.api.trace import trace
-from functrans.api.vmap import vmap
+from functrans._src.transforms.derivatives.forward import jvp, linearize
+from functrans._src.transforms.jit.jitted import jit
+from functrans._src.transforms.trace import trace
+from functrans._src.transforms.vmap import vmap
 from functrans.curvature._operator_layout import Array, Layout
 from functrans.data._batch import size_in_bytes
 from functrans.data._worker import Recent

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from functrans import tree
-from functrans.errors import ConcretizationError, FunctransTypeError, FunctransValueError, user_line
+from functrans._src.usercode import user_line
+from functrans.errors import ConcretizationError, FunctransTypeError, FunctransValueError
 from functrans.tree._structure import match, paths
 
 Array: TypeAlias = NDArray[Any]

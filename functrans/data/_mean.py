@@ -11,11 +11,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from functrans import tree
-from functrans.api.custom_forward import custom_jvp
-from functrans.api.custom_reverse import custom_vjp
-from functrans.api.forward import jvp
-from functrans.api.recompute import stop_gradient
-from functrans.api.reverse import value_and_grad, vjp
+from functrans._src.transforms.custom.forward import custom_jvp
+from functrans._src.transforms.custom.reverse import custom_vjp
+from functrans._src.transforms.derivatives.forward import jvp
+from functrans._src.transforms.derivatives.reverse import value_and_grad, vjp
+from functrans._src.transforms.recompute import stop_gradient
 from functrans.data._dataset import DEFAULT_CACHE_BYTES, Dataset
 from functrans.data._runners import Runner, is_dask, is_remote, runner_for
 from functrans.data._stream import Stream, draw

@@ -3,13 +3,13 @@
 import importlib
 import math
 
-from functrans import primitives as ops
-from functrans.core import Value
+from functrans._src import primitives as ops
+from functrans._src.array.handle import Array
+from functrans._src.array.promotion import to_value
+from functrans._src.core import Value
+from functrans._src.primitives.transcendental import logaddexp
 from functrans.errors import missing_extra
 from functrans.nn._operands import finish, real_value, working_value
-from functrans.numpy._convert import to_value
-from functrans.numpy._handle import Array
-from functrans.primitives.transcendental import logaddexp
 
 # Beyond this, gelu's gate is exactly 0 or 1 in float64.
 _SATURATED = 40

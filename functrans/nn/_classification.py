@@ -6,16 +6,17 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from functrans import primitives as ops
-from functrans.core import Tracer, Value
-from functrans.errors import FunctransIndexError, FunctransTypeError, user_line
-from functrans.ir import INDEX
+from functrans._src import primitives as ops
+from functrans._src.array.axes import as_axes, as_axis
+from functrans._src.array.handle import Array
+from functrans._src.array.promotion import as_dtype, to_value
+from functrans._src.array.validation import invalid
+from functrans._src.core import Tracer, Value
+from functrans._src.ir import INDEX
+from functrans._src.primitives.reduction import reduced_shape
+from functrans._src.usercode import user_line
+from functrans.errors import FunctransIndexError, FunctransTypeError
 from functrans.nn._operands import finish, real_value, working_value
-from functrans.numpy._axes import as_axes, as_axis
-from functrans.numpy._checks import invalid
-from functrans.numpy._convert import as_dtype, to_value
-from functrans.numpy._handle import Array
-from functrans.primitives.reduction import reduced_shape
 
 Axes: TypeAlias = int | Sequence[int] | None
 

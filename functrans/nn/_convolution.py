@@ -2,13 +2,13 @@
 
 import math
 
-from functrans import primitives as ops
-from functrans.core import Value
+from functrans._src import primitives as ops
+from functrans._src.array.handle import Array
+from functrans._src.array.promotion import promote
+from functrans._src.array.validation import invalid
+from functrans._src.core import Value
 from functrans.nn._geometry import Geometry, Padding, PerAxis
 from functrans.nn._operands import finish, widened
-from functrans.numpy._checks import invalid
-from functrans.numpy._convert import promote
-from functrans.numpy._handle import Array
 
 # A copy of runs that are shorter than this wastes most of each vector.
 _SHORT_RUN = 8

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from functrans import primitives as ops
-from functrans.core import Value
-from functrans.errors import FunctransError, FunctransTypeError, user_line
-from functrans.ir import Shape
-from functrans.numpy._checks import invalid
-from functrans.primitives.patches import unfold
+from functrans._src import primitives as ops
+from functrans._src.array.validation import invalid
+from functrans._src.core import Value
+from functrans._src.ir import Shape
+from functrans._src.primitives.signal.patches import unfold
+from functrans._src.usercode import user_line
+from functrans.errors import FunctransError, FunctransTypeError
 
 PerAxis: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = str | int | Sequence[int | Sequence[int]]

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Sequence
 
-from functrans import primitives as ops
-from functrans.core import Value
-from functrans.ir import DType, Shape
+from functrans._src import primitives as ops
+from functrans._src.array.axes import as_axes
+from functrans._src.array.handle import Array
+from functrans._src.array.promotion import cast
+from functrans._src.array.validation import invalid
+from functrans._src.core import Value
+from functrans._src.ir import DType, Shape
 from functrans.nn._operands import finish, inexact, real_value, widened, working_value
-from functrans.numpy._axes import as_axes
-from functrans.numpy._checks import invalid
-from functrans.numpy._convert import cast
-from functrans.numpy._handle import Array
 
 
 def _moments(x: Value, axes: Sequence[int]) -> tuple[Value, Value, Value]:

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from functrans import primitives as ops
-from functrans.core import Tracer, Value
-from functrans.errors import FunctransTypeError, user_line
-from functrans.ir import DType
-from functrans.numpy._convert import to_value
-from functrans.numpy._handle import Array, wrap
+from functrans._src import primitives as ops
+from functrans._src.array.handle import Array, wrap
+from functrans._src.array.promotion import to_value
+from functrans._src.core import Tracer, Value
+from functrans._src.ir import DType
+from functrans._src.usercode import user_line
+from functrans.errors import FunctransTypeError
 
 
 def real_value(x: Array, function: str) -> Value:

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from functrans import primitives as ops
-from functrans.core import Value
+from functrans._src import primitives as ops
+from functrans._src.array.handle import Array
+from functrans._src.array.promotion import to_value
+from functrans._src.array.validation import invalid
+from functrans._src.core import Value
 from functrans.nn._geometry import Geometry, Padding, PerAxis, integers, is_single
 from functrans.nn._operands import finish, inexact, real_value, widened
-from functrans.numpy._checks import invalid
-from functrans.numpy._convert import to_value
-from functrans.numpy._handle import Array
 
 
 def _geometry(

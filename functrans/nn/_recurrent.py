@@ -1,11 +1,11 @@
 """Recurrent cells."""
 
-from functrans import primitives as ops
+from functrans._src import primitives as ops
+from functrans._src.array.handle import Array
+from functrans._src.array.promotion import promote
+from functrans._src.array.validation import invalid
+from functrans._src.primitives.transcendental import tanh
 from functrans.nn._operands import finish, inexact, real_value, widened
-from functrans.numpy._checks import invalid
-from functrans.numpy._convert import promote
-from functrans.numpy._handle import Array
-from functrans.primitives.transcendental import tanh
 
 
 def lstm_cell(

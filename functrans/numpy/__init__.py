@@ -4,7 +4,7 @@ Outside a transform, each function returns what NumPy's returns. Inside one, it 
 values, and every array that it returns accepts them.
 """
 
-from functrans.numpy import _functions  # noqa: F401  (registers NumPy's functions, and the arrays' methods)
-from functrans.numpy._drop_in import modules as _modules
+from functrans._src import functions as _functions  # noqa: F401  (registers NumPy's functions, and the arrays' methods)
+from functrans._src.mirror import modules as _modules
 
 _modules.install(__name__)

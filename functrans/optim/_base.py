@@ -7,11 +7,12 @@ from typing import Any, Protocol, TypeAlias, runtime_checkable
 import numpy as np
 
 from functrans import tree
-from functrans.errors import FunctransTypeError, user_line
-from functrans.ir import DType
-from functrans.numpy._checks import invalid
-from functrans.numpy._convert import asarray
-from functrans.numpy._handle import Array, TracedArray
+from functrans._src.array.handle import Array, TracedArray
+from functrans._src.array.promotion import asarray
+from functrans._src.array.validation import invalid
+from functrans._src.ir import DType
+from functrans._src.usercode import user_line
+from functrans.errors import FunctransTypeError
 from functrans.tree._structure import match, paths
 
 Tree: TypeAlias = Any

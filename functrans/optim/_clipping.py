@@ -6,8 +6,8 @@ import functools
 import numpy as np
 
 from functrans import tree
-from functrans.api.recompute import stop_gradient
-from functrans.numpy._handle import Array
+from functrans._src.array.handle import Array
+from functrans._src.transforms.recompute import stop_gradient
 from functrans.optim._base import (
     Optimizer,
     Tree,

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from functrans import tree
-from functrans.errors import FunctransTypeError, user_line
-from functrans.numpy._convert import asarray, is_traced
-from functrans.numpy._handle import Array
+from functrans._src.array.handle import Array
+from functrans._src.array.promotion import asarray, is_traced
+from functrans._src.usercode import user_line
+from functrans.errors import FunctransTypeError
 from functrans.optim._base import (
     Optimizer,
     Tree,

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from functrans import tree
-from functrans.numpy._checks import invalid
-from functrans.numpy._handle import Array
+from functrans._src.array.handle import Array
+from functrans._src.array.validation import invalid
 from functrans.optim._base import (
     Optimizer,
     Tree,

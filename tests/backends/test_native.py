@@ -11,8 +11,9 @@ from tests.backends.programs import random_case, with_gradient
 from tests.laws import assert_close, normal
 
 pytest.importorskip("llvmlite")
-from functrans.backends import native
-from functrans.backends.native import lowering, machine, matrix_forms, numpy_loops
+from functrans._src.backends import cpu as native
+from functrans._src.backends.cpu import machine, matrix_forms, numpy_loops
+from functrans._src.backends.fuser import lowering
 
 
 def compiled(f):

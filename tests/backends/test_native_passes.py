@@ -9,13 +9,13 @@ import functrans as ft
 from tests.laws import normal
 
 pytest.importorskip("llvmlite")
-from functrans.backends.native import machine, scheduling
-from functrans.backends.native.control_flow import Layout
-from functrans.backends.native.fusion import fuse
-from functrans.backends.native.lowering import lower
-from functrans.backends.native.memory import lay_out
-from functrans.backends.native.runtime import Executable
-from functrans.rewrites import simplify
+from functrans._src.backends.cpu import machine, scheduling
+from functrans._src.backends.cpu.control_flow import Layout
+from functrans._src.backends.cpu.runtime import Executable
+from functrans._src.backends.fuser.fusion import fuse
+from functrans._src.backends.fuser.lowering import lower
+from functrans._src.backends.fuser.memory import lay_out
+from functrans._src.rewrites import simplify
 
 
 def program_of(f, *args):

@@ -8,8 +8,8 @@ import pytest
 import functrans as ft
 
 pytest.importorskip("llvmlite")
-from functrans.backends import native
-from functrans.backends.native import machine, products
+from functrans._src.backends import cpu as native
+from functrans._src.backends.cpu import machine, products
 
 
 class Wide(machine.Target):

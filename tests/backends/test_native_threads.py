@@ -12,7 +12,7 @@ from tests.backends.programs import random_case, with_gradient
 from tests.laws import assert_close, normal
 
 pytest.importorskip("llvmlite")
-from functrans.backends.native import chunking, threads
+from functrans._src.backends.cpu import chunking, threads
 
 
 @pytest.mark.parametrize("seed", range(200, 200 + int(os.environ.get("FUNCTRANS_FUZZ", 30))))

@@ -4,9 +4,9 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from functrans import primitives as ops
-from functrans.backends.numpy_source import numpy_function
-from functrans.core import evaluate, stage, type_of
+from functrans._src import primitives as ops
+from functrans._src.backends.numpy.source import numpy_function
+from functrans._src.core import evaluate, stage, type_of
 from tests.laws import assert_close, normal, peak_bytes
 
 X = normal(80, 80)  # large enough for a ufunc to write into a dead temporary

@@ -3,10 +3,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from functrans import primitives as ops
-from functrans.core import guard, stage
-from functrans.ir import ArrayType, Equation, Literal, Program, Var, check_program, format_program, last_uses
-from functrans.ir.types import broadcast_shapes, reshaped_strides
+from functrans._src import primitives as ops
+from functrans._src.core import guard, stage
+from functrans._src.ir import (
+    ArrayType,
+    Equation,
+    Literal,
+    Program,
+    Var,
+    check_program,
+    format_program,
+    last_uses,
+)
+from functrans._src.ir.types import broadcast_shapes, reshaped_strides
 from tests.laws import refuses
 
 VECTOR = ArrayType((3,), np.dtype(float))

@@ -62,7 +62,7 @@ def test_ways_to_import():
 
 
 def test_importing_functrans_builds_no_names():
-    code = "import sys, functrans; sys.exit('functrans.numpy._drop_in.names' in sys.modules)"
+    code = "import sys, functrans; sys.exit('functrans._src.mirror.names' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import functrans as ft
-from functrans.numpy import _indexing
+from functrans._src.array import indexing as _indexing
 from tests.laws import assert_close, check_derivatives, normal, refuses
 
 X = normal(3, 3, 3)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import functrans as ft
-from functrans.primitives.linalg import solve_triangular
+from functrans._src.primitives.linalg.systems import solve_triangular
 from tests.laws import assert_close, check_function, normal
 from tests.numpy.linalg_checks import (
     KINDS,

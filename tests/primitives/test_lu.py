@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import functrans as ft
-from functrans.primitives import lu
+from functrans._src.primitives.linalg import lu
 
 N = 70
 RNG = np.random.default_rng(0)

@@ -11,14 +11,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import functrans
-from functrans import primitives as ops
-from functrans.core import REGISTRY, ProgramPrimitive, bind, evaluate, stage, type_of
+from functrans._src import primitives as ops
+from functrans._src.core import REGISTRY, ProgramPrimitive, bind, evaluate, stage, type_of
+from functrans._src.interpreters.compiled import executable
+from functrans._src.ir import check_program, is_inexact
+from functrans._src.rewrites import batch_program, jvp_program, linearize_program, simplify, transpose_program
+from functrans._src.rewrites.batch import expansion
+from functrans._src.rewrites.masks import pick, spread
 from functrans.errors import FunctransTypeError
-from functrans.ir import check_program, is_inexact
-from functrans.rewrites import batch_program, jvp_program, linearize_program, simplify, transpose_program
-from functrans.rewrites.batch import expansion
-from functrans.rewrites.masks import pick, spread
-from functrans.transforms.compiled import executable
 from tests.laws import BACKENDS, assert_close, directions, inner
 from tests.primitives.samples import all_samples
 from tests.primitives.strategies import EVERY_DTYPE

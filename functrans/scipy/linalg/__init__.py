@@ -2,7 +2,7 @@
 
 import scipy.linalg as _linalg
 
-from functrans.scipy._namespace import mirror as _mirror
-from functrans.scipy.linalg import _banded, _building, _functions, _logarithm, _lu, _spectral, _systems  # noqa: F401
+from functrans._src.scipy import linalg as _ours  # noqa: F401
+from functrans._src.scipy.namespace import mirror as _mirror
 
 _mirror(globals(), _linalg)

@@ -2,7 +2,7 @@
 
 import scipy.signal as _signal
 
-from functrans.scipy._namespace import mirror as _mirror
-from functrans.scipy.signal import _functions  # noqa: F401
+from functrans._src.scipy import signal as _ours  # noqa: F401
+from functrans._src.scipy.namespace import mirror as _mirror
 
 _mirror(globals(), _signal)

@@ -2,7 +2,7 @@
 
 import scipy.special as _special
 
-from functrans.scipy._namespace import mirror as _mirror
-from functrans.scipy.special import _bessel, _elementary, _erf, _gamma, _incomplete, _softmax  # noqa: F401
+from functrans._src.scipy import special as _ours  # noqa: F401
+from functrans._src.scipy.namespace import mirror as _mirror
 
 _mirror(globals(), _special)

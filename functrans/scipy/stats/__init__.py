@@ -2,7 +2,7 @@
 
 import scipy.stats as _stats
 
-from functrans.scipy._namespace import mirror as _mirror
-from functrans.scipy.stats import _continuous, _discrete, _distribution, _entropy, _multivariate  # noqa: F401
+from functrans._src.scipy import stats as _ours
+from functrans._src.scipy.namespace import mirror as _mirror
 
-_mirror(globals(), _stats, _distribution.stand_in)
+_mirror(globals(), _stats, _ours.distribution.stand_in)

@@ -3,11 +3,11 @@
 import numpy as np
 from hypothesis import strategies as st
 
-from functrans import primitives as ops
-from functrans.control import CustomRule
-from functrans.core import evaluate, stage, type_of
-from functrans.ir import ArrayType
-from functrans.rewrites import jvp_program
+from functrans._src import primitives as ops
+from functrans._src.control import CustomRule
+from functrans._src.core import evaluate, stage, type_of
+from functrans._src.ir import ArrayType
+from functrans._src.rewrites import jvp_program
 from tests.primitives.samples import Sample
 from tests.primitives.strategies import generators, shapes, values
 

@@ -1,7 +1,7 @@
 import numpy as np
 from hypothesis import strategies as st
 
-from functrans.primitives import patches
+from functrans._src.primitives.signal import patches
 from tests.primitives.samples import Sample
 from tests.primitives.strategies import EVERY_DTYPE, generators, shapes, values
 

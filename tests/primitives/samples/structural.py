@@ -5,8 +5,8 @@ import math
 import numpy as np
 from hypothesis import strategies as st
 
-from functrans import primitives as ops
-from functrans.core import stage, type_of
+from functrans._src import primitives as ops
+from functrans._src.core import stage, type_of
 from tests.laws import BACKENDS
 from tests.primitives.samples import Sample
 from tests.primitives.strategies import EVERY_DTYPE, broadcastable, generators, shapes, values

@@ -1,0 +1,270 @@
+"""NumPy's dispatch protocols: from a NumPy function or ufunc to our implementation of it."""
+
+import functools
+import importlib
+import inspect
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from functrans._src import primitives as ops
+from functrans._src.array.handle import Array, TracedArray, export, new_array, read, wrap, write
+from functrans._src.array.promotion import (
+    as_dtype,
+    cast,
+    is_supported,
+    is_traced,
+    kind_of,
+    operands_of,
+    to_value,
+)
+from functrans._src.array.shortcuts import by_shortcut, find_elementwise, untraced
+from functrans._src.core import Tracer, bind, inside_transform
+from functrans._src.ir import BOOL
+from functrans._src.usercode import user_line
+from functrans.errors import FunctransTypeError, FunctransValueError, UnsupportedError, unsupported
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# By NumPy function or ufunc. An elementwise primitive needs no entry.
+FUNCTIONS: dict[Any, Callable[..., Any]] = {}
+# By the name of a ufunc's method, such as "reduce". Each takes the ufunc first.
+UFUNC_METHODS: dict[str, Callable[..., Any]] = {}
+
+
+def implements(*targets: Any) -> Callable[[F], F]:
+    """Register the decorated function for these NumPy functions or ufuncs, with NumPy's own signature.
+
+    A string names a function that some releases of NumPy lack. For a function with a parameter `out`, the
+    registry stores the result there, so the function itself ignores it. An elementwise ufunc's
+    implementation takes its inputs alone.
+    """
+
+    def register(function: F) -> F:
+        for target in targets:
+            if isinstance(target, str):
+                target = _lookup(target)
+            if target is not None:
+                FUNCTIONS[target] = function if isinstance(target, np.ufunc) else _storing_in_out(function)
+        return function
+
+    return register
+
+
+def _lookup(name: str) -> Any:
+    found: Any = np
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    return found
+
+
+def _storing_in_out(function: Callable[..., Any]) -> Callable[..., Any]:
+    code = function.__code__
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    if "out" not in names:
+        return function
+    position = names.index("out") if names.index("out") < code.co_argcount else None
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        out = args[position] if position is not None and position < len(args) else kwargs.get("out")
+        result = function(*args, **kwargs)
+        if out is not None and np.shape(out) != np.shape(result):
+            raise FunctransValueError(
+                f"`out` has shape {np.shape(out)}, but the result has shape {np.shape(result)} (at {user_line()})."
+            )
+        return result if out is None else store(out, result, casting=kwargs.get("casting", "unsafe"))
+
+    return call
+
+
+def store(out: Array, result: Array, *, where: Array = True, casting: str = "same_kind") -> Array:
+    """Write `result` into `out` where the mask is true, and return `out`."""
+    if type(out) is not TracedArray:
+        if not isinstance(out, np.ndarray) or (out.dtype != object and is_traced((result, where))):
+            raise plain_destination_error()
+        if out.dtype == object:
+            out[...] = np.where(_plain(where), as_objects(np.broadcast_to(result, out.shape)), out)
+        else:
+            np.copyto(out, _plain(result), casting, _plain(where))  # type: ignore[arg-type]
+        return out
+    value = ops.broadcast(cast(result, out.dtype, casting), out.shape)
+    if where is not True:
+        value = ops.broadcast(ops.select(cast(where, BOOL, "safe"), value, read(out)), out.shape)
+    write(out, value)
+    return out
+
+
+def as_objects(x: Array) -> Any:
+    """An object array of the entries of `x`."""
+    entries = np.empty(np.shape(x), object)
+    for index in np.ndindex(entries.shape):
+        entries[index] = x[index]
+    return entries
+
+
+def plain_destination_error() -> FunctransTypeError:
+    return FunctransTypeError(
+        f"A traced value cannot be written into a plain NumPy array (at {user_line()}).\n"
+        "Write `a = a + x` in place of `a += x`, make the array with np.zeros_like(x), or use "
+        "`import functrans.numpy as np`, whose arrays accept traced values."
+    )
+
+
+def _plain(item: Any) -> Any:
+    """`item`, which holds no tracer, with NumPy arrays in place of handles."""
+    if type(item) is TracedArray:
+        return export(item)
+    if type(item) in (list, tuple):
+        return type(item)(map(_plain, item))
+    return {key: _plain(value) for key, value in item.items()} if type(item) is dict else item
+
+
+def adopt(result: Any) -> Any:
+    """A result of NumPy's, with arrays that accept traced values while a transform is running."""
+    if type(result) is np.ndarray:
+        return new_array(to_value(result)) if is_supported(result.dtype) and inside_transform() else result
+    if isinstance(result, tuple) and hasattr(result, "_make"):
+        return result._make(map(adopt, result))
+    return type(result)(map(adopt, result)) if type(result) in (list, tuple) else result
+
+
+def call_numpy(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """NumPy's own function, for arguments that hold no tracer."""
+    result = function(*_plain(tuple(args)), **_plain(kwargs))
+    out = kwargs.get("out")
+    out = out[0] if type(out) is tuple and len(out) == 1 else out
+    return adopt(result) if out is None else out
+
+
+def name_of(function: Any) -> str:
+    module = getattr(function, "__module__", None) or (
+        "numpy" if hasattr(np, function.__name__) else "the ufunc"
+    )
+    return f"{module}{' ' if ' ' in module else '.'}{function.__name__}"
+
+
+def _call(
+    name: Callable[[], str],
+    ours: Callable[..., Any] | None,
+    numpys: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+) -> Any:
+    """Our implementation where there is one. NumPy's own serves what holds no tracer and we cannot."""
+    if ours is not None and (inside_transform() or is_traced((args, kwargs))):
+        try:
+            return ours(*args, **kwargs)
+        except TypeError as error:
+            mismatch = _signature_mismatch(ours, args, kwargs)
+            if (mismatch or isinstance(error, UnsupportedError)) and not is_traced((args, kwargs)):
+                return call_numpy(numpys, args, kwargs)
+            if mismatch:
+                raise unsupported(f"This call of {name()}", f"It {mismatch}.") from None
+            raise
+    if is_traced((args, kwargs)):
+        raise unsupported(name())
+    return call_numpy(numpys, args, kwargs)
+
+
+def _signature_mismatch(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+) -> str | None:
+    try:
+        inspect.signature(function).bind(*args, **kwargs)
+    except TypeError as error:
+        return str(error) if str(error).startswith("got") else f"has the wrong arguments: {error}"
+    return None
+
+
+def array_function(
+    self: TracedArray, function: Any, types: Any, args: Sequence[Any], kwargs: dict[str, Any]
+) -> Any:
+    return _call(lambda: name_of(function), FUNCTIONS.get(function), function, args, kwargs)
+
+
+def apply_elementwise(primitive: ops.Elementwise, inputs: Sequence[Array]) -> Array:
+    if (found := by_shortcut(find_elementwise, primitive, inputs)) is not None:
+        return found
+    values, kinds = operands_of(inputs)
+    result = bind(primitive, primitive.promote(values, kinds), {})
+    return TracedArray(result, not result.type.shape) if isinstance(result, Tracer) else untraced(result)
+
+
+def ufunc_implementation(ufunc: np.ufunc) -> Callable[..., Any] | None:
+    """The function of a ufunc's inputs, if there is one."""
+    if (
+        ufunc not in FUNCTIONS
+        and ufunc not in ops.BY_UFUNC
+        and getattr(np, ufunc.__name__, None) is not ufunc
+    ):
+        _register_foreign_ufuncs()
+    if ufunc in FUNCTIONS:
+        return FUNCTIONS[ufunc]
+    primitive = ops.BY_UFUNC.get(ufunc)
+    return None if primitive is None else lambda *inputs: apply_elementwise(primitive, inputs)
+
+
+def _register_foreign_ufuncs() -> None:
+    """SciPy's ufuncs belong to a later layer, which is loaded when one of them is first seen."""
+    if "scipy.special" in sys.modules:
+        importlib.import_module("functrans._src.scipy.special")
+
+
+def _call_ufunc(
+    ufunc: np.ufunc,
+    implementation: Callable[..., Any],
+    *inputs: Array,
+    out: tuple[Array, ...] = (),
+    where: Array = True,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+    order: str = "K",
+    subok: bool = True,
+    **options: Any,
+) -> Any:
+    if options and (ufunc.signature is None or _signature_mismatch(implementation, inputs, options)):
+        raise unsupported(f"{name_of(ufunc)} with `{next(iter(options))}=`", "Leave that keyword out.")
+    if dtype is not None or casting in ("no", "equiv"):
+        wanted = (None,) * ufunc.nin + (None if dtype is None else as_dtype(dtype),) * ufunc.nout
+        kinds = (*map(kind_of, inputs), *[None] * ufunc.nout)
+        loop = ufunc.resolve_dtypes(kinds, signature=wanted, casting=casting)
+        inputs = tuple(wrap(cast(x, loop_dtype)) for x, loop_dtype in zip(inputs, loop, strict=False))
+    if where is True:
+        results = implementation(*inputs, **options)
+    else:
+        with np.errstate(all="ignore"):  # NumPy does not compute the masked entries, so they cannot warn
+            results = implementation(*inputs, **options)
+    finished = []
+    for result, target in zip(
+        results if ufunc.nout > 1 else [results], out or [None] * ufunc.nout, strict=True
+    ):
+        if target is not None:
+            result = store(target, result, where=where, casting=casting)
+        elif where is not True:
+            result = wrap(ops.select(cast(where, BOOL, "safe"), to_value(result), result.dtype.type(0)))
+        finished.append(result)
+    return tuple(finished) if ufunc.nout > 1 else finished[0]
+
+
+def array_ufunc(self: TracedArray, ufunc: np.ufunc, method: str, *inputs: Array, **kwargs: Any) -> Any:
+    if method == "__call__" and not kwargs:
+        composed = FUNCTIONS.get(ufunc)
+        try:
+            if composed is None and ufunc in ops.BY_UFUNC:
+                return apply_elementwise(ops.BY_UFUNC[ufunc], inputs)
+            if composed is not None and ufunc.nout == 1 and inside_transform():
+                return composed(*inputs)
+        except UnsupportedError:  # a dtype that only plain arrays can have
+            if is_traced(inputs):
+                raise
+            return call_numpy(ufunc, inputs, kwargs)
+    implementation, ours = ufunc_implementation(ufunc), None
+    if implementation is not None and method == "__call__":
+        ours = functools.partial(_call_ufunc, ufunc, implementation)
+    elif implementation is not None and method in UFUNC_METHODS:
+        ours = functools.partial(UFUNC_METHODS[method], ufunc)
+    suffix = "" if method == "__call__" else f".{method}"
+    return _call(lambda: name_of(ufunc) + suffix, ours, getattr(ufunc, method), inputs, kwargs)

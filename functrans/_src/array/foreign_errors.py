@@ -1,0 +1,99 @@
+"""Where NumPy has no hook: what a traced value has been through, and the foreign errors that this explains."""
+
+import dis
+import re
+import traceback
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+from functrans._src.core.interpreter import CHECKER
+from functrans._src.usercode import is_library, shorten_traceback, user_line
+from functrans.errors import ConcretizationError, FunctransError
+
+# Within one call of the user's function: the line at which a traced scalar last went into an object array,
+# and the line and text of the last conversion that was refused.
+_BOXED_AT: ContextVar[str | None] = ContextVar("boxed_at", default=None)
+_REFUSED: ContextVar[tuple[str, str] | None] = ContextVar("refused", default=None)
+
+_ABOUT_OBJECTS = re.compile(
+    r"dtype\('O'\)|(dtype|type)[ =]'?object|object[ _-](arrays?|dtype|type)|numpy\.object_|ObjectDType"
+    r"|loop of ufunc|not supported for the input types|[Nn]o loop matching|not inexact|Could not convert"
+    r"|[Uu]nsupported (data ?)?d?type|TracedArray|'(int|float)' object has no attribute"
+)
+_BUILD_IT_TRACED = (
+    "Build the array with np.stack, or use `import functrans.numpy as np` and `functrans.scipy`."
+)
+
+
+def note_boxing() -> None:
+    _BOXED_AT.set(user_line())
+
+
+def noting_refusals(conversion: Callable[..., Any]) -> Callable[..., Any]:
+    """Compiled code may drop the error of a conversion, and raise one of its own that says nothing."""
+
+    def method(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return conversion(*args, **kwargs)
+        except ConcretizationError as error:
+            _REFUSED.set((user_line(), str(error)))
+            raise
+
+    return method
+
+
+def check_may_turn_complex() -> None:
+    """NumPy takes an object array to be its own real part, so its entries must stay real."""
+    if (line := _BOXED_AT.get()) is not None:
+        raise ConcretizationError(
+            f"NumPy put traced numbers into an array of Python objects at {line}. It gives wrong real and "
+            f"imaginary parts for those, so they cannot meet complex numbers (at {user_line()}).\n{_BUILD_IT_TRACED}"
+        )
+
+
+def _raised_by_user(error: BaseException) -> bool:
+    last = error.__traceback__
+    while last is not None and last.tb_next is not None:
+        last = last.tb_next
+    if last is None or is_library(last.tb_frame):
+        return False
+    return dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+
+
+def _explanation(error: Exception) -> str | None:
+    if _raised_by_user(error):
+        return None
+    lines = [
+        f"{frame.f_code.co_filename}:{number}" for frame, number in traceback.walk_tb(error.__traceback__)
+    ]
+    if (refused := _REFUSED.get()) is not None and refused[0] in lines:
+        return refused[1]
+    if (line := _BOXED_AT.get()) is not None and _ABOUT_OBJECTS.search(str(error)):
+        return (
+            f"NumPy put traced numbers into an array of Python objects at {line}, and a routine has refused "
+            f"that ({type(error).__name__}: {str(error).strip()}).\n{_BUILD_IT_TRACED}"
+        )
+    return None
+
+
+def call_user(f: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """`f(*args, **kwargs)`. Where a traced value is the cause of NumPy's or SciPy's error, ours is raised."""
+    boxed, refused = _BOXED_AT.set(_BOXED_AT.get()), _REFUSED.set(None)
+    try:
+        if (checker := CHECKER.get()) is not None:
+            checker.check_arguments(f, args)  # type: ignore[attr-defined]
+        return f(*args, **kwargs)
+    except FunctransError as error:
+        shorten_traceback(error)
+        raise
+    except (TypeError, ValueError, AttributeError, RuntimeError, SystemError) as error:
+        cause = error.__cause__
+        if isinstance(cause, FunctransError) and not _raised_by_user(error):
+            raise cause.with_traceback(error.__traceback__) from None
+        if (message := _explanation(error)) is None:
+            raise
+        raise ConcretizationError(message).with_traceback(error.__traceback__) from error
+    finally:
+        _BOXED_AT.reset(boxed)
+        _REFUSED.reset(refused)

@@ -1,0 +1,282 @@
+"""The user's array: a mutable handle on an immutable value.
+
+A write rebinds the root handle to a new value. A view holds its parent and the step from there; it is
+read when it is used, and again after its root has changed. Operators and methods are in `_methods`.
+"""
+
+import weakref
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from functrans._src import primitives as ops
+from functrans._src.array.apparent_class import apparent_class
+from functrans._src.array.views import Computed, Reshaped, Sliced, Step, Transposed, Update, strides_after
+from functrans._src.core import Tracer, Value, bind, current_staging, inside_transform, type_of
+from functrans._src.interpreters import overwrite
+from functrans._src.ir import ArrayType, DType, Shape
+from functrans._src.primitives.indexing.slicing import window_shape
+from functrans._src.usercode import user_line
+from functrans.errors import FunctransValueError
+
+# Anything that NumPy takes as an array, or a TracedArray. Composed functions treat them all alike.
+Array: TypeAlias = Any
+
+
+class TracedArray:
+    """Stands in for a NumPy array or scalar inside a transform."""
+
+    __slots__ = (
+        "__weakref__",
+        "_exclusive",  # nothing else holds the value's buffer, so a write may reuse it
+        "_parent",
+        "_root",  # None in a root itself, which would otherwise be a cycle
+        "_scalar",  # it behaves as a NumPy scalar: it cannot be written to, and has no views
+        "_scope",  # the staging that it was made under
+        "_step",
+        "_type",
+        "_value",
+        "_version",  # a root's number of writes; in a view, the number at which `_value` was read
+        "_weak",  # it stands for a Python number
+        "_written_at",
+    )
+    __array_priority__ = 1000
+    __pandas_priority__ = 5000
+    __class__ = property(apparent_class)
+
+    _parent: "TracedArray"
+    _step: Any  # a Step
+    _written_at: str
+
+    def __init__(
+        self, value: Value, scalar: bool = False, weak: bool = False, exclusive: bool = False
+    ) -> None:
+        self._value = value
+        self._type: ArrayType = value.type if isinstance(value, Tracer) else type_of(value)
+        self._root: TracedArray | None = None
+        self._version = 0
+        self._scalar = scalar
+        self._weak = weak
+        self._exclusive = exclusive
+        self._scope = current_staging()
+
+    @property
+    def shape(self) -> Shape:
+        return self._type.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._type.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self._type.shape)
+
+    @property
+    def size(self) -> int:
+        return self._type.size
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+
+def wrap(value: Value, *, weak: bool = False) -> Array:
+    """A computed value for the user. Like NumPy's results, one without axes is a scalar."""
+    if isinstance(value, Tracer):
+        return TracedArray(value, not value.type.shape, weak)
+    if not value.ndim:
+        return value.item() if weak else value[()]
+    return new_array(value)
+
+
+def new_array(value: Value) -> Array:
+    """An array that can be written to, even without axes, and that shares nothing with a plain `value`."""
+    if isinstance(value, Tracer):
+        return TracedArray(value)
+    if not inside_transform():
+        return np.array(value, order="C")
+    if isinstance(value, np.generic) or isinstance(value.base, bytes):  # immutable, as from `ops.full`
+        return TracedArray(value)
+    return TracedArray(value.copy(), exclusive=True)
+
+
+def make_view(parent: TracedArray, step: Step, type: ArrayType) -> TracedArray:
+    if parent._scalar:
+        return TracedArray(step.read(parent._value))
+    if parent._root is not None and isinstance(step, Sliced) and isinstance(parent._step, Transposed):
+        # Slicing first lets a write reach the root in the root's own layout, and merges with other slices.
+        step, after = parent._step.sliced_first(step)
+        sliced = ArrayType(window_shape(parent._parent.shape, step.where.window), type.dtype)
+        return make_view(make_view(parent._parent, step, sliced), after, type)
+    if parent._root is not None and isinstance(step, Sliced) and isinstance(parent._step, Sliced):
+        parent, step = parent._parent, Sliced(parent._step.where.then(step.where))
+    view = TracedArray.__new__(TracedArray)
+    view._parent, view._step, view._type = parent, step, type
+    view._root = root_of(parent)
+    view._value, view._version = None, -1
+    view._scalar = view._weak = view._exclusive = False
+    view._scope = current_staging()
+    return view
+
+
+def root_of(array: TracedArray) -> TracedArray:
+    return array if array._root is None else array._root
+
+
+def _steps(array: TracedArray) -> list[Step]:
+    steps = []
+    while array._root is not None:
+        steps.append(array._step)
+        array = array._parent
+    return steps[::-1]
+
+
+def holds_tracer(array: TracedArray) -> bool:
+    """Whether it depends on a traced value. If not, it converts to a plain array."""
+    if isinstance(root_of(array)._value, Tracer):
+        return True
+    return any(
+        isinstance(s, Sliced) and any(isinstance(i, Tracer) for i in s.where.starts) for s in _steps(array)
+    )
+
+
+def strides_of(array: TracedArray) -> Shape | None:
+    """Its strides in entries, with every root in C order. None for a read-only view."""
+    return strides_after(root_of(array)._type, _steps(array))
+
+
+def is_writable(array: TracedArray) -> bool:
+    return not array._scalar and not any(isinstance(step, Computed) for step in _steps(array))
+
+
+def read(array: TracedArray) -> Value:
+    """The current value. A plain one may change later, like any array of the user's."""
+    root = array._root
+    if root is None:
+        if array._exclusive and isinstance(array._value, Tracer):
+            array._exclusive = False
+        return array._value
+    if array._version == root._version:
+        return array._value
+    return _read_view(array, root)
+
+
+def _may_borrow(root: TracedArray) -> bool:
+    """Whether it has a traced buffer that stays exclusive if nothing keeps what is read from it."""
+    return root._exclusive and isinstance(root._value, Tracer) and current_staging() is root._scope
+
+
+def _follow(view: TracedArray, value: Value) -> Value:
+    """What the view shows of this value of its root."""
+    for step in _steps(view):
+        value = step.read(value)
+    return value
+
+
+def _read_view(view: TracedArray, root: TracedArray) -> Value:
+    staging = current_staging()
+    if _may_borrow(root) and view.size < root.size:
+        # A copy of the part keeps the buffer exclusive, so that a loop of reads and writes stays linear.
+        return ops.copy(_follow(view, root._value))
+    stale = []
+    while view._root is not None and view._version != root._version:
+        stale.append(view)
+        view = view._parent
+    value = read(view)
+    for view in reversed(stale):
+        value = view._step.read(value)
+        # What is read inside a later staging ends with it. A plain root may be written behind our back.
+        if staging is view._scope and isinstance(root._value, Tracer):
+            view._value, view._version = value, root._version
+    return value
+
+
+def read_entries(array: TracedArray) -> Value:
+    """The value, for a `gather` alone. That copies and keeps nothing, so the buffer stays exclusive."""
+    root = root_of(array)
+    return _follow(array, root._value) if _may_borrow(root) else read(array)
+
+
+class _Loan:
+    """The base of the NumPy arrays that show a handle's buffer, so it lives exactly as long as they do."""
+
+    def __init__(self, buffer: Any) -> None:
+        self.buffer = buffer
+        self.__array_interface__ = buffer.__array_interface__
+
+
+_LOANS: weakref.WeakValueDictionary[int, _Loan] = weakref.WeakValueDictionary()  # by the buffer's id
+
+
+def export(array: TracedArray) -> Any:
+    """A handle that holds no tracer as a NumPy array, which shares its memory as NumPy's would."""
+    root = root_of(array)
+    if root._scalar:
+        return np.asarray(root._value)
+    if not (root._exclusive and root._value.flags.c_contiguous):
+        root._value, root._exclusive = np.array(root._value, order="C"), True
+    loan = _LOANS.get(id(root._value)) or _LOANS.setdefault(id(root._value), _Loan(root._value))
+    return np.asarray(_follow(array, np.asarray(loan)))
+
+
+def write(array: TracedArray, change: Value | Update) -> None:
+    """Give `array` a new value of its own type, or apply an Update to it. Its root and all views follow."""
+    root, steps = root_of(array), _steps(array)
+    _check_writable(array, root)
+    values, reusable = [root._value], [root._exclusive]
+    for step in steps if isinstance(change, Update) else steps[:-1]:
+        values.append(step.read(values[-1]))
+        is_whole = (
+            step.where.is_whole if isinstance(step, Sliced) else isinstance(step, Reshaped | Transposed)
+        )
+        reusable.append(reusable[-1] and is_whole)
+
+    exclusive = False
+    if isinstance(change, Update):
+        change, exclusive = _apply(change, values.pop(), reusable.pop()), True
+    for step in reversed(steps):
+        parent, may_reuse = values.pop(), reusable.pop()
+        change = step.write(parent, change)
+        if isinstance(change, Update):
+            change, exclusive = _apply(change, parent, may_reuse), True
+
+    if not isinstance(change, Tracer):
+        if root._exclusive and isinstance(root._value, np.ndarray):
+            root._value[...] = change  # an exported array must see this; NumPy skips a copy onto itself
+            change = root._value
+        elif not exclusive:
+            change = np.array(change, order="C")
+        exclusive = True
+    elif root._exclusive and not isinstance(root._value, Tracer) and id(root._value) in _LOANS:
+        raise FunctransValueError(
+            f"A traced value is written into an array that a plain NumPy array still shows (at {user_line()}), "
+            "and the plain one cannot follow.\nMake that one with np.array, which copies, in place of np.asarray; "
+            "or use `import functrans.numpy as np`."
+        )
+    root._value, root._exclusive = change, exclusive and isinstance(change, np.ndarray | Tracer)
+    if not root._version and root._scope is not None:
+        root._written_at = user_line()
+    root._version += 1
+
+
+def _apply(update: Update, value: Value, may_reuse: bool) -> Value:
+    args = (value, *update.operands)
+    # A plain buffer may have been exported, so it must not become part of a traced value.
+    if may_reuse and (isinstance(value, Tracer) or not any(isinstance(x, Tracer) for x in args)):
+        return overwrite(update.primitive, args, update.params)
+    return bind(update.primitive, args, update.params)
+
+
+def _check_writable(array: TracedArray, root: TracedArray) -> None:
+    if not is_writable(array):
+        what = "a scalar" if array._scalar else "a read-only view"
+        raise FunctransValueError(
+            f"The assignment's destination is {what} (at {user_line()}).\nWrite to a copy: `np.copy(x)`."
+        )
+    staging = current_staging()
+    if staging is not None and staging is not root._scope:
+        raise FunctransValueError(
+            f"The body of {staging.name} writes to a traced array from outside it (at {user_line()}).\n"
+            "Pass the array in as an argument, and return the new value."
+        )

@@ -1,0 +1,173 @@
+"""From whatever NumPy takes as an array to values, with NumPy's promotion."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from functrans._src import primitives as ops
+from functrans._src.array.handle import Array, TracedArray, holds_tracer, new_array, read, wrap
+from functrans._src.core import Tracer, Value
+from functrans._src.ir import DType
+from functrans._src.primitives.arithmetic import common_dtype
+from functrans._src.primitives.pointwise import WEAK_KINDS
+from functrans._src.usercode import user_frame, user_line
+from functrans.errors import FunctransTypeError, FunctransValueError, UnsupportedError
+
+_WEAK_BY_KIND = {"i": int, "f": float, "c": complex}
+_SUPPORTED = frozenset("?bBhHiIlLqQefdFD")
+
+
+def is_supported(dtype: DType) -> bool:
+    return dtype.char in _SUPPORTED
+
+
+def as_dtype(dtype: Any) -> DType:
+    """A `dtype=` argument, as one that traced arrays can have."""
+    result: DType = np.dtype(dtype)
+    if not is_supported(result):
+        raise UnsupportedError(
+            f"Traced arrays cannot have, or be combined with, the dtype {result} (at {user_line()}).\n"
+            "Use bool, an integer, float16, float32, float64, complex64 or complex128."
+        )
+    return result if result.isnative else result.newbyteorder("=")
+
+
+def handles_in(item: Any) -> Iterator[TracedArray]:
+    """The handles in nested lists, tuples, dicts and object arrays."""
+    pending = [item]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, TracedArray):
+            yield item
+        elif isinstance(item, list | tuple):
+            pending += item
+        elif isinstance(item, dict):
+            pending += item.values()
+        elif isinstance(item, np.ndarray) and item.dtype == object:
+            pending += item.flat
+
+
+def has_handle(item: Any) -> bool:
+    return next(handles_in(item), None) is not None
+
+
+def is_traced(item: Any) -> bool:
+    """Whether anything in `item` depends on a traced value."""
+    return any(map(holds_tracer, handles_in(item)))
+
+
+def to_value(x: Array) -> Value:
+    """The value of a handle, an array, a number, or a nested sequence of those."""
+    if type(x) is TracedArray:
+        return read(x)
+    if isinstance(x, Tracer):
+        return x
+    if type(x) is not np.ndarray and not isinstance(x, np.generic):
+        if isinstance(x, list | tuple) and has_handle(x):
+            return ops.stack(promote([to_value(item) for item in x]), 0)
+        if isinstance(x, np.ndarray) and hasattr(x, "mask"):
+            raise FunctransTypeError(
+                f"A masked array cannot be combined with traced values (at {user_line()}).\n"
+                "Use `a.filled(0)`, and np.where with its mask."
+            )
+        if isinstance(x, np.matrix):
+            raise FunctransTypeError(
+                f"An np.matrix cannot be combined with traced values (at {user_line()}): its `*` means another "
+                "product.\nConvert it with np.asarray, and write `@` for matrix products."
+            )
+        x = np.asarray(x)
+    if x.dtype.char not in _SUPPORTED or not x.dtype.isnative:
+        return _from_objects(x) if x.dtype == object else x.astype(as_dtype(x.dtype))
+    return x if x.ndim else x[()]
+
+
+def _from_objects(x: Any) -> Value:
+    """NumPy makes an object array of traced scalars, as in `np.array([a, b])`."""
+    items = list(x.flat)
+    for item in items:
+        if not isinstance(item, TracedArray | np.number | np.bool_ | int | float | complex):
+            raise FunctransTypeError(
+                f"A {type(item).__name__} cannot be combined with traced values (at {user_line()}).\n"
+                "Convert it to a NumPy array of numbers first."
+            )
+    flat = to_value(items)
+    if flat.ndim != 1:
+        raise FunctransValueError(
+            f"An object array of arrays is not an array of numbers (at {user_line()}). Use np.stack."
+        )
+    return ops.reshape(flat, x.shape)
+
+
+def asarray(x: Array) -> Array:
+    """`x` with the attributes and methods of an array. A handle stays itself, and a constant stays plain."""
+    if type(x) is TracedArray:
+        return wrap(read(x)) if x._weak else x
+    value = to_value(x)
+    return wrap(value) if isinstance(value, Tracer) else np.asarray(value)
+
+
+def as_handle(x: Array) -> TracedArray:
+    """`x` as a handle even if it is a constant, so that it can be indexed by traced values. It is not copied."""
+    return x if type(x) is TracedArray else TracedArray(to_value(x))
+
+
+def kind_of(x: Array) -> Any:
+    """How `x` takes part in promotion: its dtype, or a Python type if it is weak."""
+    if type(x) is TracedArray:
+        return _WEAK_BY_KIND.get(x._type.dtype.kind, x._type.dtype) if x._weak else x._type.dtype
+    return WEAK_KINDS[type(x)] if type(x) in WEAK_KINDS else to_value(x).dtype
+
+
+def operands_of(items: Sequence[Array]) -> tuple[list[Value], tuple[Any, ...]]:
+    """The values, where Python numbers stay as they are, and how each takes part in promotion."""
+    values, kinds = [], []
+    for x in items:
+        value = x if type(x) in WEAK_KINDS else to_value(x)
+        values.append(value)
+        kinds.append(kind_of(x) if value is x or type(x) is TracedArray else value.dtype)
+    return values, tuple(kinds)
+
+
+def result_type(*items: Array) -> DType:
+    return common_dtype([kind_of(x) for x in items])
+
+
+def promote(items: Sequence[Array]) -> list[Value]:
+    """The values, converted to their common dtype."""
+    values, kinds = operands_of(items)
+    if (
+        values
+        and not isinstance(kinds[0], type)
+        and all(kind is kinds[0] for kind in kinds)
+        and kinds[0].kind != "b"
+    ):
+        return values
+    dtype = common_dtype(tuple(dict.fromkeys(kinds)))
+    return [dtype.type(x) if type(x) in WEAK_KINDS else ops.convert(x, dtype) for x in values]
+
+
+def cast(x: Array, dtype: DType, casting: Any = "unsafe") -> Value:
+    """The value of `x` in `dtype`, as for an assignment."""
+    if type(x) is TracedArray and x._type.dtype is dtype and not x._weak:
+        return read(x)
+    kind = kind_of(x) if type(x) in WEAK_KINDS or type(x) is TracedArray else None
+    value = to_value(x) if type(x) not in WEAK_KINDS else x
+    source = common_dtype([kind, dtype]) if isinstance(kind, type) else kind or value.dtype
+    if casting != "unsafe" and not np.can_cast(source, dtype, casting):
+        raise FunctransTypeError(
+            f"Cannot cast {source} to {dtype} by the rule {casting!r} (at {user_line()}).\n"
+            "Give the destination a wider dtype, or convert with astype."
+        )
+    if type(x) in WEAK_KINDS:
+        return np.array(x, dtype)[()]
+    if value.dtype.kind == "c" and dtype.kind not in "cb":
+        message = "Casting complex values to real discards the imaginary part"
+        warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=user_frame()[1])
+    return ops.convert(value, dtype)
+
+
+def copy_of(x: Array) -> Array:
+    """A new array with the values of `x`."""
+    return new_array(to_value(x))

@@ -1,0 +1,1 @@
+"""From a Program to a plan of fused kernels, for any target."""

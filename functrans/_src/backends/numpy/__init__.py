@@ -1,0 +1,1 @@
+"""The back end that writes a Program as Python over NumPy."""

@@ -1,0 +1,191 @@
+"""Traced values, the interpreters that own them, and `bind`, which sends an operation to the right one."""
+
+import contextlib
+import itertools
+import operator
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
+
+from functrans._src.core.caching import BoundedCache
+from functrans._src.ir import ArrayType, DType, Equation, Program, Shape, Var
+from functrans._src.usercode import user_line
+from functrans.errors import ConcretizationError, EscapedValueError
+
+# A NumPy array, a NumPy scalar or a Tracer. Values are never written to, unless given up with `donate`.
+Value: TypeAlias = Any
+
+_LEVELS = itertools.count()
+_RUNNING: ContextVar["Interpreter | None"] = ContextVar("running", default=None)
+running = _RUNNING.get  # the innermost interpreter of this thread, or None
+# What `debug_nans` puts in the place of `process`: (interpreter, primitive, args, params) -> results.
+CHECKER: ContextVar[Callable[..., Sequence[Value]] | None] = ContextVar("checker", default=None)
+
+
+class Interpreter:
+    """One running transform, as a context manager. A later one has a higher level, and handles an operation first."""
+
+    # Whether operations on plain values alone come here too; only stagings can ask for that.
+    takes_constants = False
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.level = next(_LEVELS)
+        self.alive = False
+        self.checker = CHECKER.get()  # while there is one, no shortcut may skip `bind`
+        self.staging: Interpreter | None = current_staging()
+
+    def __enter__(self) -> Self:
+        self.alive = True
+        self._outer = _RUNNING.get()
+        _RUNNING.set(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.alive = False
+        _RUNNING.set(self._outer)
+        self._outer = self.staging = None
+
+    def process(self, primitive: Any, args: Sequence[Value], params: dict[str, Any]) -> Sequence[Value]:
+        """The results of one primitive. By default, as those of a Program with one equation."""
+        types = [a.type if isinstance(a, Tracer) else (a.shape, a.dtype) for a in args]
+        return self.apply(operation(primitive, types, params), args)
+
+    def apply(self, program: Program, args: Sequence[Value]) -> Sequence[Value]:
+        """The results of `program`. No argument belongs to a later interpreter than this one."""
+        raise NotImplementedError
+
+    def consume(self, program: Program, args: list[Value]) -> Sequence[Value]:
+        """Like `apply`, but it may empty the list, and reuse the buffers that nothing else then holds."""
+        return self.apply(program, args)
+
+
+_OPERATIONS: BoundedCache[Hashable, Program] = BoundedCache(2048)
+
+
+def operation(primitive: Any, types: Sequence[tuple[Shape, DType]], params: dict[str, Any]) -> Program:
+    """The Program of one equation. It is the same one each time, so what was derived from it is reused."""
+    key = (primitive, *params.items(), *types)
+    program = _OPERATIONS.get(key)
+    if program is None:
+        inputs = [Var(ArrayType(*t)) for t in types]
+        outputs = [Var(t) for t in primitive.result_types([v.type for v in inputs], params)]
+        program = Program(inputs, [Equation(primitive, inputs, outputs, params)], outputs)
+        _OPERATIONS.remember(key, program)
+    return program
+
+
+class Tracer:
+    """An immutable value that belongs to an interpreter. Its operators are added by `primitives.operators`."""
+
+    __slots__ = ("interpreter", "type")
+    __array_ufunc__ = None  # makes `array * tracer` come to the tracer
+
+    interpreter: Interpreter
+    type: ArrayType
+
+    # These are read all the time, and `attrgetter` spares a Python call.
+    shape: Shape = property(operator.attrgetter("type.shape"))  # type: ignore[assignment]
+    dtype: DType = property(operator.attrgetter("type.dtype"))  # type: ignore[assignment]
+
+    @property
+    def ndim(self) -> int:
+        return len(self.type.shape)
+
+    @property
+    def size(self) -> int:
+        return self.type.size
+
+    def peek(self) -> Value:
+        """The plain value behind this one. Raises ConcretizationError if there is no single one."""
+        raise NotImplementedError
+
+    def is_known(self) -> bool:
+        """Whether `peek` gives a value."""
+        try:
+            self.peek()
+        except ConcretizationError:
+            return False
+        return True
+
+    def __bool__(self) -> bool:
+        raise TypeError("A rule cannot branch on a value. Use select.")
+
+    def __array__(self, *args: Any, **kwargs: Any) -> Any:
+        raise TypeError("A Tracer was passed to NumPy. Use the functions of functrans._src.primitives.")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.type})"
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+
+_new_type = tuple.__new__  # a named tuple's own constructor takes three times as long
+
+
+def type_of(value: Value) -> ArrayType:
+    return value.type if isinstance(value, Tracer) else _new_type(ArrayType, (value.shape, value.dtype))
+
+
+def peek(value: Value) -> Value:
+    """The plain value behind `value`, for display. To compute with it, use `concretize`."""
+    return value.peek() if isinstance(value, Tracer) else value
+
+
+def inside_transform() -> bool:
+    return _RUNNING.get() is not None
+
+
+@contextlib.contextmanager
+def suspended() -> Iterator[None]:
+    """Run code as if no transform were running."""
+    token = _RUNNING.set(None)
+    try:
+        yield
+    finally:
+        _RUNNING.reset(token)
+
+
+def current_staging() -> Interpreter | None:
+    """The innermost interpreter that is recording a Program, if any."""
+    inner = running()
+    return None if inner is None else inner.staging
+
+
+def innermost(args: Sequence[Value]) -> Interpreter | None:
+    """The interpreter that handles an operation on `args`, or None if NumPy can."""
+    top = None
+    for arg in args:
+        if isinstance(arg, Tracer):
+            owner = arg.interpreter
+            if not owner.alive:
+                raise EscapedValueError(
+                    f"A traced {arg.type} was used after the {owner.name} that made it had returned "
+                    f"(at {user_line()}).\nIt was probably stored in a list, global or attribute. "
+                    "Return it instead, with has_aux=True if it is not the main result."
+                )
+            if top is None or owner.level > top.level:
+                top = owner
+    inner = running()
+    staging = None if inner is None else inner.staging
+    if staging is None:
+        return top
+    # What a body computes from closed-over traced values belongs to the body.
+    if top is None:
+        return staging if staging.takes_constants else None
+    return staging if staging.level > top.level else top
+
+
+def bind(primitive: Any, args: Sequence[Value], params: dict[str, Any]) -> Any:
+    """Apply a primitive: the result, or the list of results if it has several."""
+    top = innermost(args)
+    if top is None:
+        return primitive.impl(*args, **params)
+    results = (
+        top.process(primitive, args, params)
+        if top.checker is None
+        else top.checker(top, primitive, args, params)
+    )
+    return results if primitive.multiple else results[0]

@@ -1,0 +1,155 @@
+"""Calling NumPy's functions and ufuncs, so that they take lists of traced values and return handles."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from functrans._src.array.dispatch import FUNCTIONS, array_function
+from functrans._src.array.handle import TracedArray, export, holds_tracer, read
+from functrans._src.array.promotion import as_handle, asarray, handles_in, has_handle, is_supported, to_value
+from functrans._src.core import concretize, inside_transform
+
+Function: TypeAlias = Callable[..., Any]
+
+# Their first argument is a sequence of arrays, which must not be stacked into one.
+_TAKE_SEQUENCES = frozenset(
+    {"block", "column_stack", "concatenate", "dstack", "hstack", "stack", "vstack"}
+    | {"histogramdd", "lexsort", "multi_dot", "ravel_multi_index", "select"}
+)
+_WRITE_TO_FIRST = frozenset(["copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"])
+_FIRST_NAMES = frozenset(["a", "arr", "array", "ary", "m", "prototype", "val", "x"])
+# The function that they are given may close over traced values, though no argument is traced.
+_CALL_BACK = frozenset(["apply_along_axis", "apply_over_axes", "piecewise"])
+
+
+def accepting(result: Any) -> Any:
+    """A result of NumPy's, with arrays that accept traced values. Until they get one, they share its memory."""
+    if type(result) is np.ndarray:
+        if not is_supported(result.dtype):
+            return result
+        if not result.ndim or not result.dtype.isnative:
+            return TracedArray(to_value(result))
+        if result.flags.fnc:  # a handle's root is in C order
+            return accepting(result.T).T
+        return TracedArray(result, exclusive=result.flags.writeable)
+    if isinstance(result, tuple) and hasattr(result, "_make"):
+        return result._make(map(accepting, result))
+    return type(result)(map(accepting, result)) if type(result) in (list, tuple) else result
+
+
+def lowered(item: Any) -> Any:
+    """`item` with plain values for the handles that hold no tracer, and for traced integers, such as sizes."""
+    if type(item) is TracedArray:
+        if holds_tracer(item) and (item.shape or item.dtype.kind not in "biu"):
+            return item
+        if not item._scalar and not holds_tracer(item):
+            return export(item)
+        value = concretize(read(item))
+        return value.item() if item._weak else value
+    if type(item) in (list, tuple):
+        return type(item)(map(lowered, item))
+    return {key: lowered(value) for key, value in item.items()} if type(item) is dict else item
+
+
+def is_nested(item: Any) -> bool:
+    """Whether `item` holds handles where NumPy does not look for them."""
+    may_hold = item.dtype.hasobject if isinstance(item, np.ndarray) else isinstance(item, list | tuple)
+    return may_hold and has_handle(item)
+
+
+def without_hook(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function that NumPy does not hand over to its arguments."""
+    if has_handle((args, kwargs)):
+        args, kwargs = lowered((args, kwargs))
+    return accepting(function(*args, **kwargs))
+
+
+def _leading(first: Any, is_traced: bool) -> Any:
+    """A function's main argument, as a handle if it holds any, or if it is an array in a traced call."""
+    if is_nested(first):
+        return as_handle(first)
+    if is_traced and (type(first) is np.ndarray or isinstance(first, list | tuple)):
+        return accepting(np.asarray(first))
+    return first
+
+
+def with_hook(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function that NumPy hands over, though only for some arguments and never for a list's items."""
+    name = function.__name__
+    if args and type(args[0]) is TracedArray:  # the usual case, which NumPy hands over by itself
+        result = function(*args, **kwargs)
+        return result if result is kwargs.get("out") else accepting(result)
+    handles = list(handles_in((args, kwargs)))
+    if handles and name not in _TAKE_SEQUENCES and name not in _WRITE_TO_FIRST:
+        is_traced = any(map(holds_tracer, handles))
+        if args:
+            args = (_leading(args[0], is_traced), *args[1:])
+        else:
+            kwargs |= {key: _leading(kwargs[key], is_traced) for key in _FIRST_NAMES.intersection(kwargs)}
+    hidden = any(x.dtype.kind in "fc" and holds_tracer(x) for x in handles)
+    if hidden or (name in _CALL_BACK and function in FUNCTIONS):
+        result = array_function(handles[0] if handles else as_handle(0), function, (), args, kwargs)
+    else:
+        result = function(*args, **kwargs)
+    return result if result is kwargs.get("out") else accepting(result)
+
+
+def switching(original: Function, inside: Function) -> Function:
+    """The function that is `inside` while a transform is running, and NumPy's `original` otherwise."""
+
+    @functools.wraps(original, updated=())
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return inside(*args, **kwargs) if inside_transform() else original(*args, **kwargs)
+
+    return call
+
+
+def _ufunc_method(name: str) -> Function:
+    def method(self: "Ufunc", /, *args: Any, **kwargs: Any) -> Any:
+        function = self.__wrapped__ if name == "__call__" else getattr(self.__wrapped__, name)
+        if not inside_transform():
+            return function(*args, **kwargs)
+        # The first two arguments of `at` are a destination and an index.
+        arrays = [asarray(x) if (name != "at" or i > 1) and is_nested(x) else x for i, x in enumerate(args)]
+        result = function(*arrays, **kwargs)
+        return accepting(result) if kwargs.get("out") is None else result
+
+    method.__name__ = name
+    return method
+
+
+class Ufunc:
+    """Stands in for a ufunc, with all its attributes and methods, and compares equal to it."""
+
+    def __init__(self, ufunc: np.ufunc) -> None:
+        self.__wrapped__ = ufunc
+        self.__name__ = self.__qualname__ = ufunc.__name__
+        self.__doc__ = ufunc.__doc__
+
+    __call__ = _ufunc_method("__call__")
+    accumulate = _ufunc_method("accumulate")
+    at = _ufunc_method("at")
+    outer = _ufunc_method("outer")
+    reduce = _ufunc_method("reduce")
+    reduceat = _ufunc_method("reduceat")
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:  # np.ufunc cannot be subclassed, but isinstance asks this too
+        return np.ufunc
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or other is self.__wrapped__
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
+
+    def __repr__(self) -> str:
+        return repr(self.__wrapped__)
+
+    def __reduce_ex__(self, protocol: Any) -> str:
+        return self.__qualname__

@@ -1,0 +1,151 @@
+"""Forward mode, on line: each value carries its tangent."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from functrans._src import primitives as ops
+from functrans._src.backends.numpy.source import numpy_function
+from functrans._src.core import (
+    Interpreter,
+    Tangent,
+    Tracer,
+    Value,
+    derived,
+    evaluate,
+    innermost,
+    peek,
+    stage,
+    type_of,
+)
+from functrans._src.core.caching import plan_for
+from functrans._src.interpreters.execute import consume, large_inputs, run
+from functrans._src.ir import ArrayType, Program
+from functrans._src.rewrites import eliminate_dead_code, jvp_program, tangent_program
+
+
+class Dual(Tracer):
+    __slots__ = ("primal", "tangent")
+
+    def __init__(self, interpreter: "Forward", type: ArrayType, primal: Value, tangent: Value) -> None:
+        self.interpreter = interpreter
+        self.type = type
+        self.primal = primal
+        self.tangent = tangent
+
+    def peek(self) -> Value:
+        return peek(self.primal)
+
+
+class _Plan:
+    """How a Program is applied when the `active` operands have tangents."""
+
+    def __init__(self, program: Program, active: tuple[bool, ...]) -> None:
+        self._program, self._active = program, active
+        separate = tangent_program(program, active)
+        rewritten, nonzero = separate or jvp_program(program, active)
+        # For a single operation, `(*operands, *results, *tangents) -> tangents`.
+        self.slope = rewritten if separate else None
+        self.outputs = len(nonzero)
+        # For each result with a tangent: its position, its type, and the tangent's position after the results.
+        varied = [i for i, flag in enumerate(nonzero) if flag]
+        self.pairs = [(i, program.outputs[i].type, self.outputs + k) for k, i in enumerate(varied)]
+
+    @functools.cached_property
+    def joint(self) -> Program:
+        """`(*operands, *tangents) -> (*results, *tangents)`"""
+        return jvp_program(self._program, self._active)[0]
+
+    @functools.cached_property
+    def compute(self) -> Callable[..., list[Value]]:
+        """`joint` for plain arrays. The user's own operation warns as it does in NumPy; its derivative never does."""
+        if self.slope is None:
+            return _quietly(numpy_function(self.joint))
+        operation, slope = numpy_function(self._program), _quietly(numpy_function(self.slope))
+        count = len(self._active)
+
+        def compute(*args: Value) -> list[Value]:
+            operands = args[:count]
+            results = operation(*operands)
+            return [*results, *slope(*operands, *results, *args[count:])]
+
+        return compute
+
+    @functools.cached_property
+    def small_joint(self) -> Callable[..., list[Value]] | None:
+        """`joint` for plain arrays while NumPy's warnings are off, if no buffer is worth reusing."""
+        return None if large_inputs(self.joint) else numpy_function(self.joint)
+
+    def run(self, args: list[Value]) -> list[Value]:
+        """`compute`, for values that an outer transform traces."""
+        if self.slope is None:
+            return [*_run_quietly(self.joint, args)]
+        operands, tangents = args[: len(self._active)], args[len(self._active) :]
+        results = [*run(self._program, operands)]
+        return [*results, *_run_quietly(self.slope, operands + results + tangents)] if self.pairs else results
+
+
+@derived
+def _without(program: Program, unwanted: tuple[int, ...]) -> Program:
+    def function(*args: Value) -> list[Value]:
+        return [
+            ops.zeros(y.shape, y.dtype) if i in unwanted else y for i, y in enumerate(evaluate(program, args))
+        ]
+
+    return eliminate_dead_code(stage(function, program.input_types))
+
+
+def _quietly(function: Callable[..., Any]) -> Callable[..., Any]:
+    return np.errstate(all="ignore")(function)
+
+
+_run_quietly = _quietly(run)
+
+
+class Forward(Interpreter):
+    def pair(self, primal: Value, tangent: Tangent) -> Value:
+        return primal if tangent is None else Dual(self, type_of(primal), primal, tangent)
+
+    def unpair(self, value: Value) -> tuple[Value, Tangent]:
+        return (
+            (value.primal, value.tangent)
+            if type(value) is Dual and value.interpreter is self
+            else (value, None)
+        )
+
+    def apply(
+        self, program: Program, args: Sequence[Value], given_up: bool = False, unwanted: tuple[int, ...] = ()
+    ) -> Sequence[Value]:
+        values, tangents = [], []
+        key: list[Any] = [_Plan]
+        is_outermost = self.staging is None
+        for value in args:
+            is_active = type(value) is Dual and value.interpreter is self
+            if is_active:
+                tangents.append(value.tangent)
+                if isinstance(value.tangent, Tracer):
+                    is_outermost = False
+                value = value.primal
+            if isinstance(value, Tracer):
+                is_outermost = False
+            key.append(is_active)
+            values.append(value)
+        plan: _Plan = program.derived.get(tuple(key)) or plan_for(program, key)
+        values += tangents
+        if given_up and is_outermost and not unwanted and plan.small_joint is not None:
+            results = plan.small_joint(*values)
+        elif given_up:
+            del value, tangents, args[:]  # so that `consume` finds what only these held
+            results = [*consume(_without(plan.joint, unwanted) if unwanted else plan.joint, values)]
+        else:
+            results = plan.compute(*values) if is_outermost or innermost(values) is None else plan.run(values)
+        for i, result_type, k in plan.pairs:
+            results[i] = Dual(self, result_type, results[i], results[k])
+        del results[plan.outputs :]
+        return results
+
+    def consume(self, program: Program, args: list[Value], unwanted: tuple[int, ...] = ()) -> Sequence[Value]:
+        """Of the `unwanted` results only the tangents are computed. Their values are zeros."""
+        return self.apply(program, args, True, unwanted)

@@ -1,0 +1,99 @@
+"""Variables, literals, equations and Programs. None is changed once built."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from functrans._src.ir.types import ArrayType
+
+
+class Var:
+    """A value that is a Program's input or the result of exactly one equation."""
+
+    __slots__ = ("type",)
+
+    def __init__(self, type: ArrayType) -> None:
+        self.type = type
+
+    def __repr__(self) -> str:
+        return f"Var({self.type})"
+
+
+class Literal:
+    """A constant: a NumPy scalar, or an array that nobody writes to."""
+
+    __slots__ = ("type", "value")
+
+    def __init__(self, value: Any) -> None:
+        if isinstance(value, np.ndarray):
+            if value.ndim:
+                value = value.view()
+                value.flags.writeable = False
+            else:
+                value = value[()]
+        self.value: Any = value
+        self.type = ArrayType(value.shape, value.dtype)
+
+    @property
+    def key(self) -> Hashable:
+        """Equal for literals that are interchangeable. Bytes tell -0.0 from 0.0, and match NaN with NaN."""
+        return (self.type, self.value.tobytes()) if self.value.size <= 64 else self
+
+    def __repr__(self) -> str:
+        return f"Literal({self.value!r})"
+
+
+Atom: TypeAlias = Var | Literal
+
+
+class Equation(NamedTuple):
+    """`outputs = primitive(*inputs, **params)`. Params are static and hashable, and may be Programs."""
+
+    primitive: Any  # a core.Primitive; the IR needs only its `name`, `result_types` and `has_effect`
+    inputs: Sequence[Atom]
+    outputs: Sequence[Var]
+    params: dict[str, Any]
+
+
+class Program:
+    """A pure function of arrays, as equations in the order of their evaluation."""
+
+    __slots__ = ("derived", "equations", "inputs", "outputs")
+
+    def __init__(self, inputs: Sequence[Var], equations: Sequence[Equation], outputs: Sequence[Atom]) -> None:
+        self.inputs = tuple(inputs)
+        self.equations = tuple(equations)
+        self.outputs = tuple(outputs)
+        # Rewrites and compiled forms of this Program, which live exactly as long as it does.
+        self.derived: dict[Hashable, Any] = {}
+
+    @property
+    def input_types(self) -> list[ArrayType]:
+        return [v.type for v in self.inputs]
+
+    @property
+    def output_types(self) -> list[ArrayType]:
+        return [v.type for v in self.outputs]
+
+    @property
+    def has_effect(self) -> bool:
+        """Whether it checks something, and so must run even if no output is used."""
+        return any(e.primitive.has_effect(e.params) for e in self.equations)
+
+
+def programs_in(params: dict[str, Any]) -> list[Program]:
+    """The Programs that an equation holds."""
+    values = [item for value in params.values() for item in (value if type(value) is tuple else [value])]
+    return [value for value in values if isinstance(value, Program)]
+
+
+def last_uses(program: Program) -> list[list[Var]]:
+    """For each equation, the variables that are not needed after it. Outputs are needed to the end."""
+    needed: set[Atom] = set(program.outputs)
+    dying: list[list[Var]] = []
+    for equation in reversed(program.equations):
+        atoms = dict.fromkeys([*equation.inputs, *equation.outputs])
+        dying.append([v for v in atoms if isinstance(v, Var) and v not in needed])
+        needed.update(atoms)
+    return dying[::-1]

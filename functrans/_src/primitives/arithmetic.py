@@ -1,0 +1,329 @@
+"""Arithmetic, powers, kinks, selection, conversion, and the parts of complex numbers.
+
+In the rules, `y` is the result. Operators serve as `impl` because they are far faster than ufuncs on scalars.
+"""
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from functrans._src import primitives as ops
+from functrans._src.core import Linear, Tangent, Value, no_derivative
+from functrans._src.ir import BOOL, DType, real_dtype
+from functrans._src.primitives.pointwise import Elementwise, elementwise
+from functrans._src.primitives.strong_zeros import has_nan as has_nan
+from functrans._src.primitives.strong_zeros import specialize_strong_product, strong_product
+from functrans.errors import FunctransTypeError
+
+
+def _is_complex(x: Any) -> bool:
+    return bool(x.dtype.kind == "c")
+
+
+def _wrapping(operation: Any, ufunc: np.ufunc) -> Any:
+    """An operator is faster between scalars, and a ufunc elsewhere. Only it wraps integers around silently."""
+    return lambda *types: operation if all(not t.shape and t.dtype.kind in "fc" for t in types) else ufunc
+
+
+def _subtract_jvp(tangents: Sequence[Tangent], y: Value, a: Value, b: Value) -> Tangent:
+    da, db = tangents
+    return da if db is None else -db if da is None else da - db
+
+
+add = elementwise(
+    np.add,
+    derivative=(lambda y, a, b: 1, lambda y, a, b: 1),
+    transpose=lambda ct, a, b: (ct, ct),
+    specialize=_wrapping(operator.add, np.add),
+)
+subtract = elementwise(
+    np.subtract,
+    jvp=_subtract_jvp,
+    transpose=lambda ct, a, b: (ct, -ct),
+    specialize=_wrapping(operator.sub, np.subtract),
+)
+negative = elementwise(
+    np.negative,
+    derivative=lambda y, x: -1,
+    transpose=lambda ct, x: (-ct,),
+    specialize=_wrapping(operator.neg, np.negative),
+)
+
+
+def _product_transpose(ct: Value, a: Any, b: Any) -> tuple[Tangent, Tangent]:
+    if isinstance(a, Linear) and isinstance(b, Linear):
+        raise FunctransTypeError("A product of two tangents is not linear, so it has no transpose.")
+    if isinstance(a, Linear):
+        return strong_multiply(conj(b), ct), None
+    return None, strong_multiply(conj(a), ct)
+
+
+_PRODUCT_RULE = (lambda y, a, b: b, lambda y, a, b: a)
+multiply = elementwise(
+    np.multiply,
+    derivative=_PRODUCT_RULE,
+    transpose=_product_transpose,
+    specialize=_wrapping(operator.mul, np.multiply),
+)
+# The product of the chain rule: 0 * inf must stay 0, or the unselected side of a where leaks NaN.
+strong_multiply = elementwise(
+    "strong_multiply",
+    impl=strong_product,
+    specialize=specialize_strong_product,
+    like=np.multiply,
+    derivative=_PRODUCT_RULE,
+    transpose=_product_transpose,
+    expand=lambda a, b: select((a == 0) | (b == 0), a.dtype.type(0), a * b),
+)
+
+
+def _divide_transpose(ct: Value, a: Any, b: Any) -> tuple[Tangent]:
+    if isinstance(b, Linear):
+        raise FunctransTypeError("Division by a tangent is not linear, so it has no transpose.")
+    return (strong_multiply(conj(1 / b), ct),)
+
+
+divide = elementwise(
+    np.divide,
+    derivative=(lambda y, a, b: 1 / b, lambda y, a, b: -y / b),
+    transpose=_divide_transpose,
+    specialize=_wrapping(operator.truediv, np.divide),
+)
+reciprocal = elementwise(
+    np.reciprocal,
+    derivative=lambda y, x: -(y * y),
+    expand=lambda x: 1 / x if x.dtype.kind == "f" else NotImplemented,
+)
+square = elementwise(np.square, derivative=lambda y, x: 2 * x, expand=lambda x: x * x)
+sqrt = elementwise(np.sqrt, derivative=lambda y, x: 0.5 / (y + 0))  # + 0 turns sqrt(-0.0) into +0.0
+cbrt = elementwise(np.cbrt, derivative=lambda y, x: (1 / y) * (1 / y / 3))
+power: Elementwise = elementwise(
+    np.power,
+    derivative=(
+        lambda y, x, n: strong_multiply(n, power(x, n - 1)),
+        lambda y, x, n: strong_multiply(y, ops.log(x)),
+    ),
+)
+
+
+def _repeated_product(x: Any, *, exponent: int) -> Any:
+    """By squaring, for `exponent` of at least 2: several times faster than `pow`, and within a few ulp."""
+    result = x
+    for bit in bin(exponent)[3:]:
+        result = result * result * x if bit == "1" else result * result
+    return result
+
+
+integer_power_p = elementwise(
+    "integer_power",
+    impl=_repeated_product,
+    like=np.square,
+    derivative=lambda y, x, exponent: exponent * integer_power(x, exponent - 1),
+    expand=_repeated_product,
+)
+
+
+def integer_power(x: Value, exponent: int) -> Value:
+    """`x ** exponent` for a small positive integer."""
+    return x if exponent == 1 else square(x) if exponent == 2 else integer_power_p(x, exponent=exponent)
+
+
+def _quotient(y: Value, a: Value, b: Value) -> Value:
+    """How many times `b` was taken from `a` to leave `y`."""
+    return ops.floor((a - y) / b + 0.5)
+
+
+remainder = elementwise(np.remainder, derivative=(lambda y, a, b: 1, lambda y, a, b: -_quotient(y, a, b)))
+fmod = elementwise(np.fmod, derivative=(lambda y, a, b: 1, lambda y, a, b: -_quotient(y, a, b)))
+nextafter = elementwise(np.nextafter, derivative=(lambda y, a, b: 1, None))
+copysign: Elementwise = elementwise(np.copysign, derivative=(lambda y, a, b: sign(a) * copysign(1, b), None))
+heaviside = elementwise(np.heaviside, derivative=(None, lambda y, x, middle: convert(x == 0, y.dtype)))
+
+
+def _ldexp_jvp(tangents: Sequence[Tangent], y: Value, x: Value, n: Value) -> Tangent:
+    return ldexp(tangents[0], n)
+
+
+ldexp: Elementwise = elementwise(np.ldexp, jvp=_ldexp_jvp, transpose=lambda ct, x, n: (ldexp(ct, n),))
+
+# Kinks
+
+
+def _over(x: Value, length: Value) -> Value:
+    """`x / length`, and 0 where the length is 0."""
+    return select(length == 0, 0, x / select(length == 0, 1, length))
+
+
+def _sign_jvp(tangents: Sequence[Tangent], y: Value, x: Value) -> Tangent:
+    if not _is_complex(x):
+        return None
+    turn = strong_multiply(_over(1, absolute(x)), imag(strong_multiply(conj(y), tangents[0])))
+    return strong_multiply(1j * y, turn)
+
+
+def _hypot_slope(y: Value, x: Value) -> Value:
+    return select(ops.isinf(x), sign(x), _over(x, y))
+
+
+sign: Elementwise = elementwise(
+    np.sign,
+    jvp=_sign_jvp,
+    expand=lambda x: select(x > 0, 1, select(x < 0, -1, x + 0)) if x.dtype.kind == "f" else NotImplemented,
+)
+absolute = elementwise(np.absolute, jvp=lambda ts, y, x: real(strong_multiply(conj(sign(x)), ts[0])))
+hypot = elementwise(
+    np.hypot, derivative=(lambda y, a, b: _hypot_slope(y, a), lambda y, a, b: _hypot_slope(y, b))
+)
+
+
+def _share(a: Any, b: Any) -> Any:
+    above = np.greater(a, b)
+    decided = above | np.less(a, b)
+    share = above.astype(a.dtype)
+    return (
+        share
+        if decided.all()
+        else np.where(decided, share, np.where(a == b, 0.5, np.nan).astype(a.dtype))[()]
+    )
+
+
+# The share of `a` in maximum(a, b): ties share equally, and a NaN propagates.
+share = elementwise(
+    "share",
+    impl=_share,
+    signature=lambda kinds: (np.promote_types(common_dtype(kinds), np.float16),) * 3,
+    jvp=no_derivative,
+    expand=lambda a, b: select(a > b, 1, select(a < b, 0, select(a == b, a.dtype.type(0.5), np.nan))),
+)
+maximum = elementwise(
+    np.maximum,
+    derivative=(lambda y, a, b: share(a, b), lambda y, a, b: share(b, a)),
+    expand=lambda a, b: select((a > b) | (a != a), a, b),
+)
+minimum = elementwise(
+    np.minimum,
+    derivative=(lambda y, a, b: share(b, a), lambda y, a, b: share(a, b)),
+    expand=lambda a, b: select((a < b) | (a != a), a, b),
+)
+
+
+def _skipping_nan(a: Value, b: Value, slope: Value) -> Value:
+    return select(ops.isnan(a) == ops.isnan(b), slope, convert(ops.isnan(b), a.dtype))
+
+
+fmax = elementwise(
+    np.fmax,
+    derivative=(
+        lambda y, a, b: _skipping_nan(a, b, share(a, b)),
+        lambda y, a, b: _skipping_nan(b, a, share(b, a)),
+    ),
+)
+fmin = elementwise(
+    np.fmin,
+    derivative=(
+        lambda y, a, b: _skipping_nan(a, b, share(b, a)),
+        lambda y, a, b: _skipping_nan(b, a, share(a, b)),
+    ),
+)
+
+# Selection and conversion
+
+
+def common_dtype(kinds: Sequence[Any]) -> DType:
+    """The promotion of dtypes and weak kinds."""
+    return _common_dtype(*kinds)
+
+
+@functools.lru_cache(maxsize=256, typed=True)
+def _common_dtype(*kinds: Any) -> DType:
+    return np.result_type(*[kind(0) if isinstance(kind, type) else kind for kind in kinds])
+
+
+def _select_jvp(tangents: Sequence[Tangent], y: Value, condition: Value, a: Value, b: Value) -> Tangent:
+    return select(condition, *[0 if t is None else t for t in tangents[1:]])
+
+
+select: Elementwise = elementwise(
+    "select",
+    impl=lambda condition, a, b: np.asarray(np.where(condition, a, b))[()],
+    signature=lambda kinds: (BOOL, *[common_dtype(kinds[1:])] * 3),
+    jvp=_select_jvp,
+    transpose=lambda ct, condition, a, b: (None, select(condition, ct, 0), select(condition, 0, ct)),
+)
+convert_p = elementwise(
+    "convert",
+    impl=lambda x, dtype: x.astype(dtype),
+    signature=lambda kinds: (kinds[0], kinds[0]),
+    jvp=lambda tangents, y, x, dtype: tangents[0],
+    transpose=lambda ct, x, dtype: (convert(ct, x.dtype),),
+)
+
+
+def convert(x: Value, dtype: DType) -> Value:
+    """`x` as another dtype. A real dtype keeps the real part."""
+    if x.dtype == dtype:
+        return x
+    if _is_complex(x) and dtype.kind not in "cb":
+        return convert(real(x), dtype)
+    return convert_p(x, dtype=dtype)
+
+
+# Complex numbers. Transposes are adjoints under Re<a, b>.
+
+
+def _part_signature(kinds: tuple[Any, ...]) -> tuple[DType, ...]:
+    return kinds[0], real_dtype(kinds[0])
+
+
+def _complex_signature(kinds: tuple[Any, ...]) -> tuple[DType, ...]:
+    whole = np.result_type(common_dtype(kinds), np.complex64)
+    return real_dtype(whole), real_dtype(whole), whole
+
+
+def _from_parts(re: Any, im: Any) -> Any:
+    result = np.empty(np.broadcast_shapes(re.shape, im.shape), np.result_type(re.dtype, np.complex64))
+    result.real, result.imag = re, im
+    return result[()]
+
+
+real_p = elementwise(
+    "real",
+    impl=lambda z: z.real,
+    view=True,
+    signature=_part_signature,
+    jvp=lambda tangents, y, z: real(tangents[0]),
+    transpose=lambda ct, z: (convert(ct, z.dtype),),
+)
+imag_p = elementwise(
+    "imag",
+    impl=lambda z: z.imag,
+    view=True,
+    signature=_part_signature,
+    jvp=lambda tangents, y, z: imag(tangents[0]),
+    transpose=lambda ct, z: (make_complex(0, ct),),
+)
+make_complex: Elementwise = elementwise(
+    "make_complex",
+    impl=_from_parts,
+    signature=_complex_signature,
+    jvp=lambda tangents, y, re, im: make_complex(*[0 if t is None else t for t in tangents]),
+    transpose=lambda ct, re, im: (real(ct), imag(ct)),
+)
+conjugate = elementwise(
+    np.conjugate, jvp=lambda tangents, y, z: conj(tangents[0]), transpose=lambda ct, z: (conj(ct),)
+)
+
+
+def real(x: Value) -> Value:
+    return real_p(x) if _is_complex(x) else x
+
+
+def imag(x: Value) -> Value:
+    return imag_p(x) if _is_complex(x) else ops.zeros(x.shape, x.dtype)
+
+
+def conj(x: Value) -> Value:
+    return conjugate(x) if _is_complex(x) else x

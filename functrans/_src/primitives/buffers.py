@@ -1,0 +1,21 @@
+"""Primitives that return their operand unchanged, and say something about it."""
+
+from typing import Any
+
+from functrans._src.core import Primitive, no_derivative
+from functrans._src.primitives.rules import linear, same_type
+
+
+def _identity(name: str, **fields: Any) -> Primitive:
+    fields = {"impl": lambda x: x, "jvp": linear(name), "transpose": lambda ct, x: (ct,)} | fields
+    primitive: Primitive = Primitive(
+        name, type_rule=same_type, batch=lambda batched, x: primitive(x), **fields
+    )
+    return primitive
+
+
+stop_gradient = _identity("stop_gradient", jvp=no_derivative, transpose=None, view=True)
+# The same values in a buffer of their own.
+copy = _identity("copy", impl=lambda x: x.copy(), hint=True)
+# Nothing else holds this buffer, so the next operation of the same Program may overwrite it.
+donate = _identity("donate", view=True, hint=True)

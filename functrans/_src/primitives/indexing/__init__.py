@@ -1,0 +1,1 @@
+"""Primitives that read and write some of an array's entries."""

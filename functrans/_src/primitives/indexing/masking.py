@@ -1,0 +1,25 @@
+"""The positions of a mask's true entries."""
+
+from typing import Any
+
+import numpy as np
+
+from functrans._src.core import Primitive, no_derivative
+from functrans._src.ir import INDEX, ArrayType
+
+
+def _true_positions(mask: Any, *, count: int) -> Any:
+    if mask.ndim == 1 and len(found := np.flatnonzero(mask)) == count:
+        return found
+    return np.argsort(~mask, axis=-1, kind="stable")[..., :count].copy()
+
+
+# The positions of the first `count` true entries along the last axis. If there are fewer, those of false
+# ones follow, so that the result is in range whatever the mask.
+true_positions: Primitive = Primitive(
+    "true_positions",
+    impl=_true_positions,
+    type_rule=lambda mask, count: ArrayType((*mask.shape[:-1], count), INDEX),
+    jvp=no_derivative,
+    batch=lambda batched, mask, count: true_positions(mask, count=count),
+)

@@ -1,0 +1,1 @@
+"""Primitives on stacks of matrices."""

@@ -1,0 +1,139 @@
+"""What the primitives on stacks of matrices share. The last two axes are the matrix."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from functrans._src import primitives as ops
+from functrans._src.core import REGISTRY, ProgramPrimitive, Tangent, Value
+from functrans._src.core.primitive import Rule
+from functrans._src.ir import ArrayType
+from functrans._src.usercode import user_line
+from functrans.errors import FunctransError
+
+
+class LinAlgError(FunctransError, np.linalg.LinAlgError):
+    """An array that a function of linear algebra cannot take."""
+
+
+def check_matrices(a: Any, *, square: bool = False) -> None:
+    if a.ndim < 2 or (square and a.shape[-1] != a.shape[-2]):
+        kind = "square matrix" if square else "matrix"
+        raise LinAlgError(
+            f"An array of shape {a.shape} is not a {kind} or a stack of them (at {user_line()}).\n"
+            "The last two axes must be the rows and the columns."
+        )
+
+
+def square_type(a: ArrayType, *rest: ArrayType, **params: Any) -> ArrayType:
+    check_matrices(a, square=True)
+    return a
+
+
+def stacking(name: str) -> Rule:
+    """The batch rule of a primitive whose operands all have the same stack axes."""
+    return lambda batched, *operands, **params: REGISTRY[name](*ops.batch_all(batched, operands), **params)
+
+
+def whole_rules(name: str, *, impl: Rule, type_rule: Rule, jvp: Rule, batch: Rule) -> ProgramPrimitive:
+    """A primitive that holds no Program, but whose rules have the same freedom as those of one that does."""
+    return ProgramPrimitive(
+        name,
+        impl=lambda *operands, **params: [impl(*operands, **params)],
+        type_rule=lambda *types, **params: [type_rule(*types, **params)],
+        jvp=jvp,
+        batch=batch,
+        split=lambda equation, unknown: ([], [equation]),
+        prune=lambda equation, used: equation,
+        body=lambda **params: None,
+    )
+
+
+def replaced_when_differentiated(name: str, *, impl: Rule, type_rule: Rule, jvp: Rule) -> ProgramPrimitive:
+    """A primitive with one result, which its rule `jvp(tangents, *operands)` computes anew, with the tangent."""
+
+    def both(tangents: Sequence[Tangent], *operands: Value, **params: Any) -> Any:
+        result, tangent = jvp(tangents, *operands, **params)
+        return [result], [tangent]
+
+    def batch(*args: Any, **params: Any) -> Any:
+        return stacking(name)(*args, **params), (True,)
+
+    return whole_rules(name, impl=impl, type_rule=type_rule, jvp=both, batch=batch)
+
+
+# Whether a bool is true in any member of every enclosing vmap. It decides a type that they all must share.
+any_in_batch: ProgramPrimitive = whole_rules(
+    "any_in_batch",
+    impl=np.bool_,
+    type_rule=lambda flag: flag,
+    jvp=lambda tangents, flag: (any_in_batch(flag), [None]),
+    batch=lambda batched, flags: (any_in_batch(ops.reduce_any(flags, [0])), (False,)),
+)
+
+
+def transposed(a: Value) -> Value:
+    return ops.moveaxis(a, -1, -2)
+
+
+def adjoint(a: Value) -> Value:
+    return transposed(ops.conj(a))
+
+
+def product(*factors: Value) -> Value:
+    """The matrix product of the chain rule, from left to right."""
+    return functools.reduce(lambda a, b: ops.matmul(a, b, strong=True), factors)
+
+
+def total(*terms: Tangent) -> Tangent:
+    """The sum of the terms that are not symbolic zeros."""
+    present = [term for term in terms if term is not None]
+    return functools.reduce(ops.add, present) if present else None
+
+
+def entrywise_inner(a: Value, b: Value, axes: Sequence[int] = (-2, -1)) -> Value:
+    """The sum of the strong products of entries, with no conjugate."""
+    return ops.reduce_sum(ops.strong_multiply(a, b), [axis % a.ndim for axis in axes])
+
+
+def column_inner(a: Value, b: Value) -> Value:
+    """The inner product of each column of `a` with the same column of `b`."""
+    return entrywise_inner(ops.conj(a), b, [-2])
+
+
+def scale_columns(a: Value, factors: Value) -> Value:
+    return ops.strong_multiply(a, factors[..., None, :])
+
+
+def triangle(a: Value, *, lower: bool, strict: bool = False) -> Value:
+    rows, columns = a.shape[-2:]
+    mask = np.tri(rows, columns, -strict, bool) if lower else ~np.tri(rows, columns, strict - 1, bool)
+    return ops.select(mask, a, 0)
+
+
+def hermitian_from_lower(a: Value) -> Value:
+    """The matrix that LAPACK sees: the lower triangle mirrored, with a real diagonal."""
+    mirrored = ops.select(np.tri(a.shape[-1], dtype=bool), a, adjoint(a))
+    return (
+        ops.select(np.eye(a.shape[-1], dtype=bool), ops.real(a), mirrored)
+        if a.dtype.kind == "c"
+        else mirrored
+    )
+
+
+def halved_lower(a: Value) -> Value:
+    """The lower triangle with half of the diagonal, which with its adjoint sums to a Hermitian `a`."""
+    n = a.shape[-1]
+    return ops.strong_multiply((np.tri(n) - np.eye(n) / 2).astype(a.dtype), a)
+
+
+def with_identity(a: Any, members: Any) -> Any:
+    """A plain stack with the identity in place of the flagged members, which LAPACK would refuse."""
+    return np.where(members[..., None, None], np.eye(*a.shape[-2:], dtype=a.dtype), a)
+
+
+def not_finite(a: Any) -> Any:
+    """Which members of a plain stack hold an infinity or a NaN."""
+    return ~np.isfinite(a).all((-2, -1))

@@ -1,0 +1,65 @@
+"""Elementwise primitives without a derivative: comparisons, logic, bits and rounding."""
+
+from typing import Any
+
+import numpy as np
+
+from functrans._src import primitives as ops
+from functrans._src.core import Value, no_derivative
+from functrans._src.ir import BOOL, INDEX, DType
+from functrans._src.primitives.pointwise import Elementwise, elementwise, ufunc_signature
+
+
+def _constant(ufunc: np.ufunc, **fields: Any) -> Elementwise:
+    return elementwise(ufunc, jvp=no_derivative, **fields)
+
+
+def _truth(x: Value) -> Value:
+    return ops.convert(x, BOOL)
+
+
+def _comparison(ufunc: np.ufunc) -> Elementwise:
+    """A Python int compares by its value, even with an array whose dtype cannot hold it."""
+    usual = ufunc_signature(ufunc)
+
+    def signature(kinds: tuple[Any, ...]) -> tuple[DType, ...]:
+        dtypes = usual(kinds)
+        if dtypes[0].kind in "iu" and dtypes[0].itemsize < 8 and (kinds[0] is int or kinds[1] is int):
+            return usual(tuple([INDEX if kind is int else kind for kind in kinds]))
+        return dtypes
+
+    return _constant(ufunc, signature=signature)
+
+
+equal = _comparison(np.equal)
+not_equal = _comparison(np.not_equal)
+less = _comparison(np.less)
+less_equal = _comparison(np.less_equal)
+greater = _comparison(np.greater)
+greater_equal = _comparison(np.greater_equal)
+
+isnan = _constant(np.isnan, expand=lambda x: x != x)
+isinf = _constant(np.isinf, expand=lambda x: abs(x) == np.inf if x.dtype.kind == "f" else NotImplemented)
+isfinite = _constant(np.isfinite, expand=lambda x: abs(x) < np.inf if x.dtype.kind == "f" else NotImplemented)
+signbit = _constant(np.signbit)
+
+bitwise_and = _constant(np.bitwise_and)
+bitwise_or = _constant(np.bitwise_or)
+bitwise_xor = _constant(np.bitwise_xor)
+invert = _constant(np.invert)
+left_shift = _constant(np.left_shift)
+right_shift = _constant(np.right_shift)
+bitwise_count = _constant(np.bitwise_count)
+logical_and = _constant(np.logical_and, expand=lambda a, b: _truth(a) & _truth(b))
+logical_or = _constant(np.logical_or, expand=lambda a, b: _truth(a) | _truth(b))
+logical_xor = _constant(np.logical_xor, expand=lambda a, b: _truth(a) != _truth(b))
+logical_not = _constant(np.logical_not, expand=lambda x: ~_truth(x))
+
+floor = _constant(np.floor)
+ceil = _constant(np.ceil)
+trunc = _constant(np.trunc)
+rint = _constant(np.rint)
+floor_divide = _constant(np.floor_divide)
+spacing = _constant(np.spacing)
+gcd = _constant(np.gcd)
+lcm = _constant(np.lcm)

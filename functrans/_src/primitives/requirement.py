@@ -1,0 +1,22 @@
+"""A check on values that needs no guard, and so works under vmap and inside loops."""
+
+from typing import Any
+
+from functrans._src.core import Primitive, Value, no_derivative
+from functrans._src.primitives.rules import same_type
+
+
+def _require(condition: Any, *, error: type[Exception], message: str) -> Any:
+    if not condition.all():
+        raise error(message)
+    return condition.copy()
+
+
+def _batch(batched: Any, condition: Value, **params: Any) -> Value:
+    return require_p(condition, **params)
+
+
+# The boolean operand itself. Raises the error unless it is true everywhere.
+require_p: Primitive = Primitive(
+    "require", impl=_require, type_rule=same_type, jvp=no_derivative, batch=_batch, effect=True
+)

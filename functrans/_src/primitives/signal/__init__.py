@@ -1,0 +1,1 @@
+"""Primitives along one axis of a signal: Fourier transforms, convolutions and windows."""

@@ -1,0 +1,117 @@
+"""Exponentials, logarithms, and the circular and hyperbolic functions.
+
+In the rules, `y` is the result. Each slope is written so that it neither cancels nor overflows early.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from functrans._src import primitives as ops
+from functrans._src.core import Value
+from functrans._src.primitives.arithmetic import hypot, select, sqrt
+from functrans._src.primitives.pointwise import Elementwise, elementwise
+
+LN2, LN10 = math.log(2), math.log(10)
+
+exp = elementwise(np.exp, derivative=lambda y, x: y)
+exp2 = elementwise(np.exp2, derivative=lambda y, x: LN2 * y)
+expm1 = elementwise(np.expm1, derivative=lambda y, x: exp(x))
+log: Elementwise = elementwise(np.log, derivative=lambda y, x: 1 / x)
+log2 = elementwise(np.log2, derivative=lambda y, x: (1 / LN2) / x)
+log10 = elementwise(np.log10, derivative=lambda y, x: (1 / LN10) / x)
+log1p = elementwise(np.log1p, derivative=lambda y, x: 1 / (1 + x))
+
+sin = elementwise(np.sin, derivative=lambda y, x: cos(x))
+cos: Elementwise = elementwise(np.cos, derivative=lambda y, x: -sin(x))
+tan = elementwise(np.tan, derivative=lambda y, x: 1 + y * y)
+sinh = elementwise(np.sinh, derivative=lambda y, x: cosh(x))
+cosh: Elementwise = elementwise(np.cosh, derivative=lambda y, x: sinh(x))
+tanh = elementwise(np.tanh, derivative=lambda y, x: 1 - y * y)
+
+
+def _one_minus(x: Value) -> Value:
+    """`1 - x`, keeping the sign of a zero imaginary part: it says which side of a branch cut `x` is on."""
+    return -(x - 1) if x.dtype.kind == "c" else 1 - x
+
+
+def _one_plus(x: Value) -> Value:
+    return x - (-1) if x.dtype.kind == "c" else 1 + x
+
+
+def _arcsin_slope(x: Value) -> Value:
+    return 1 / (sqrt(_one_minus(x)) * sqrt(_one_plus(x)))
+
+
+def _arcsinh_slope(x: Value) -> Value:
+    return (
+        _arcsin_slope(ops.make_complex(-ops.imag(x), ops.real(x))) if x.dtype.kind == "c" else 1 / hypot(x, 1)
+    )
+
+
+def _arctan_slope(x: Value) -> Value:
+    return 1 / (1 + 1j * x) / (1 - 1j * x) if x.dtype.kind == "c" else (1 / hypot(x, 1)) ** 2
+
+
+def _over_squared_radius(x: Value, other: Value) -> Value:
+    radius = hypot(x, other)
+    return select(ops.isinf(radius), 0, x / radius / radius)
+
+
+arcsin = elementwise(np.arcsin, derivative=lambda y, x: _arcsin_slope(x))
+arccos = elementwise(np.arccos, derivative=lambda y, x: -_arcsin_slope(x))
+arctan = elementwise(np.arctan, derivative=lambda y, x: _arctan_slope(x))
+arcsinh = elementwise(np.arcsinh, derivative=lambda y, x: _arcsinh_slope(x))
+arccosh = elementwise(np.arccosh, derivative=lambda y, x: 1 / (sqrt(x - 1) * sqrt(_one_plus(x))))
+arctanh = elementwise(np.arctanh, derivative=lambda y, x: 1 / (1 - x) / (1 + x))
+arctan2 = elementwise(
+    np.arctan2,
+    derivative=(lambda y, a, b: _over_squared_radius(b, a), lambda y, a, b: -_over_squared_radius(a, b)),
+)
+
+
+def _logistic(x: Any) -> Any:
+    # The short formula is as accurate, until `exp` overflows where the result is still representable.
+    if x.dtype.char in "fd" and x.size and x.min() > -80:
+        return 1 / (1 + np.exp(-x))
+    small = np.exp(-np.abs(x))
+    return np.where(x < 0, small, 1) / (1 + small)
+
+
+def _expand_logistic(x: Value) -> Value:
+    small = exp(-ops.absolute(x))
+    return select(x < 0, small, 1) / (1 + small)
+
+
+logistic: Elementwise = elementwise(
+    "logistic",
+    impl=_logistic,
+    like=np.cbrt,
+    derivative=lambda y, x: y * logistic(-x),
+    expand=_expand_logistic,
+)
+
+
+def _gap(a: Value, b: Value) -> Value:
+    """`a - b`, where equal infinities tie."""
+    return select(ops.isinf(a) & (a == b), 0, a - b)
+
+
+def _expand_logaddexp(a: Value, b: Value) -> Value:
+    return ops.maximum(a, b) + log1p(exp(-ops.absolute(_gap(a, b))))
+
+
+logaddexp = elementwise(
+    np.logaddexp,
+    derivative=(lambda y, a, b: logistic(_gap(a, b)), lambda y, a, b: logistic(_gap(b, a))),
+    expand=_expand_logaddexp,
+)
+logaddexp2 = elementwise(
+    np.logaddexp2,
+    derivative=(lambda y, a, b: logistic(LN2 * _gap(a, b)), lambda y, a, b: logistic(LN2 * _gap(b, a))),
+)
+
+_DEGREE = math.pi / 180
+deg2rad = elementwise(np.deg2rad, derivative=lambda y, x: _DEGREE, expand=lambda x: x * _DEGREE)
+rad2deg = elementwise(np.rad2deg, derivative=lambda y, x: 1 / _DEGREE, expand=lambda x: x * (1 / _DEGREE))

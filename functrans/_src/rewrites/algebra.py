@@ -1,0 +1,145 @@
+"""The table of small rewrites. None changes a result, apart from the sign of a zero in a sum of cotangents."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from functrans._src import primitives as ops
+from functrans._src.core import Primitive
+from functrans._src.ir import ArrayType, Atom, Equation, Literal, Shape
+from functrans._src.primitives.arithmetic import convert_p
+from functrans._src.primitives.indexing.gathering import scatter_add_p
+from functrans._src.primitives.indexing.slicing import add_slice_p
+from functrans._src.primitives.shape import broadcast_p, inverse_permutation, reshape_p, transpose_p
+from functrans._src.rewrites.builder import Builder, Rewrite
+
+_MAX_SPARSE_STEPS = 8
+
+
+def _reshape(b: Builder, x: Atom, shape: Shape) -> Atom:
+    return b.emit(reshape_p, x, shape=shape)
+
+
+def _broadcast(b: Builder, x: Atom, shape: Shape) -> Atom:
+    return b.emit(broadcast_p, x, shape=shape)
+
+
+def _unbroadcast(b: Builder, x: Atom) -> Atom:
+    maker = b.maker(x, broadcast_p)
+    return x if maker is None else maker.inputs[0]
+
+
+def _number(atom: Atom) -> Any:
+    """The value of a scalar literal, or None."""
+    return atom.value if isinstance(atom, Literal) and not atom.type.shape else None
+
+
+def merge_reshapes(b: Builder, result: ArrayType, x: Atom, *, shape: Shape) -> Atom | None:
+    if x.type == result:
+        return x
+    if inner := b.maker(x, reshape_p):
+        return _reshape(b, inner.inputs[0], shape)
+    source = _unbroadcast(b, x)
+    if source is not x and source.type.size == 1:
+        return _broadcast(b, _reshape(b, source, ()), shape)
+    return None
+
+
+def merge_transposes(b: Builder, result: ArrayType, x: Atom, *, order: tuple[int, ...]) -> Atom | None:
+    moved = [axis for axis in order if x.type.shape[axis] != 1]
+    if moved == sorted(moved):
+        return _reshape(b, x, result.shape)
+    if inner := b.maker(x, transpose_p):
+        return b.emit(
+            transpose_p, inner.inputs[0], order=tuple(inner.params["order"][axis] for axis in order)
+        )
+    return None
+
+
+def merge_broadcasts(b: Builder, result: ArrayType, x: Atom, *, shape: Shape) -> Atom | None:
+    if x.type.size == result.size != 0 or x.type == result:
+        return _reshape(b, x, shape)
+    source = _unbroadcast(b, x)
+    return None if source is x else _broadcast(b, source, shape)
+
+
+def broadcast_last(primitive: Primitive) -> Rewrite:
+    """Compute on the operands as they were before broadcasting, and broadcast only the result."""
+
+    def rewrite(b: Builder, result: ArrayType, *operands: Atom, **params: Any) -> Atom | None:
+        sources = [_unbroadcast(b, x) for x in operands]
+        if sources == list(operands):
+            return None
+        return _broadcast(b, b.emit(primitive, *sources, **params), result.shape)
+
+    return rewrite
+
+
+def multiply_by_one(b: Builder, result: ArrayType, x: Atom, y: Atom) -> Atom | None:
+    if result.dtype.kind == "c":  # NumPy's (1 + 0j) * inf has a NaN in it
+        return None
+    return y if _number(x) == 1 else x if _number(y) == 1 else None
+
+
+def weaken_product(b: Builder, result: ArrayType, x: Atom, y: Atom) -> Atom | None:
+    """A factor that is finite and not 0 anywhere makes the strong product an ordinary one."""
+    if any(isinstance(a, Literal) and np.isfinite(a.value).all() and a.value.all() for a in (x, y)):
+        return b.emit(ops.multiply, x, y)
+    return None
+
+
+def double_negative(b: Builder, result: ArrayType, x: Atom) -> Atom | None:
+    inner = b.maker(x, ops.negative)
+    return None if inner is None else inner.inputs[0]
+
+
+def same_dtype(b: Builder, result: ArrayType, x: Atom, **params: Any) -> Atom | None:
+    return x if x.type == result else None
+
+
+def _sparse_steps(b: Builder, x: Atom) -> list[Equation] | None:
+    """The equations that make `x` from zeros by adding a few entries and rearranging, the last one first."""
+    steps: list[Equation] = []
+    while len(steps) < _MAX_SPARSE_STEPS:
+        makers = [b.maker(x, primitive) for primitive in (add_slice_p, scatter_add_p, reshape_p, transpose_p)]
+        if (maker := next(filter(None, makers), None)) is None:
+            break
+        steps.append(maker)
+        x = maker.inputs[0]
+    return steps if steps and _number(_unbroadcast(b, x)) == 0 else None
+
+
+def accumulate_in_place(b: Builder, result: ArrayType, x: Atom, y: Atom) -> Atom | None:
+    """`x + (a few entries scattered into zeros)` is those entries added to `x`, which costs only the few."""
+    for dense, sparse in ((x, y), (y, x)):
+        if dense.type != sparse.type or (steps := _sparse_steps(b, sparse)) is None:
+            continue
+        for primitive, inputs, _, params in steps:
+            if primitive is reshape_p:
+                dense = _reshape(b, dense, inputs[0].type.shape)
+            elif primitive is transpose_p:
+                dense = b.emit(transpose_p, dense, order=inverse_permutation(params["order"]))
+        for primitive, inputs, _, params in reversed(steps):
+            dense = b.emit(primitive, dense, *inputs[1:], **params)
+        return dense
+    return None
+
+
+_SPECIFIC: dict[Primitive, list[Rewrite]] = {
+    reshape_p: [merge_reshapes],
+    transpose_p: [merge_transposes],
+    broadcast_p: [merge_broadcasts],
+    convert_p: [same_dtype],
+    ops.multiply: [multiply_by_one],
+    ops.strong_multiply: [weaken_product],
+    ops.negative: [double_negative],
+    ops.add: [accumulate_in_place],
+}
+
+
+@functools.cache
+def algebra(primitive: Primitive) -> list[Rewrite]:
+    """The rewrites to try on an equation of `primitive`, in order."""
+    shared = [broadcast_last(primitive)] if isinstance(primitive, ops.Elementwise) else []
+    return shared + _SPECIFIC.get(primitive, [])

@@ -1,0 +1,81 @@
+"""Building a Program from atoms, without repeated or constant work."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from functrans._src.core import Primitive, ProgramPrimitive
+from functrans._src.ir import ArrayType, Atom, Equation, Literal, Program, Var
+
+# (builder, the result's type, *operands, **params) -> an equal atom, or None to keep the equation
+Rewrite: TypeAlias = Callable[..., Atom | None]
+
+_MAX_FOLDED_SIZE = 4096
+
+
+class Builder:
+    """Collects equations. It folds constants, reuses an equal earlier equation, and applies `rewrites`."""
+
+    def __init__(self, rewrites: Callable[[Primitive], Sequence[Rewrite]]) -> None:
+        self.equations: list[Equation] = []
+        self._rewrites = rewrites
+        self._makers: dict[Atom, Equation] = {}
+        self._known: dict[Hashable, Sequence[Atom]] = {}
+
+    def maker(self, atom: Atom, primitive: Primitive) -> Equation | None:
+        """The equation that defines `atom`, if it applies `primitive`."""
+        equation = self._makers.get(atom)
+        return equation if equation is not None and equation.primitive is primitive else None
+
+    def emit(self, primitive: Primitive, *inputs: Atom, **params: Any) -> Atom:
+        return self.add(primitive, inputs, params, primitive.result_types([a.type for a in inputs], params))[
+            0
+        ]
+
+    def add(
+        self, primitive: Primitive, inputs: Sequence[Atom], params: dict[str, Any], types: Sequence[ArrayType]
+    ) -> Sequence[Atom]:
+        key = (primitive, *params.items(), *[a.key if isinstance(a, Literal) else a for a in inputs])
+        results = self._known.get(key)
+        if results is None:
+            results = self._known[key] = self._define(primitive, inputs, params, types)
+        return results
+
+    def inline(self, program: Program, args: Sequence[Atom]) -> list[Atom]:
+        renamed: dict[Atom, Atom] = dict(zip(program.inputs, args, strict=True))
+        for primitive, inputs, outputs, params in program.equations:
+            results = self.add(
+                primitive, [renamed.get(a, a) for a in inputs], params, [v.type for v in outputs]
+            )
+            renamed.update(zip(outputs, results, strict=True))
+        return [renamed.get(atom, atom) for atom in program.outputs]
+
+    def _define(
+        self, primitive: Primitive, inputs: Sequence[Atom], params: dict[str, Any], types: Sequence[ArrayType]
+    ) -> Sequence[Atom]:
+        if (folded := _fold(primitive, inputs, params, types)) is not None:
+            return folded
+        for rewrite in self._rewrites(primitive):
+            if (atom := rewrite(self, types[0], *inputs, **params)) is not None:
+                return [atom]
+        outputs = [Var(t) for t in types]
+        self.equations.append(Equation(primitive, inputs, outputs, params))
+        self._makers.update(dict.fromkeys(outputs, self.equations[-1]))
+        return outputs
+
+
+def _fold(
+    primitive: Primitive, inputs: Sequence[Atom], params: dict[str, Any], types: Sequence[ArrayType]
+) -> list[Atom] | None:
+    values = [atom.value for atom in inputs if isinstance(atom, Literal)]
+    if len(values) < len(inputs) or primitive.name == "broadcast" or isinstance(primitive, ProgramPrimitive):
+        return None
+    if any(t.size > max(_MAX_FOLDED_SIZE, *[v.size for v in values]) for t in types):
+        return None
+    try:
+        with np.errstate(all="ignore"):
+            result = primitive.impl(*values, **params)
+    except (ValueError, IndexError, np.linalg.LinAlgError):
+        return None  # the error belongs to the call that reaches this equation
+    return [Literal(value) for value in (result if primitive.multiple else [result])]

@@ -1,0 +1,3 @@
+"""SciPy's functions on traced values."""
+
+from functrans._src import functions  # noqa: F401  (registers NumPy's functions, and the arrays' methods)

@@ -1,0 +1,3 @@
+"""`scipy.stats` on traced values."""
+
+from functrans._src.scipy.stats import continuous, discrete, distribution, entropy, multivariate  # noqa: F401

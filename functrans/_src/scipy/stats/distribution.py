@@ -1,0 +1,147 @@
+"""Stand-ins for SciPy's distributions, and what our methods of them share."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import stats
+
+from functrans._src import primitives as ops
+from functrans._src.array.dispatch import call_numpy
+from functrans._src.array.handle import Array, wrap
+from functrans._src.array.promotion import asarray, cast, is_traced, to_value
+from functrans._src.core import Value
+from functrans._src.scipy import namespace
+from functrans._src.scipy.namespace import NOTES, StandIn, call
+from functrans._src.usercode import user_line
+from functrans.errors import FunctransTypeError, UnsupportedAttributeError
+
+Formula: TypeAlias = Callable[..., Array]
+
+# By SciPy's distribution, then by name: our methods, with the signatures of the unfrozen ones.
+METHODS: dict[Any, dict[str, Formula]] = {}
+# What freezing takes beyond the parameters. None of it bears on our methods.
+_SETTINGS = ("seed", "maxpts", "abseps", "releps")
+
+
+def register(name: str, methods: dict[str, Formula], limits: str = "") -> None:
+    METHODS[getattr(stats, name)] = methods
+    NOTES[getattr(stats, name)] = ", ".join(methods) + (limits and f"; {limits}")
+
+
+def double(x: Array) -> Array:
+    """SciPy's distributions compute in float64, whatever they are given."""
+    return asarray(cast(x, np.dtype(float), "same_kind"))
+
+
+def on_arrays(function: Callable[..., Value]) -> Formula:
+    """A function of values as one of arrays."""
+    return lambda *arrays: asarray(function(*map(to_value, arrays)))
+
+
+def binding(name: str, required: Sequence[str], defaults: dict[str, float], formula: Formula) -> Formula:
+    """A method that takes these arguments by position or name, and gives them to `formula` in order."""
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    signature = inspect.Signature(
+        [inspect.Parameter(key, kind) for key in required]
+        + [inspect.Parameter(key, kind, default=value) for key, value in defaults.items()]
+    )
+
+    def method(*args: Any, **kwargs: Any) -> Array:
+        try:
+            bound = signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise FunctransTypeError(f"scipy.stats.{name}{signature}: {error} (at {user_line()}).") from None
+        bound.apply_defaults()
+        arrays = [double(x) for x in bound.args]
+        shape = np.broadcast_shapes(*[x.shape for x in arrays])
+        return wrap(ops.broadcast(to_value(formula(*arrays)), shape))
+
+    return method
+
+
+def nan_unless(valid: Array, result: Array) -> Array:
+    """A product, so that the derivative is NaN where the value is."""
+    return result if not is_traced(valid) and np.all(valid) else result * np.where(valid, 1.0, np.nan)
+
+
+def log_of_tail(tail: Formula, other: Formula) -> Formula:
+    """The logarithm of one of two probabilities that sum to 1, from the smaller of them."""
+
+    def formula(*args: Array) -> Array:
+        probability = tail(*args)
+        return np.where(probability < 0.5, np.log(probability), np.log1p(-other(*args)))
+
+    return formula
+
+
+class Distribution(StandIn):
+    """One of SciPy's distributions. Calling it freezes its parameters."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> "Frozen":
+        return Frozen(self, args, kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        found = super().__getattr__(name)
+        if name.startswith("_") or not inspect.ismethod(found):
+            return found
+        if name == "freeze":
+            return self
+        return vars(self).setdefault(
+            name, functools.wraps(found)(functools.partial(_call_method, self, name))
+        )
+
+
+def _call_method(distribution: Distribution, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    theirs = distribution._original
+    ours = METHODS.get(theirs, {}).get(name)
+    return call(f"{distribution._name}.{name}", getattr(theirs, name), ours, args, kwargs)
+
+
+class Frozen(StandIn):
+    """A distribution with its parameters. If one of them is traced, SciPy has no frozen one behind it."""
+
+    def __init__(self, distribution: Distribution, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._is_traced = is_traced((args, kwargs))
+        theirs = distribution._original
+        super().__init__(distribution._name, theirs if self._is_traced else call_numpy(theirs, args, kwargs))
+        self._distribution, self._args, self._kwargs = distribution, args, kwargs
+
+    def __getattr__(self, name: str) -> Any:
+        if self._is_traced and not inspect.ismethod(getattr(self._original, name, None)):
+            known = {"args": self._args, "kwds": self._kwargs, "dist": self._distribution}
+            if name not in known:
+                raise UnsupportedAttributeError(
+                    f"{self._name} has no attribute `{name}` when frozen with traced values (at {user_line()})."
+                )
+            return known[name]
+        found = getattr(self._original, name)
+        if name.startswith("_") or not inspect.ismethod(found):
+            return found
+        return functools.wraps(found)(functools.partial(_call_frozen, self, name))
+
+    def __repr__(self) -> str:
+        return f"<{self._name} frozen with traced values>" if self._is_traced else repr(self._original)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        # The state carries SciPy's frozen distribution, and so its generator.
+        return Frozen, (self._distribution, self._args, self._kwargs), vars(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
+
+def _call_frozen(frozen: Frozen, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    if not frozen._is_traced and not is_traced((args, kwargs)):
+        return call_numpy(getattr(frozen._original, name), args, kwargs)
+    parameters = {key: value for key, value in frozen._kwargs.items() if key not in _SETTINGS}
+    # The point may be given by name, and must still come before the parameters.
+    points = [*args, *[kwargs.pop(key) for key in ("x", "k", "q") if key in kwargs]]
+    return _call_method(frozen._distribution, name, *points, *frozen._args, **parameters, **kwargs)
+
+
+def stand_in(name: str, item: Any) -> Any:
+    is_distribution = hasattr(item, "rvs") and not isinstance(item, type)
+    return Distribution(name, item) if is_distribution else namespace.stand_in(name, item)

@@ -1,0 +1,1 @@
+"""Where the user's arguments and results meet the engine."""

@@ -1,0 +1,1 @@
+"""Loops and branches that stay in a Program."""

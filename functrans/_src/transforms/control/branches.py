@@ -1,0 +1,86 @@
+"""Branches that stay in a Program."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from functrans import tree
+from functrans._src import primitives as ops
+from functrans._src.control import switch_p
+from functrans._src.control.bodies import share_captures
+from functrans._src.core import Value, intern, type_of
+from functrans._src.interpreters import run
+from functrans._src.ir import BOOL, INDEX, Equation, Program, Var
+from functrans._src.transforms.boundary.transformed import Function, require_callable
+from functrans._src.transforms.boundary.values import is_numeric, is_weak, value_of
+from functrans._src.transforms.control.bodies import (
+    Form,
+    numeric_values,
+    results_of,
+    scalar_value,
+    trace_body,
+)
+from functrans.errors import FunctransTypeError, FunctransValueError
+from functrans.tree._structure import match, paths
+
+
+def _branch(owner: str, index: Value, branches: dict[str, Function], operands: tuple[Any, ...]) -> Any:
+    leaves, structure = tree.flatten(operands)
+    traced = [i for i, leaf in enumerate(leaves) if is_numeric(leaf)]
+    values = [value_of(leaves[i]) for i in traced]
+    forms = [Form(type_of(value), is_weak(leaves[i])) for i, value in zip(traced, values, strict=True)]
+    names = list(branches)
+    layout: list[tree.Structure] = []  # of the first branch's result
+
+    def arguments(handles: list[Any]) -> Any:
+        own = dict(zip(traced, handles, strict=True))
+        return tree.unflatten(structure, [own.get(i, leaf) for i, leaf in enumerate(leaves)])
+
+    def outputs(name: str, output: Any) -> tuple[list[Value], list[Form]]:
+        layout.append(layout[0] if layout else tree.flatten(output)[1])
+        found = match(layout[0], output, f"{name}(...)", f"the result of {names[0]}")
+        return numeric_values(found, layout[0], f"{name}(...)", owner)
+
+    bodies = []
+    for name, f in branches.items():
+        require_callable(owner, f)
+        bodies.append(trace_body(owner, f, forms, arguments, functools.partial(outputs, name)))
+    joined = bodies[0].forms
+    for name, body in zip(names, bodies, strict=True):
+        for i, (first, own) in enumerate(zip(joined, body.forms, strict=True)):
+            if first.type.shape != own.type.shape:
+                raise FunctransValueError(
+                    f"The branches of {owner} must agree in shape, but {paths(layout[0], f'{name}(...)')[i]} has shape "
+                    f"{own.type.shape}, and that of {names[0]} has {first.type.shape}.\n"
+                    "Give both one shape, with np.zeros_like or np.broadcast_to."
+                )
+        joined = [first.joined(own) for first, own in zip(joined, body.forms, strict=True)]
+    programs, captured = share_captures([body.giving(joined) for body in bodies])
+    # A Program of its own, as the far larger cache of single operations would keep each set of branches.
+    args = [index, *captured, *values]
+    inputs, results = [Var(type_of(x)) for x in args], [Var(form.type) for form in joined]
+    equation = Equation(switch_p, inputs, results, {"branches": tuple(map(intern, programs))})
+    return results_of(run(intern(Program(inputs, [equation], results)), args), joined, layout[0])
+
+
+def cond(pred: Any, if_true: Function, if_false: Function, *operands: Any) -> Any:
+    """`if_true(*operands) if pred else if_false(*operands)`, where `pred` may be batched or unknown.
+
+    Both functions are traced, and must return the same structure and shapes. Their dtypes are promoted.
+    """
+    advice = "Reduce it with np.any or np.all, or use np.where to choose entry by entry."
+    value = ops.convert(scalar_value(pred, "biuf", "cond needs one truth value as pred", advice), BOOL)
+    return _branch("cond", ops.convert(value, INDEX), {"if_false": if_false, "if_true": if_true}, operands)
+
+
+def switch(index: Any, branches: Sequence[Function], *operands: Any) -> Any:
+    """`branches[index](*operands)`, with the index clamped to the range. See `cond`."""
+    if not isinstance(branches, Sequence) or not branches:
+        raise FunctransTypeError(
+            "switch needs a list of at least one function: switch(index, [f, g], *operands)."
+        )
+    value = scalar_value(
+        index, "biu", "switch needs one integer as its index", "Convert it with astype(int)."
+    )
+    clamped = ops.minimum(ops.maximum(ops.convert(value, INDEX), 0), len(branches) - 1)
+    return _branch("switch", clamped, {f"branches[{i}]": f for i, f in enumerate(branches)}, operands)

@@ -1,0 +1,111 @@
+"""Custom derivatives that are given in forward mode."""
+
+from collections.abc import Sequence
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from functrans._src import primitives as ops
+from functrans._src.control.bodies import push
+from functrans._src.control.linearity import Degree, degrees, forward_only, has_indirect_steps
+from functrans._src.core import Tangent, Value, evaluate, stage
+from functrans._src.interpreters import Tape
+from functrans._src.interpreters.tape import Recorded
+from functrans._src.ir import Program
+from functrans._src.rewrites.masks import Mask, spread
+from functrans._src.transforms.boundary.transformed import Function, name_of, require_callable
+from functrans._src.transforms.custom.calls import Call
+from functrans._src.transforms.custom.function import Custom, refuse_closures
+from functrans._src.transforms.custom.linearity import Linearity
+from functrans.errors import ConcretizationError
+
+_IN_RULE: ContextVar[tuple[tuple[Any, Tape], ...]] = ContextVar("in_rule", default=())
+
+
+class custom_jvp(Custom):
+    """A function whose derivative is `rule(primals, tangents) -> (out, tangent)`, given with `defjvp`.
+
+    The rule must be linear in the tangents, and serves reverse mode too. The arguments in `nondiff_argnums`
+    come first in it. The function's own body receives plain arrays, so it may call SciPy or C.
+    """
+
+    _rule: Function | None = None
+
+    def defjvp(self, rule: Function) -> Function:
+        """Set the rule, and return it, so that this works as a decorator."""
+        require_callable("defjvp", rule)
+        self._rule = rule
+        return rule
+
+    @property
+    def _source(self) -> str:
+        return f"the jvp rule `{name_of(self._rule)}` of `{name_of(self)}`"
+
+    def _forward_rules(self) -> list[Function | None]:
+        return [self._rule]
+
+    def _push(
+        self, call: Call, primals: Sequence[Value], tangents: Sequence[Tangent]
+    ) -> tuple[list[Value], list[Tangent]]:
+        if self._rule is None:
+            raise self._missing("defjvp(rule)")
+        source = self._source
+        varied, fixed = call.split_arguments(primals, plain=False)
+        with np.errstate(all="ignore"):
+            returned = call.run(self._rule, [*fixed, varied, call.tangent_arguments(tangents)])
+        output, tangent = call.pair(returned, source, "(out, tangent)")
+        return call.outputs(output, source), call.output_tangents(tangent, source)
+
+    def _joint_program(self, call: Call, active: Mask) -> tuple[Program, Mask]:
+        program, nonzero = super()._joint_program(call, active)
+        linear, count = (False,) * len(active) + (True,) * sum(active), len(nonzero)
+
+        def marked(*args: Value) -> list[Value]:
+            results = evaluate(program, args)
+            return results[:count] + [forward_only(t, rule=self._source) for t in results[count:]]
+
+        def at_zero(*args: Value) -> list[Value]:
+            primals, tangents = args[: len(active)], args[len(active) :]
+            zeros = [ops.zeros(t.shape, t.dtype) for t in tangents]
+            results, changes = push(program, [*primals, *zeros], spread(tangents, linear))
+            return results[:count] + list(map(ops.instantiate, changes[count:], results[count:]))
+
+        if Degree.NONLINEAR in degrees(program, tuple(map(Degree, linear))):
+            return stage(marked, program.input_types), nonzero
+        return stage(at_zero, program.input_types) if has_indirect_steps(
+            program, linear
+        ) else program, nonzero
+
+    def _on_tangents(self, call: Call, tape: Tape) -> Sequence[Value]:
+        """The rule applies the function to a tangent, so its body is the derivative."""
+        try:
+            with Linearity(self._source) as linearity:
+                values = [x if tape.split(x)[1] is None else linearity.mark([x])[0] for x in call.values]
+                return linearity.checked(call.traced_outputs(values))
+        except ConcretizationError:
+            return self._bind(call)
+
+    def _record(self, call: Call, tape: Tape) -> Sequence[Value]:
+        outer = _IN_RULE.get()
+        if (self, tape) in outer:
+            return self._on_tangents(call, tape)
+        # A linear map is its own derivative at 0. So the rule runs on the tape, with zeros in the operands' slots.
+        primals, slots = zip(*map(tape.split, call.values), strict=True)
+        tangents = [
+            None if slot is None else Recorded(tape, t, ops.zeros(*t), slot)
+            for t, slot in zip(call.types, slots, strict=True)
+        ]
+        token = _IN_RULE.set((*outer, (self, tape)))
+        try:
+            with Linearity(self._source) as linearity:
+                outputs, changes = self._push(call, primals, linearity.mark(tangents))
+                outputs, changes = linearity.checked(outputs), linearity.checked(changes)
+        finally:
+            _IN_RULE.reset(token)
+        refuse_closures(call, tape.level, outputs)
+        found = [tape.split(change)[1] for change in changes]
+        return [
+            y if slot is None else Recorded(tape, t, y, slot)
+            for y, t, slot in zip(outputs, call.output_types, found, strict=True)
+        ]

@@ -1,0 +1,1 @@
+"""`debug_nans`, which checks each operation's results."""

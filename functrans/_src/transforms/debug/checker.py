@@ -1,0 +1,108 @@
+"""What `debug_nans` does to each operation of the user's, traced or plain."""
+
+import dataclasses
+import sys
+from collections.abc import Sequence
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from functrans import tree
+from functrans._src import primitives as ops
+from functrans._src.array.handle import TracedArray
+from functrans._src.control import custom_call
+from functrans._src.core import Interpreter, ProgramPrimitive, Tracer, Value, innermost, type_of
+from functrans._src.ir import is_inexact
+from functrans._src.transforms.debug.checked import (
+    ENTRY,
+    VALUE,
+    Site,
+    checked_call,
+    fault,
+    identity_program,
+    operation_program,
+)
+from functrans._src.usercode import is_library
+from functrans.errors import FunctransError
+
+
+@dataclasses.dataclass(frozen=True)
+class Checker:
+    """Stands in for an interpreter's `process`, and for NumPy's log of floating-point errors."""
+
+    strict: bool
+
+    def __call__(
+        self, top: Interpreter, primitive: Any, args: Sequence[Value], params: dict[str, Any]
+    ) -> Sequence[Value]:
+        if top.takes_constants:  # a rule is being staged
+            return top.process(primitive, args, params)
+        if primitive is custom_call:
+            site = self._site(f"`{params['rule'].__name__}`")
+            results = top.process(primitive, [_passed_on(x, site, ENTRY) for x in args], params)
+            return [_passed_on(y, site, VALUE) for y in results]
+        # These only move entries or hold checked operations, and who owns their buffers must stay known.
+        is_inert = primitive.view or primitive.hint or primitive.effect or primitive.in_place is not None
+        if is_inert or primitive is ops.copy or isinstance(primitive, ProgramPrimitive):
+            return top.process(primitive, args, params)
+        program = operation_program(primitive, params, [type_of(x) for x in args])
+        if not any(is_inexact(t.dtype) for t in program.output_types):
+            return top.process(primitive, args, params)
+        site = self._site(f"`{primitive.name}`")
+        phase = ENTRY if primitive.name != "select" and _is_masked_later() else VALUE
+        return top.process(checked_call, args, {"program": program, "site": site, "phase": phase})
+
+    def write(self, message: str) -> None:
+        """NumPy's report on plain arrays, such as "Warning: invalid value encountered in log"."""
+        site = self._site(f"`{message.split(' in ', 1)[-1].strip()}`")
+        what = "Overflow" if "overflow" in message else "NaN"
+        raise fault(what, site, VALUE, "Its operands are plain arrays. Keep them in its domain.")
+
+    def check_arguments(self, f: Any, args: Any) -> None:
+        """Check the sum of all cotangents of each argument, which no operation's backward pass sees."""
+        try:
+            leaves = tree.leaves(args)
+        except FunctransError:  # an argument that is only passed through may be any object
+            return
+        site = self._site(f"an argument of `{getattr(f, '__name__', type(f).__name__)}`")
+        for x in leaves:
+            if type(x) is TracedArray and x._root is None and not x._exclusive:
+                value = x._value
+                if (
+                    isinstance(value, Tracer)
+                    and value.interpreter.alive
+                    and value.interpreter.staging is x._scope
+                ):
+                    x._value = _passed_on(value, site, ENTRY, within=value.interpreter)
+
+    def _site(self, operation: str) -> Site:
+        frame: FrameType = sys._getframe(1)
+        function = ""
+        while is_library(frame) and frame.f_back is not None:
+            if frame.f_code.co_name.strip("_") in ("array_function", "array_ufunc"):
+                function = f"`{frame.f_locals[frame.f_code.co_varnames[1]].__name__}`"
+            frame = frame.f_back
+        if function not in ("", operation):
+            operation = f"{operation}, inside {function},"
+        return Site(operation, frame.f_code.co_filename, frame.f_lineno, self.strict)
+
+
+def _is_masked_later() -> bool:
+    """Whether our own code computes entries that it will discard: outside a support, or under a ufunc's `where=`."""
+    if np.geterr()["invalid"] != "ignore":
+        return False
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and is_library(frame):
+        if frame.f_code.co_name == "_call_ufunc" or ".scipy.stats." in frame.f_globals.get("__name__", ""):
+            return True
+        frame = frame.f_back
+    return False
+
+
+def _passed_on(value: Value, site: Site, phase: str, within: Interpreter | None = None) -> Value:
+    top = innermost([value])
+    if top is None or not is_inexact(value.dtype) or within not in (None, top):
+        return value
+    params = {"program": identity_program(type_of(value)), "site": site, "phase": phase}
+    return top.process(checked_call, [value], params)[0]

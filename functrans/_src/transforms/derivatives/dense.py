@@ -1,0 +1,236 @@
+"""Dense Jacobians and Hessians."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from functrans import tree
+from functrans._src import primitives as ops
+from functrans._src.core import Tangent, Value, type_of
+from functrans._src.interpreters import owned
+from functrans._src.interpreters.batching import map_batch
+from functrans._src.ir import ArrayType, is_inexact
+from functrans._src.transforms.boundary.arguments import Chosen, check_argnums, parameter_name
+from functrans._src.transforms.boundary.transformed import Function, name_of, transform
+from functrans._src.transforms.boundary.values import call_user, is_numeric, result
+from functrans._src.transforms.derivatives.forward import push
+from functrans._src.transforms.derivatives.recording import Recording
+from functrans.errors import FunctransTypeError, FunctransValueError
+from functrans.tree._structure import paths
+
+# Up to this many inputs, forward mode takes them in one pass with no tape.
+_ONE_PASS = 64
+# Basis vectors go through in chunks, so that no intermediate array has many more entries than this.
+_CHUNK_ENTRIES = 2**22
+
+Blocks = list[list[Value]]  # by output leaf, then by input leaf
+
+
+def _count(types: Sequence[ArrayType]) -> int:
+    return sum(t.size for t in types)
+
+
+def _check_options(argnums: Any, max_bytes: Any) -> None:
+    check_argnums(argnums)
+    if not isinstance(max_bytes, int | float | np.integer):
+        raise FunctransTypeError(
+            f"max_bytes must be a number, not {max_bytes!r}. For no limit, pass math.inf."
+        )
+
+
+def _check_size(name: str, outputs: int, inputs: int, itemsize: int, max_bytes: int) -> None:
+    if outputs * inputs * itemsize > max_bytes:
+        raise FunctransValueError(
+            f"{name} would make {outputs} × {inputs} entries, {outputs * inputs * itemsize:,} bytes, which is over "
+            f"max_bytes={max_bytes:,}.\nUse jvp, vjp or hvp for products with vectors, or raise max_bytes."
+        )
+
+
+def _sweep(
+    linear: Callable[[list[Tangent]], Sequence[Value]],
+    types: Sequence[ArrayType],
+    chunk: int,
+    unit: complex = 1,
+) -> list[list[Value]]:
+    """`linear` of every basis vector: for each result and each of `types`, an array shaped `type + result`."""
+    bounds = list(itertools.pairwise([0, *itertools.accumulate(t.size for t in types)]))
+    total = _count(types)
+
+    def of_basis_vector(start: int, stop: int, position: Value) -> Sequence[Value]:
+        seeds: list[Tangent] = [None] * len(types)
+        for i, ((low, high), t) in enumerate(zip(bounds, types, strict=True)):
+            if low < stop and start < high and is_inexact(t.dtype) and (unit == 1 or t.dtype.kind == "c"):
+                seeds[i] = ops.select(
+                    ops.equal(np.arange(low, high).reshape(t.shape), position), t.dtype.type(unit), 0
+                )
+        return linear(seeds)
+
+    pieces = [
+        map_batch(
+            functools.partial(of_basis_vector, start, start + chunk),
+            np.arange(start, min(start + chunk, total)),
+        )
+        for start in range(0, max(total, 1), chunk)
+    ]
+    joined = [
+        parts[0] if len(parts) == 1 else ops.concatenate(parts, 0) for parts in zip(*pieces, strict=True)
+    ]
+    return [
+        [
+            ops.reshape(ops.slice_axis(rows, 0, slice(*bound)), t.shape + rows.shape[1:])
+            for bound, t in zip(bounds, types, strict=True)
+        ]
+        for rows in joined
+    ]
+
+
+def _outputs_first(columns: list[list[Value]], inputs: Sequence[ArrayType]) -> Blocks:
+    return [
+        [
+            ops.transpose(block, [*range(x.ndim, block.ndim), *range(x.ndim)])
+            for block, x in zip(row, inputs, strict=True)
+        ]
+        for row in columns
+    ]
+
+
+def _chunk(recording: Recording) -> int:
+    return max(
+        1,
+        _CHUNK_ENTRIES
+        // max(recording.tape.largest, _count(recording.input_types), _count(recording.output_types)),
+    )
+
+
+def _forward_blocks(recording: Recording) -> Blocks:
+    def linear(seeds: list[Tangent]) -> list[Value]:
+        return list(map(ops.instantiate, recording.push_forward(seeds), recording.output_types))
+
+    return _outputs_first(_sweep(linear, recording.input_types, _chunk(recording)), recording.input_types)
+
+
+def _reverse_blocks(recording: Recording) -> Blocks:
+    def linear(seeds: list[Tangent]) -> list[Value]:
+        return list(map(ops.instantiate, recording.pull_back(seeds), recording.input_types))
+
+    rows = _sweep(linear, recording.output_types, _chunk(recording))
+    if any(y.dtype.kind == "c" for y in recording.output_types):
+        imaginary = _sweep(linear, recording.output_types, _chunk(recording), unit=1j)
+        rows = [
+            [
+                ops.make_complex(re, im) if y.dtype.kind == "c" else re
+                for re, im, y in zip(*parts, recording.output_types, strict=True)
+            ]
+            for parts in zip(rows, imaginary, strict=True)
+        ]
+    return [[row[k] for row in rows] for k in range(len(recording.output_types))]
+
+
+def _block_dtype(y: ArrayType, x: ArrayType) -> Any:
+    """The same in both modes: the wider of the two."""
+    return np.promote_types(y.dtype, x.dtype) if is_inexact(y.dtype) else x.dtype
+
+
+def _real_inputs(name: str, f: Function, args: Sequence[Any], argnums: Any) -> Chosen:
+    chosen = Chosen(f, args, argnums)
+    for position in check_argnums(argnums):
+        leaves, structure = tree.flatten(args[position])
+        for i, leaf in enumerate(leaves):
+            if isinstance(leaf, complex) or getattr(leaf, "dtype", np.dtype(float)).kind == "c":
+                raise FunctransTypeError(
+                    f"{name} needs real inputs, but {paths(structure, parameter_name(f, position % len(args)))[i]} is "
+                    "complex.\nPass its real and imaginary parts as two arguments, or use jvp or vjp."
+                )
+    return chosen
+
+
+def _dense(name: str, mode: str, f: Function, argnums: Any, max_bytes: int) -> Function:
+    _check_options(argnums, max_bytes)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        chosen = _real_inputs(name, f, args, argnums)
+        inputs = [type_of(value) for value in chosen.values]
+        structure, outputs = tree.flatten(None)[1], []
+
+        def accept(found: tree.Structure, types: list[ArrayType]) -> None:
+            nonlocal structure, outputs
+            structure, outputs = found, types
+            itemsize = max((t.dtype.itemsize for t in inputs + outputs), default=0)
+            _check_size(name, _count(outputs), _count(inputs), itemsize, max_bytes)
+
+        def one_pass(seeds: list[Tangent]) -> list[Value]:
+            pushed = push(name, f, chosen, seeds, kwargs, has_aux=False)
+            accept(pushed.structure, [type_of(y) for y in pushed.outputs])
+            return list(map(ops.instantiate, pushed.tangents, pushed.outputs))
+
+        if mode == "forward" and 0 < _count(inputs) <= _ONE_PASS:
+            blocks = _outputs_first(_sweep(one_pass, inputs, _ONE_PASS), inputs)
+        else:
+            recording = Recording(name, f, chosen, kwargs)
+            accept(recording.structure, recording.output_types)
+            rows = sum(y.size * (2 if y.dtype.kind == "c" else 1) for y in outputs)
+            is_forward = mode == "forward" or (mode == "cheaper" and _count(inputs) <= rows)
+            blocks = _forward_blocks(recording) if is_forward else _reverse_blocks(recording)
+        typed = [
+            ops.convert(block, _block_dtype(y, x))
+            for row, y in zip(blocks, outputs, strict=True)
+            for block, x in zip(row, inputs, strict=True)
+        ]
+        leaves = (result(block, traceable=chosen.traceable) for block in owned(typed, ()))
+        return tree.unflatten(
+            structure, [chosen.like_arguments(itertools.islice(leaves, len(inputs))) for _ in outputs]
+        )
+
+    return call
+
+
+@transform
+def jacfwd(f: Function, argnums: int | Sequence[int] = 0, *, max_bytes: int = 2**32) -> Function:
+    """The Jacobian by forward mode, which suits few inputs.
+
+    The result is a tree like the output, of trees like the argument, of blocks shaped `out.shape + in.shape`.
+    `argnums` is as for `grad`, and the arguments that it names must be real. A result over `max_bytes` is refused.
+    """
+    return _dense("jacfwd", "forward", f, argnums, max_bytes)
+
+
+@transform
+def jacrev(f: Function, argnums: int | Sequence[int] = 0, *, max_bytes: int = 2**32) -> Function:
+    """The same Jacobian as `jacfwd`, by reverse mode, which suits few outputs."""
+    return _dense("jacrev", "reverse", f, argnums, max_bytes)
+
+
+@transform
+def jacobian(f: Function, argnums: int | Sequence[int] = 0, *, max_bytes: int = 2**32) -> Function:
+    """The same Jacobian as `jacfwd`, by whichever mode takes fewer passes."""
+    return _dense("jacobian", "cheaper", f, argnums, max_bytes)
+
+
+@transform
+def hessian(f: Function, argnums: int | Sequence[int] = 0, *, max_bytes: int = 2**32) -> Function:
+    """The dense second derivative, in blocks shaped `out.shape + in.shape + in.shape`.
+
+    The options are those of `jacfwd`. For many inputs, use `hvp` or `curvature.hessian`, which form no matrix.
+    """
+    _check_options(argnums, max_bytes)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        values = _real_inputs("hessian", f, args, argnums).values
+        size, itemsize = sum(x.size for x in values), max((x.dtype.itemsize for x in values), default=0)
+        _check_size("hessian", size, size, itemsize, max_bytes)
+
+        def checked(*args: Any, **kwargs: Any) -> Any:
+            output = call_user(f, args, kwargs)
+            rows = sum(math.prod(np.shape(leaf)) for leaf in tree.leaves(output) if is_numeric(leaf))
+            _check_size("hessian", rows * size, size, itemsize, max_bytes)
+            return output
+
+        checked.__name__ = name_of(f)
+        first = _dense("hessian", "reverse", checked, argnums, max_bytes)
+        return _dense("hessian", "forward", first, argnums, max_bytes)(*args, **kwargs)
+
+    return call

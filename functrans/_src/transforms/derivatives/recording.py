@@ -1,0 +1,110 @@
+"""One call of a function on the tape, from which derivatives are taken in either direction."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from functrans import tree
+from functrans._src import primitives as ops
+from functrans._src.core import Tangent, Tracer, Value, current_staging, type_of
+from functrans._src.interpreters import Forward, Tape, owned
+from functrans._src.interpreters.sweep import Slopes
+from functrans._src.transforms.boundary.arguments import Chosen
+from functrans._src.transforms.boundary.transformed import Function, name_of
+from functrans._src.transforms.boundary.values import (
+    call_user,
+    copied,
+    is_weak,
+    output_values,
+    release_aux,
+    result,
+    split_aux,
+)
+
+
+class Recording:
+    """With `lasting`, it may be used after the call has returned, and so keeps copies of what it needs."""
+
+    def __init__(
+        self,
+        transform: str,
+        f: Function,
+        chosen: Chosen,
+        kwargs: dict[str, Any],
+        *,
+        has_aux: bool = False,
+        lasting: bool = False,
+        check: Function | None = None,
+    ) -> None:
+        self.input_types = [type_of(value) for value in chosen.values]
+        self.traceable = chosen.traceable
+        with Tape(transform, own_constants=lasting) as self.tape:
+            inputs = [self.tape.watch(value) for value in chosen.values]
+            self._input_slots = [x.slot for x in inputs]
+            output, aux = split_aux(
+                call_user(f, chosen.arguments(inputs), kwargs), has_aux, transform, name_of(f)
+            )
+            if check is not None:
+                check(output)
+            leaves, self.structure = tree.flatten(output)
+            pairs = [
+                self.tape.split(value)
+                for value in output_values(leaves, self.structure, transform, name_of(f))
+            ]
+            self.aux = (
+                release_aux(aux, lambda value: self.tape.split(value)[0], self.traceable) if has_aux else None
+            )
+        self._weak = [is_weak(leaf) for leaf in leaves]
+        self._outputs = [value for value, _ in pairs]
+        self._output_slots = [slot for _, slot in pairs]
+        self.output_types = [type_of(value) for value in self._outputs]
+
+    def output(self) -> Any:
+        pairs = zip(self._outputs, self._weak, strict=True)
+        return tree.unflatten(
+            self.structure, [result(copied(y), traceable=self.traceable, weak=w) for y, w in pairs]
+        )
+
+    def pull_back(
+        self, cotangents: Sequence[Tangent], *, last: bool = False, under: Forward | None = None
+    ) -> list[Tangent]:
+        """The inputs' cotangents. The `last` use frees the tape as it goes.
+
+        If only their tangents `under` a forward pass are wanted, their values may be left out.
+        """
+        slopes = None if under is None else Slopes(under, len(self._input_slots))
+        seeds = staged_seeds(cotangents, self._outputs)
+        return self.tape.pull_back(
+            zip(self._output_slots, seeds, strict=True), self._input_slots, consume=last, slopes=slopes
+        )
+
+    def push_forward(self, tangents: Sequence[Tangent]) -> list[Tangent]:
+        return self.tape.push_forward(dict(zip(self._input_slots, tangents, strict=True)), self._output_slots)
+
+
+def staged_seeds(seeds: Sequence[Tangent], primals: Sequence[Value]) -> Sequence[Tangent]:
+    """The seeds of a derivative, traced if it is being staged.
+
+    From plain ones NumPy would compute dense arrays, such as `100 * ones`, and those would become literals.
+    """
+    staging = current_staging()
+    if staging is None or not any(isinstance(x, Tracer) for x in primals):
+        return seeds
+    return [
+        seed
+        if seed is None or isinstance(seed, Tracer)
+        else staging.process(ops.stop_gradient, [seed], {})[0]
+        for seed in seeds
+    ]
+
+
+def derivative_results(
+    tangents: Sequence[Tangent],
+    likes: Sequence[Any],
+    seeds: Sequence[Value],
+    traceable: bool,
+    weak: Sequence[bool] = (),
+) -> list[Any]:
+    """Tangents or cotangents that were computed from `seeds`, as the caller's own arrays."""
+    values = owned(map(ops.instantiate, tangents, likes), seeds)
+    flags = weak or [False] * len(values)
+    return [result(value, traceable=traceable, weak=flag) for value, flag in zip(values, flags, strict=True)]

@@ -1,0 +1,173 @@
+"""The transforms that run a backward pass."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from functrans import tree
+from functrans._src import primitives as ops
+from functrans._src.core.interpreter import running
+from functrans._src.interpreters import Forward
+from functrans._src.ir import broadcast_shapes, is_inexact
+from functrans._src.transforms.boundary.arguments import Chosen, check_argnums
+from functrans._src.transforms.boundary.transformed import Function, name_of, require_callable, transform
+from functrans._src.transforms.boundary.values import (
+    describe,
+    involves_handles,
+    is_numeric,
+    is_weak,
+    tangent_values,
+    value_of,
+)
+from functrans._src.transforms.derivatives.recording import Recording, derivative_results
+from functrans.errors import FunctransTypeError, FunctransValueError
+
+
+def _check_real(name: str, f: Function, output: Any, *, scalar: bool) -> None:
+    value = value_of(output) if is_numeric(output) else None
+    if value is None:
+        problem = "a scalar output" if scalar else "one array as its output"
+        advice = "Return one number. To return more beside it, use has_aux=True."
+        advice = "Add a `return` statement to it." if output is None else advice
+    elif scalar and value.shape:
+        problem = "a scalar output"
+        advice = "Reduce it with np.mean or np.sum, or use jacobian for one row per output."
+    elif value.dtype.kind in "bc":
+        problem = "a real output"
+        advice = (
+            "Take np.real or np.abs of a complex value, or use vjp or jacobian. A bool has no derivative."
+        )
+    else:
+        return
+    raise FunctransTypeError(
+        f"{name} needs {problem}, but `{name_of(f)}` returned {describe(output)}.\n{advice}"
+    )
+
+
+def _gradient(
+    name: str, f: Function, argnums: Any, has_aux: bool, unconnected: str, for_slopes: bool = False
+) -> Callable[..., tuple[Recording, Any]]:
+    check_argnums(argnums)
+    if unconnected not in ("zeros", "none"):
+        raise FunctransValueError(f'unconnected must be "zeros" or "none", not {unconnected!r}.')
+    check = functools.partial(_check_real, name, f, scalar=True)
+
+    def call(args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Recording, Any]:
+        chosen, outer = Chosen(f, args, argnums), running()
+        recording = Recording(name, f, chosen, kwargs, has_aux=has_aux, check=check)
+        under = outer if for_slopes and isinstance(outer, Forward) else None
+        cotangents = recording.pull_back([recording.output_types[0].dtype.type(1)], last=True, under=under)
+        weak = [is_weak(leaf) for leaf in chosen.leaves]
+        leaves = derivative_results(cotangents, chosen.values, (), chosen.traceable, weak)
+        if unconnected == "none":
+            leaves = [
+                None if cotangent is None else leaf
+                for leaf, cotangent in zip(leaves, cotangents, strict=True)
+            ]
+        return recording, chosen.like_arguments(leaves)
+
+    return call
+
+
+def gradient_function(
+    name: str, f: Function, argnums: Any, has_aux: bool, unconnected: str, *, for_slopes: bool = False
+) -> Function:
+    """`grad`, with errors that speak of the transform `name`.
+
+    `for_slopes` is for a caller in forward mode that uses only the result's tangent. The value is then not valid.
+    """
+    differentiate = _gradient(name, f, argnums, has_aux, unconnected, for_slopes)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        recording, gradient = differentiate(args, kwargs)
+        return (gradient, recording.aux) if has_aux else gradient
+
+    return call
+
+
+@transform
+def grad(
+    f: Function, argnums: int | Sequence[int] = 0, *, has_aux: bool = False, unconnected: str = "zeros"
+) -> Function:
+    """The gradient of a function with a real scalar output.
+
+    It has the structure, shapes and dtypes of the argument `argnums`, or is a tuple if `argnums` is one.
+    With `has_aux`, `f` returns `(output, aux)` and the result is `(gradient, aux)`. With
+    `unconnected="none"`, a leaf that the output does not depend on gets None in place of zeros.
+    """
+    return gradient_function("grad", f, argnums, has_aux, unconnected)
+
+
+@transform
+def value_and_grad(
+    f: Function, argnums: int | Sequence[int] = 0, *, has_aux: bool = False, unconnected: str = "zeros"
+) -> Function:
+    """Like `grad`, but returns `(value, gradient)`, or `((value, aux), gradient)`, from one call of `f`."""
+    differentiate = _gradient("value_and_grad", f, argnums, has_aux, unconnected)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        recording, gradient = differentiate(args, kwargs)
+        return (recording.output(), recording.aux) if has_aux else recording.output(), gradient
+
+    return call
+
+
+def vjp(f: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """`(f(*primals), pullback)`, then `aux` with `has_aux`.
+
+    `pullback(cotangent)` multiplies a tree like the output by the transposed Jacobian, and gives a tuple
+    with one entry for each primal. It may be called many times.
+    """
+    require_callable("vjp", f)
+    chosen = Chosen(f, primals, range(len(primals)))
+    recording = Recording("vjp", f, chosen, {}, has_aux=has_aux, lasting=True)
+    structure = chosen.structure
+
+    def pullback(cotangent: Any) -> Any:
+        seeds = tangent_values(cotangent, recording.structure, recording.output_types, "cotangent", "output")
+        traceable = involves_handles(tree.leaves(cotangent)) or recording.traceable
+        leaves = derivative_results(recording.pull_back(seeds), recording.input_types, seeds, traceable)
+        return tree.unflatten(structure, leaves)
+
+    return (recording.output(), pullback, recording.aux) if has_aux else (recording.output(), pullback)
+
+
+@transform
+def elementwise_grad(f: Function, argnums: int | Sequence[int] = 0) -> Function:
+    """The derivative of an elementwise function at each entry, with the shape of its output.
+
+    Each entry of the output must depend only on the matching entry of the argument. That is not checked:
+    for any other function, the result is not the Jacobian's diagonal.
+    """
+    check_argnums(argnums)
+    check = functools.partial(_check_real, "elementwise_grad", f, scalar=False)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        chosen = Chosen(f, args, argnums)
+        recording = Recording("elementwise_grad", f, chosen, kwargs, check=check)
+        (output,) = recording.output_types
+        inputs = recording.input_types
+        slopes = recording.pull_back([ops.full(output.shape, 1, output.dtype)])
+        for i, x in enumerate(inputs):
+            if x.shape == output.shape:
+                continue
+            if not _broadcasts_to(x.shape, output.shape) or x.dtype.kind == "c":
+                raise FunctransValueError(
+                    f"elementwise_grad needs an elementwise function, but `{name_of(f)}` turned {x} into {output}.\n"
+                    "Use grad for a scalar output, or jacobian for any other."
+                )
+            # The backward pass has summed over the entries that share this argument.
+            seeds = [ops.full(x.shape, 1, x.dtype) if j == i else None for j in range(len(inputs))]
+            slopes[i] = recording.push_forward(seeds)[0] if is_inexact(output.dtype) else None
+            slopes[i] = None if slopes[i] is None else ops.convert(slopes[i], x.dtype)
+        likes = [x._replace(shape=output.shape) for x in inputs]
+        return chosen.like_arguments(derivative_results(slopes, likes, (), chosen.traceable))
+
+    return call
+
+
+def _broadcasts_to(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:
+    try:
+        return broadcast_shapes(shape, target) == target
+    except FunctransValueError:
+        return False

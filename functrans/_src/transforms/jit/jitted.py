@@ -1,0 +1,212 @@
+"""Compiling a function: one Program for each signature and each outcome of its Python conditions."""
+
+import dataclasses
+import warnings
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from functrans import tree
+from functrans._src.array.handle import TracedArray
+from functrans._src.core import BoundedCache, Interpreter, current_staging, evaluate
+from functrans._src.core.interpreter import CHECKER
+from functrans._src.interpreters import compiled_call, explain, resolve_backend
+from functrans._src.interpreters.compiled import executable
+from functrans._src.rewrites import simplify
+from functrans._src.rewrites.masks import Mask
+from functrans._src.transforms.boundary.staged import Staged, call_on_copies, stage_call
+from functrans._src.transforms.boundary.transformed import Function, name_of, transform
+from functrans._src.transforms.boundary.values import (
+    copied,
+    involves_handles,
+    is_numeric,
+    is_weak,
+    result,
+    value_of,
+)
+from functrans._src.transforms.jit.results import result_builder
+from functrans._src.transforms.jit.signature import Signature, StaticArguments
+from functrans._src.transforms.jit.watch.observation import Observation, Watch
+from functrans._src.usercode import user_frame
+from functrans.errors import GuardError
+
+MAX_SIGNATURES = 128
+MAX_VARIANTS = 16
+# Programs for earlier captured values are kept, since a flag may be switched back. They hold those values.
+MAX_OUTDATED = 3
+# A Program that has served this many calls was worth compiling, however often captured values change.
+WORTHWHILE_CALLS = 8
+
+
+class _Call(NamedTuple):
+    """A call's arguments, taken apart for tracing."""
+
+    structure: tree.Structure
+    leaves: Sequence[Any]
+    dynamic: Mask
+
+    def statics(self) -> list[Any]:
+        """The objects that `f` gets as they are. The contents of a static array are in the signature."""
+        leaves = [leaf for leaf, flag in zip(self.leaves, self.dynamic, strict=True) if not flag]
+        found = leaves + [node[1] for node in self.structure.nodes if node]
+        return [item for item in found if not isinstance(item, np.ndarray) or item.dtype == object]
+
+
+class _Variant:
+    """A Program, which holds while its guards pass and its watch sees no change."""
+
+    def __init__(self, staged: Staged, watch: Watch, backend: str) -> None:
+        self.watch = watch
+        self.calls = 0
+        self._program, self._outputs, self._backend = staged.program, staged.outputs, backend
+        self._build = result_builder(staged.outputs, staged.program.output_types)
+        # Under another transform only the transformed Program runs, so this one is compiled when needed.
+        self._run: Callable[[Sequence[Any]], list[Any]] | None = None
+
+    def call(self, signature: Signature) -> Any:
+        self.calls += 1
+        if signature.has_handles:
+            results = compiled_call(*signature.values, program=self._program, backend=self._backend)
+            return self._outputs.build(results, True)
+        if self._run is None:
+            self._run = executable(self._program, self._backend)
+        return self._build(self._run(signature.values))
+
+
+@dataclasses.dataclass
+class _Entry:
+    """The variants of one signature, with the one that last held in front."""
+
+    variants: tuple[_Variant, ...] = ()
+    wasted: int = 0  # traces in a row that a captured value outdated almost at once
+    gave_up: bool = False
+
+
+class Jitted:
+    def __init__(self, f: Function, static: StaticArguments, backend: str) -> None:
+        self._f = f
+        self._static = static
+        self._backend = backend
+        self._entries: BoundedCache[Hashable, _Entry] = BoundedCache(MAX_SIGNATURES)
+        self._warned: set[str] = set()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if current_staging() is not None:  # it becomes part of the Program that is being recorded
+            return self._uncompiled(*self._take_apart(args, kwargs))
+        signature = Signature(args, kwargs, self._static)
+        key = (CHECKER.get(), *signature.key)  # debug_nans has Programs of its own
+        entry = self._entries.get(key) or self._entries.remember(key, _Entry())
+        failed_at = ""
+        for variant in (variants := entry.variants):
+            if variant.watch.unchanged():
+                try:
+                    output = variant.call(signature)
+                except GuardError as error:
+                    failed_at = error.__notes__[0]
+                    continue
+                if variant is not variants[0]:
+                    entry.variants = (variant, *[other for other in variants if other is not variant])
+                return output
+        call = self._take_apart(args, kwargs)
+        if entry.gave_up or self._gives_up(entry, failed_at):
+            return self._uncompiled(*call)
+        return self._add_variant(entry, call, signature)
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> str:
+        """What a call with these arguments compiles to: the back end, the kernels, and what is left to NumPy."""
+        return explain(self._trace(self._take_apart(args, kwargs))[0].program, self._backend)
+
+    def clear_cache(self) -> None:
+        """Forget what has been compiled, so that the next call traces again."""
+        self._entries.clear()
+
+    def _take_apart(self, args: Sequence[Any], kwargs: dict[str, Any]) -> _Call:
+        leaves, structure = tree.flatten((args, kwargs))
+        return _Call(structure, leaves, self._static.dynamic(args, kwargs, leaves))
+
+    def _gives_up(self, entry: _Entry, failed_at: str) -> bool:
+        """Whether tracing once more is no longer worth it. If so, this warns."""
+        variants = entry.variants
+        if failed_at and sum(variant.watch.unchanged() for variant in variants) >= MAX_VARIANTS:
+            reason, advice = f"the Python condition, mask or size at {failed_at}", "Use np.where there."
+        elif entry.wasted >= MAX_VARIANTS and variants and variants[0].calls < WORTHWHILE_CALLS:
+            reason, advice = (
+                f"`{variants[0].watch.changed()}`, which it captures,",
+                "Pass that as an argument.",
+            )
+        else:
+            return False
+        entry.gave_up, entry.variants = True, ()
+        self._warn_once(
+            advice,
+            f"jit has traced `{name_of(self._f)}` {MAX_VARIANTS} times, because {reason} keeps changing. "
+            f"It now runs uncompiled.\n{advice}",
+        )
+        return True
+
+    def _add_variant(self, entry: _Entry, call: _Call, signature: Signature) -> Any:
+        staged, observation = self._trace(call)
+        if staged.captured:  # it closes over traced values, which the next call will not have
+            results = [copied(y) for y in evaluate(staged.program, signature.values + staged.captured)]
+            return staged.outputs.build(results, signature.has_handles)
+        earlier = entry.variants
+        current = [variant for variant in earlier if variant.watch.unchanged()]
+        outdated = [variant for variant in earlier if variant not in current]
+        if not current:
+            entry.wasted = 1 if not earlier or earlier[0].calls >= WORTHWHILE_CALLS else entry.wasted + 1
+        # Checks must run in the order in which they were written, and native code may reorder them.
+        variant = _Variant(staged, observation.watch(), self._backend if CHECKER.get() is None else "numpy")
+        entry.variants = (variant, *current, *outdated[:MAX_OUTDATED])
+        try:
+            return variant.call(signature)
+        except GuardError:  # rounding has tipped a condition that was within an ulp
+            return self._uncompiled(*call)
+
+    def _trace(self, call: _Call) -> tuple[Staged, Observation]:
+        observation = Observation(self._f, call.statics())
+        staged = stage_call("jit", self._f, *call, own_constants=True)
+        observation.refuse_draws()
+        if staged.lost_write:
+            self._warn_once(
+                "write",
+                f"`{name_of(self._f)}` writes to an argument at {staged.lost_write} and does not return it. Under "
+                "jit it works on its own copy, so the caller's array does not change.\nReturn the new value.",
+            )
+        return staged._replace(program=simplify(staged.program)), observation
+
+    def _uncompiled(self, structure: tree.Structure, leaves: Sequence[Any], dynamic: Mask) -> Any:
+        traceable = involves_handles(leaves) or current_staging() is not None
+
+        def release(leaf: Any) -> Any:
+            if not is_numeric(leaf) or (is_weak(leaf) and type(leaf) is not TracedArray):
+                return leaf
+            return result(copied(value_of(leaf)), traceable=traceable, weak=is_weak(leaf))
+
+        with Interpreter("jit"):  # owns no tracer; inside it, arrays behave as they do while tracing
+            output = call_on_copies(self._f, structure, leaves, dynamic)
+        return tree.map(release, output)
+
+    def _warn_once(self, topic: str, message: str) -> None:
+        if topic not in self._warned:
+            self._warned.add(topic)
+            warnings.warn(message, stacklevel=user_frame()[1])
+
+
+@transform
+def jit(
+    f: Function,
+    *,
+    static_argnums: int | Sequence[int] = (),
+    static_argnames: str | Sequence[str] = (),
+    backend: str = "auto",
+) -> Function:
+    """`f`, compiled. It returns what a pure `f` returns, to rounding; side effects happen only while tracing.
+
+    `f` is traced once for each signature: the arguments' structure, shapes and dtypes, and the values of
+    static ones. Arrays and numbers are traced, unless `static_argnums` or `static_argnames` names their
+    argument; bools, strings and other objects are static. `backend` is "native" for fused machine code, "numpy"
+    for generated NumPy source, or "auto" for native where llvmlite is installed. The result also has the
+    methods `explain` and `clear_cache`.
+    """
+    return Jitted(f, StaticArguments(f, static_argnums, static_argnames), resolve_backend(backend))

@@ -1,0 +1,1 @@
+"""Noticing that a value which a compiled function captured has changed."""

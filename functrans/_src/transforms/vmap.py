@@ -1,0 +1,134 @@
+"""Vectorising a function over a batch axis."""
+
+from typing import Any
+
+import numpy as np
+
+from functrans import tree
+from functrans._src import primitives as ops
+from functrans._src.array.handle import TracedArray, wrap
+from functrans._src.core import Value
+from functrans._src.interpreters import Batching
+from functrans._src.transforms.boundary.arguments import parameter_name
+from functrans._src.transforms.boundary.transformed import Function, name_of, transform
+from functrans._src.transforms.boundary.values import (
+    call_user,
+    copied,
+    describe,
+    handle_like,
+    involves_handles,
+    is_numeric,
+    result,
+    value_of,
+)
+from functrans.errors import FunctransTypeError, FunctransValueError
+from functrans.tree._structure import match, paths
+
+
+def _is_axis(item: Any) -> bool:
+    return item is None or (isinstance(item, int | np.integer) and not isinstance(item, bool))
+
+
+def _check_axes(name: str, axes: Any) -> None:
+    for leaf in tree.leaves(axes):
+        if not _is_axis(leaf):
+            raise FunctransTypeError(
+                f"{name} must be an int, None, or a tree of those, but it holds {leaf!r}."
+            )
+
+
+def _argument_paths(f: Function, args: tuple[Any, ...]) -> list[str]:
+    return [path for i, arg in enumerate(args) for path in paths(tree.flatten(arg)[1], parameter_name(f, i))]
+
+
+def _batches(f: Function, args: tuple[Any, ...], leaves: list[Any], axes: list[Any]) -> dict[int, Value]:
+    """The mapped leaves by position, each with its batch axis first."""
+    batches = {}
+    for i, (leaf, axis) in enumerate(zip(leaves, axes, strict=True)):
+        if axis is None:
+            continue
+        value = value_of(leaf) if is_numeric(leaf) else None
+        if value is None or not -value.ndim <= axis < value.ndim:
+            is_convertible = value is None and hasattr(leaf, "__array__")
+            advice = (
+                "Convert it with np.asarray(..., dtype=float)"
+                if is_convertible
+                else "Pass an array with that axis"
+            )
+            raise (FunctransTypeError if value is None else FunctransValueError)(
+                f"vmap cannot map over axis {axis} of {_argument_paths(f, args)[i]}, which is {describe(leaf)}.\n"
+                f"{advice}, or give None for it in in_axes."
+            )
+        batches[i] = ops.moveaxis(value, axis, 0)
+    sizes = {batch.shape[0]: i for i, batch in reversed(batches.items())}
+    if not sizes:
+        raise FunctransValueError("vmap needs at least one positional argument with an axis in in_axes.")
+    if len(sizes) > 1:
+        names = _argument_paths(f, args)
+        listed = ", ".join(
+            f"{names[i]} has {size}" for size, i in sorted(sizes.items(), key=lambda item: item[1])
+        )
+        raise FunctransValueError(
+            f"vmap needs one size along the mapped axes, but {listed}.\nGive None in in_axes for what is shared."
+        )
+    return batches
+
+
+def _shared(leaf: Any) -> Any:
+    """An argument that is not mapped. An array becomes a handle, so that batched values can index or fill it."""
+    is_array = type(leaf) is TracedArray or (type(leaf) is np.ndarray and is_numeric(leaf))
+    return handle_like(value_of(leaf), leaf) if is_array else leaf
+
+
+@transform
+def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
+    """`f` over a batch axis, vectorised.
+
+    `in_axes` is the batch axis of the positional arguments: an int, None for one that is shared, or a tuple
+    with an entry for each argument, which may be a tree of those. `out_axes` places the batch axis in the
+    results in the same way. Keyword arguments are passed through.
+    """
+    _check_axes("in_axes", in_axes)
+    _check_axes("out_axes", out_axes)
+    in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        leaves, structure = tree.flatten(args)
+        batches = _batches(
+            f, args, leaves, match(structure, in_axes, "in_axes", "the positional arguments", _is_axis)
+        )
+        traceable = involves_handles(leaves)
+        with Batching("vmap", next(iter(batches.values())).shape[0]) as batching:
+            examples = [
+                wrap(batching.example(batches[i])) if i in batches else _shared(leaf)
+                for i, leaf in enumerate(leaves)
+            ]
+            outputs, structure = tree.flatten(call_user(f, tree.unflatten(structure, examples), kwargs))
+            results = []
+            for i, (leaf, axis) in enumerate(
+                zip(outputs, match(structure, out_axes, "out_axes", "the result", _is_axis), strict=True)
+            ):
+                value = value_of(leaf) if is_numeric(leaf) else None
+                if problem := _output_problem(value, axis, batching):
+                    raise (FunctransTypeError if value is None else FunctransValueError)(
+                        f"{paths(structure, 'result')[i]} of `{name_of(f)}` is {describe(leaf)}, {problem}"
+                    )
+                if axis is not None:
+                    value = ops.moveaxis(batching.batch_of(value), 0, axis)
+                results.append(leaf if value is None else result(copied(value), traceable=traceable))
+        return tree.unflatten(structure, results)
+
+    return call
+
+
+def _output_problem(value: Value, axis: int | None, batching: Batching) -> str | None:
+    if axis is None:
+        differs = batching.owns(value)
+        return (
+            "and differs across the batch, but its out_axes is None.\nGive it an axis." if differs else None
+        )
+    if value is None:
+        return "which vmap cannot stack.\nReturn arrays, or give None for it in out_axes."
+    if not -value.ndim - 1 <= axis <= value.ndim:
+        return f"which has no place for the batch at out_axes={axis}.\nUse an axis from 0 to {value.ndim}."
+    return None

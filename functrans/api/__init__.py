@@ -1,1 +1,0 @@
-"""The public transforms: arguments, trees, handles and checks."""
