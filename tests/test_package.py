@@ -57,5 +57,5 @@ assert all(ThreadPoolExecutor(len(names)).map(lambda name: getattr(ft, name), na
 
 def test_a_gradient_loads_no_extra():
     run(
-        "ft.grad(np.sin)(1.0)\nassert not {'scipy', 'llvmlite', 'functrans._src.transforms.jit.jitted'} & set(sys.modules)"
+        "ft.grad(np.sin)(1.0)\nassert not {'scipy', 'llvmlite', 'functrans._src.transforms.jit'} & set(sys.modules)"
     )

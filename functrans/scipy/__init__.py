@@ -14,8 +14,7 @@ try:
 except ModuleNotFoundError as _error:
     raise missing_extra("functrans.scipy", "scipy", "scipy") from _error
 
-from functrans._src.scipy import fallthrough as _fallthrough
-from functrans._src.scipy import namespace as _namespace
+from functrans._src.scipy import fallthrough as _fallthrough, namespace as _namespace
 
 __all__ = list(_scipy.__all__)
 

@@ -1,12 +1,12 @@
 """The generated code reuses buffers, and never one whose values are still needed."""
 
 import numpy as np
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from functrans._src import primitives as ops
 from functrans._src.backends.numpy.source import numpy_function
-from functrans._src.core import evaluate, stage, type_of
+from functrans._src.core import evaluate, type_of
+from functrans._src.staging import stage
 from tests.laws import assert_close, normal, peak_bytes
 
 X = normal(80, 80)  # large enough for a ufunc to write into a dead temporary

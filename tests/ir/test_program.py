@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from functrans._src import primitives as ops
-from functrans._src.core import guard, stage
+from functrans._src.core import guard
 from functrans._src.ir import (
     ArrayType,
     Equation,
@@ -16,6 +15,7 @@ from functrans._src.ir import (
     last_uses,
 )
 from functrans._src.ir.types import broadcast_shapes, reshaped_strides
+from functrans._src.staging import stage
 from tests.laws import refuses
 
 VECTOR = ArrayType((3,), np.dtype(float))

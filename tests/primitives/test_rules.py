@@ -7,17 +7,18 @@ import pkgutil
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import functrans
 from functrans._src import primitives as ops
-from functrans._src.core import REGISTRY, ProgramPrimitive, bind, evaluate, stage, type_of
+from functrans._src.core import ProgramPrimitive, bind_all, evaluate, type_of
 from functrans._src.interpreters.compiled import executable
 from functrans._src.ir import check_program, is_inexact
+from functrans._src.ir.declaration import REGISTRY
 from functrans._src.rewrites import batch_program, jvp_program, linearize_program, simplify, transpose_program
 from functrans._src.rewrites.batch import expansion
 from functrans._src.rewrites.masks import pick, spread
+from functrans._src.staging import stage
 from functrans.errors import FunctransTypeError
 from tests.laws import BACKENDS, assert_close, directions, inner
 from tests.primitives.samples import all_samples
@@ -52,7 +53,7 @@ def listed(primitive, result):
 
 
 def program_of(primitive, operands, params):
-    return stage(lambda *args: listed(primitive, bind(primitive, args, params)), [*map(type_of, operands)])
+    return stage(lambda *args: bind_all(primitive, args, params), [*map(type_of, operands)])
 
 
 def run(program, args):

@@ -3,9 +3,10 @@ import pytest
 
 from functrans._src import primitives as ops
 from functrans._src.control import recompute
-from functrans._src.core import evaluate, intern, stage, type_of
+from functrans._src.core import evaluate, intern, type_of
 from functrans._src.ir import check_program
 from functrans._src.rewrites import inline_calls, partial_eval, simplify, transpose_program
+from functrans._src.staging import stage
 from tests.laws import assert_close, normal, refuses
 
 X = normal(2, 3)

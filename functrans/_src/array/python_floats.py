@@ -1,4 +1,4 @@
-"""Where Python's floats part from IEEE arithmetic, for the Python numbers that `jit` traces."""
+"""Where Python's floats part from IEEE arithmetic, for the Python numbers that `jit` and `trace` stage."""
 
 from typing import Any
 
@@ -6,7 +6,8 @@ import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.array.handle import TracedArray, read, wrap
-from functrans._src.core import Staging, Tracer
+from functrans._src.core import Tracer
+from functrans._src.staging import Staging
 from functrans._src.usercode import user_line
 from functrans.errors import FunctransZeroDivisionError
 
@@ -36,7 +37,7 @@ def python_operands(name: str, operands: tuple[Any, ...]) -> tuple[Any, ...]:
 def _is_plain_or_staged(x: Any) -> bool:
     if type(x) is not TracedArray or not isinstance(x._value, Tracer):
         return True
-    return isinstance(x._value.interpreter, Staging) and x._value.interpreter.name == "jit"
+    return isinstance(x._value.interpreter, Staging) and x._value.interpreter.python_numbers
 
 
 def _is_complex(x: Any) -> bool:

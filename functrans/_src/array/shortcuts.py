@@ -8,13 +8,14 @@ import numpy as np
 from functrans._src import primitives as ops
 from functrans._src.array.handle import Array, TracedArray, read
 from functrans._src.array.promotion import is_supported
-from functrans._src.core import BoundedCache, Tracer, innermost, inside_transform, stage
+from functrans._src.core import BoundedCache, Tracer, innermost, inside_transform
 from functrans._src.core.caching import plan_for
 from functrans._src.core.interpreter import operation, running
 from functrans._src.interpreters.sweep import Plan
 from functrans._src.interpreters.tape import Recorded, Tape
 from functrans._src.ir import ArrayType, Program
 from functrans._src.primitives.pointwise import WEAK_KINDS
+from functrans._src.staging import stage
 
 
 class Shortcut(NamedTuple):

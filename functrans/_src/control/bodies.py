@@ -6,11 +6,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from functrans._src import primitives as ops
-from functrans._src.core import Staging, Tangent, Value, derived, evaluate, guard, type_of
+from functrans._src.core import Tangent, Value, derived, evaluate, guard, type_of
 from functrans._src.ir import ArrayType, Program, Var
 from functrans._src.primitives.rules import with_batch
 from functrans._src.rewrites import batch_program, jvp_program, partial_eval, simplify, transpose_program
 from functrans._src.rewrites.masks import Mask, compact, pick, present, spread
+from functrans._src.staging import Staging
 from functrans.errors import FunctransTypeError
 
 # A back end's way of making a Program a function of plain arrays.
@@ -52,10 +53,6 @@ def check_types(found: Sequence[ArrayType], wanted: Sequence[ArrayType], what: s
         raise FunctransTypeError(
             f"{what} are ({', '.join(map(str, found))}), not ({', '.join(map(str, wanted))})"
         )
-
-
-def either(*masks: Mask) -> Mask:
-    return tuple([any(flags) for flags in zip(*masks, strict=True)])
 
 
 def filled(tangents: Sequence[Tangent], likes: Sequence[Any], wanted: Sequence[bool]) -> list[Value]:

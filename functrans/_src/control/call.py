@@ -4,29 +4,20 @@ from collections.abc import Sequence
 from typing import Any
 
 from functrans._src.control.bodies import summing
-from functrans._src.core import Linear, ProgramPrimitive, Tangent, Value, derived
-from functrans._src.core.primitive import Rule
-from functrans._src.ir import ArrayType, Equation, Program, Var
+from functrans._src.core import Linear, ProgramPrimitive, Tangent, Value
+from functrans._src.ir import ArrayType, Equation, Program, Rule, Var
 from functrans._src.primitives.rules import batch_size
 from functrans._src.rewrites import (
     batch_program,
-    eliminate_dead_code,
+    degrees,
     jvp_program,
     partial_eval,
+    restrict,
     transpose_program,
 )
 from functrans._src.rewrites.masks import Mask, compact, omit, pick, present, spread
 from functrans._src.rewrites.transpose import Summing
 from functrans.errors import FunctransTypeError
-
-
-@derived
-def restrict(program: Program, used: Mask) -> tuple[Program, Mask]:
-    """The Program with only the used outputs and the inputs that they need, and which inputs those are."""
-    smaller = eliminate_dead_code(Program(program.inputs, program.equations, pick(program.outputs, used)))
-    read = {*smaller.outputs, *[atom for equation in smaller.equations for atom in equation.inputs]}
-    needed = tuple([v in read for v in program.inputs])
-    return Program(pick(program.inputs, needed), smaller.equations, smaller.outputs), needed
 
 
 def prune_call(equation: Equation, used: Mask) -> Equation:
@@ -89,6 +80,7 @@ def call_primitive(name: str, *, impl: Rule, body: Rule, split: Rule = split_cal
         jvp=jvp,
         transpose=transpose,
         batch=batch,
+        linearity=lambda given, program, **params: degrees(program, given),
         split=split,
         prune=prune_call,
         body=body,

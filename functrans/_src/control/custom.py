@@ -10,12 +10,13 @@ import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.control.bodies import check_types, pull, push, vectorise
-from functrans._src.control.linearity import Degree, degrees, nonlinear_error
-from functrans._src.core import Linear, ProgramPrimitive, Tangent, Value, derived, evaluate, stage
-from functrans._src.ir import ArrayType, Equation, Program, is_inexact
+from functrans._src.control.forward_only import nonlinear_error
+from functrans._src.core import Linear, ProgramPrimitive, Tangent, Value, derived, evaluate
+from functrans._src.ir import ArrayType, Degree, Degrees, Equation, Program, is_inexact
 from functrans._src.primitives.rules import batch_size, with_batch
-from functrans._src.rewrites import linearize_program, simplify
+from functrans._src.rewrites import degrees, linearize_program, simplify
 from functrans._src.rewrites.masks import Mask, compact, omit, pick, present, spread
+from functrans._src.staging import stage
 from functrans.errors import ConcretizationError, FunctransTypeError
 
 
@@ -161,6 +162,8 @@ custom_call: ProgramPrimitive = ProgramPrimitive(
     impl=lambda *operands, rule: rule.compute(*operands),
     type_rule=_call_types,
     jvp=_call_jvp,
+    # A custom function that is applied to a tangent is taken at its word.
+    linearity=lambda given, rule: (max(given),) * len(rule.output_types),
     split=_unsplit,
     transpose=_call_transpose,
     batch=_call_batch,
@@ -196,6 +199,10 @@ def _linear_types(*types: ArrayType, backward: Program, residuals: int) -> list[
     return backward.input_types[residuals:]
 
 
+def _linear_degrees(given: Degrees, *, backward: Program, residuals: int) -> Degrees:
+    return (Degree.NONLINEAR if any(given[:residuals]) else max(given),) * (len(backward.inputs) - residuals)
+
+
 def _linear_transpose(
     cotangents: Sequence[Tangent], *operands: Any, backward: Program, residuals: int
 ) -> Any:
@@ -227,6 +234,7 @@ custom_linear: ProgramPrimitive = ProgramPrimitive(
         _forward(backward, residuals), operands, tangents
     ),
     split=_unsplit,
+    linearity=_linear_degrees,
     transpose=_linear_transpose,
     batch=_linear_batch,
     body=lambda backward, residuals: (

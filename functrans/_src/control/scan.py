@@ -24,6 +24,7 @@ from functrans._src.control.bodies import (
 from functrans._src.control.loops import (
     Loop,
     in_place_body,
+    loop_degrees,
     needed_parts,
     own_carries,
     sections,
@@ -223,6 +224,7 @@ scan_p: Loop = Loop(
     runner=_runner,
     type_rule=_types,
     jvp=_jvp,
+    linearity=loop_degrees,
     split=_split,
     transpose=_transpose,
     batch=_batch,

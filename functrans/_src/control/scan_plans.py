@@ -7,9 +7,10 @@ from functrans._src import primitives as ops
 from functrans._src.control.loops import sections
 from functrans._src.control.recompute import recomputed
 from functrans._src.control.scan import scan, stacked
-from functrans._src.core import Value, derived, evaluate, stage
+from functrans._src.core import Value, derived, evaluate
 from functrans._src.ir import Atom, Literal, Program, Var
 from functrans._src.rewrites import simplify
+from functrans._src.staging import stage
 
 
 def _hoist(body: Program, consts: int) -> tuple[Program, Program]:

@@ -1,7 +1,6 @@
 """Running one of several Programs. The operands are an index that is in range, and what every branch takes."""
 
 import functools
-from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -9,7 +8,6 @@ from functrans._src import primitives as ops
 from functrans._src.control.bodies import (
     Compile,
     check_types,
-    either,
     filled,
     halves,
     interpret,
@@ -21,15 +19,23 @@ from functrans._src.control.bodies import (
     summing,
     vectorise,
 )
-from functrans._src.control.call import restrict
-from functrans._src.control.loops import buffers_of, donating, own_carries
-from functrans._src.core import Linear, ProgramPrimitive, Tangent, Value, derived, evaluate, stage
-from functrans._src.ir import INDEX, ArrayType, Atom, Equation, Program, Var
-from functrans._src.primitives.reduction import Reduction
+from functrans._src.control.loops import own_carries
+from functrans._src.core import Linear, ProgramPrimitive, Tangent, Value, derived, evaluate
+from functrans._src.ir import INDEX, ArrayType, Atom, Degree, Degrees, Equation, Params, Program, Var
 from functrans._src.primitives.rules import batch_size
-from functrans._src.rewrites import batch_program, inline_calls, jvp_program, partial_eval, transpose_program
-from functrans._src.rewrites.masks import Mask, compact, omit, pick, present, spread
+from functrans._src.rewrites import (
+    batch_program,
+    degrees,
+    inline_calls,
+    jvp_program,
+    partial_eval,
+    restrict,
+    transpose_program,
+)
+from functrans._src.rewrites.aliases import Aliases, donating
+from functrans._src.rewrites.masks import Mask, compact, highest, omit, pick, present, spread
 from functrans._src.rewrites.transpose import Summing
+from functrans._src.staging import stage
 
 Branches = tuple[Program, ...]
 
@@ -50,8 +56,8 @@ def _each(
 def _kept_buffers(branch: Program) -> dict[tuple[int, int], bool]:
     """The pairs of an input and the one output that ends in its buffer, and whether that has been updated."""
     branch = inline_calls(branch)
-    origins, shown = buffers_of(branch)
-    holders = Counter(atom for atoms in shown for atom in atoms)
+    aliases = Aliases(branch.equations)
+    origins, holders = aliases.origins, aliases.holders(branch.outputs)
     positions: dict[Atom, int] = {v: i for i, v in enumerate(branch.inputs) if v.type.shape}
     return {
         (positions[origins.get(y, y)], k): y in origins
@@ -61,23 +67,18 @@ def _kept_buffers(branch: Program) -> dict[tuple[int, int], bool]:
 
 
 class _Switch(Summing):
-    def overwrites(self, params: dict[str, Any]) -> dict[int, int]:
+    def overwrites(self, params: Params) -> dict[int, int]:
         """The operands that some branches update, and the others pass on."""
         kept = [_kept_buffers(branch) for branch in params["branches"]]
         shared = [pair for pair in kept[0] if all(pair in own for own in kept)]
         return {1 + i: k for i, k in shared if any(own[i, k] for own in kept)}
 
 
-@derived
-def _overwriting(branch: Program, positions: tuple[int, ...]) -> Program:
-    return donating(branch, positions)
-
-
 def _runner(
     compile: Compile, donated: Collection[int], *, branches: Branches
 ) -> Callable[..., Sequence[Any]]:
     updated = tuple([i - 1 for i in switch_p.overwrites({"branches": branches})])
-    functions = [compile(_overwriting(branch, updated)) for branch in branches]
+    functions = [compile(donating(branch, updated)) for branch in branches]
     return lambda index, *operands: functions[index](*own_carries(operands, updated, 1, donated))
 
 
@@ -90,7 +91,7 @@ def _types(index: ArrayType, *types: ArrayType, branches: Branches) -> list[Arra
 
 
 def _jvp(tangents: Sequence[Tangent], index: Value, *operands: Value, branches: Branches) -> Any:
-    nonzero = either(*[jvp_program(branch, present(tangents[1:]))[1] for branch in branches])
+    nonzero = highest(*[jvp_program(branch, present(tangents[1:]))[1] for branch in branches])
 
     def joint(branch: Program) -> list[Value]:
         results, changes = push(branch, operands, tangents[1:])
@@ -98,6 +99,12 @@ def _jvp(tangents: Sequence[Tangent], index: Value, *operands: Value, branches: 
 
     results = switch(index, _each(joint, branches))
     return results[: len(nonzero)], spread(results[len(nonzero) :], nonzero)
+
+
+def _degrees(given: Degrees, *, branches: Branches) -> Degrees:
+    if given[0]:
+        return (Degree.NONLINEAR,) * len(branches[0].outputs)
+    return highest(*[degrees(branch, given[1:]) for branch in branches])
 
 
 def _storing(branches: Branches, unknown: Mask, late: Mask) -> tuple[Branches, Branches, list[ArrayType]]:
@@ -129,7 +136,9 @@ def _split(equation: Equation, unknown: Mask) -> tuple[list[Equation], list[Equa
     _, operands, results, params = equation
     if unknown[0]:
         return [], [equation]
-    late = either(*[halves(branch, unknown[1:], (False,) * len(results))[2] for branch in params["branches"]])
+    late = highest(
+        *[halves(branch, unknown[1:], (False,) * len(results))[2] for branch in params["branches"]]
+    )
     if switch_p.overwrites(params):
         firsts, seconds, types = _storing(params["branches"], unknown[1:], late)
     else:
@@ -148,7 +157,7 @@ def _transpose(
 ) -> list[Tangent]:
     linear, given = tuple([isinstance(x, Linear) for x in operands]), [*cotangents, *compact(sums)]
     branches = tuple([summing(branch, present(sums[1:])) for branch in branches])
-    reached = either(*[transpose_program(branch, linear, present(given))[1] for branch in branches])
+    reached = highest(*[transpose_program(branch, linear, present(given))[1] for branch in branches])
 
     def transposed(branch: Program) -> list[Value]:
         return filled(pull(branch, linear, omit(operands, linear), given), pick(operands, linear), reached)
@@ -159,20 +168,14 @@ def _transpose(
 def _always_works(branch: Program) -> bool:
     """Whether it gives some result for any operands."""
     return all(
-        e.primitive.view
-        or isinstance(e.primitive, Reduction)
-        or (
-            isinstance(e.primitive, ops.Elementwise)
-            and (e.primitive is not ops.power or e.outputs[0].type.dtype.kind in "fc")
-        )
-        or e.primitive.name in ("contract", "concatenate", "stack")
+        e.primitive.view or (e.outputs and e.outputs[0].type.dtype.kind in e.primitive.total)
         for e in branch.equations
     )
 
 
 def _batch(batched: Mask, index: Value, *operands: Value, branches: Branches) -> Any:
     size = batch_size(batched, (index, *operands))
-    flags = either(*[batch_program(branch, batched[1:], size)[1] for branch in branches])
+    flags = highest(*[batch_program(branch, batched[1:], size)[1] for branch in branches])
     if not batched[0]:
         return switch(
             index, _each(lambda b: vectorise(b, operands, batched[1:], size, flags), branches)
@@ -203,7 +206,7 @@ def _batch(batched: Mask, index: Value, *operands: Value, branches: Branches) ->
 def _prune(equation: Equation, used: Mask) -> Equation:
     _, (index, *operands), results, params = equation
     restricted = [restrict(branch, used) for branch in params["branches"]]
-    needed = either(*[mask for _, mask in restricted])
+    needed = highest(*[mask for _, mask in restricted])
     branches = tuple(
         Program(pick(branch.inputs, needed), smaller.equations, smaller.outputs)
         for branch, (smaller, _) in zip(params["branches"], restricted, strict=True)
@@ -217,6 +220,7 @@ switch_p: ProgramPrimitive = _Switch(
     runner=_runner,
     type_rule=_types,
     jvp=_jvp,
+    linearity=_degrees,
     split=_split,
     transpose=_transpose,
     batch=_batch,

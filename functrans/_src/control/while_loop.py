@@ -8,7 +8,6 @@ from functrans._src.control.bodies import (
     Compile,
     added,
     check_types,
-    either,
     filled,
     halves,
     interpret,
@@ -20,21 +19,22 @@ from functrans._src.control.bodies import (
     summing,
     vectorise,
 )
-from functrans._src.control.call import restrict
 from functrans._src.control.loops import (
     Loop,
     in_place_body,
+    loop_degrees,
     needed_parts,
     own_carries,
     sections,
     settle,
     settle_unknown,
 )
-from functrans._src.core import Linear, Tangent, Value, evaluate, stage, type_of
+from functrans._src.core import Linear, Tangent, Value, evaluate, type_of
 from functrans._src.ir import BOOL, INDEX, ArrayType, Atom, Equation, Literal, Program, Var
 from functrans._src.primitives.rules import batch_size, with_batch
-from functrans._src.rewrites import batch_program, jvp_program
-from functrans._src.rewrites.masks import Mask, omit, pick, present, spread
+from functrans._src.rewrites import batch_program, jvp_program, restrict
+from functrans._src.rewrites.masks import Mask, highest, omit, pick, present, spread
+from functrans._src.staging import stage
 
 _COUNTER = ArrayType((), INDEX)
 _ZERO = INDEX.type(0)
@@ -253,9 +253,9 @@ def _prune(equation: Equation, used: Mask) -> Equation:
     consts = params["consts"]
     test, tested = restrict(params["test"], (True,))
     body, needed, kept = needed_parts(
-        params["body"], either(used, tested[consts:]), consts, params["carries"]
+        params["body"], highest(used, tested[consts:]), consts, params["carries"]
     )
-    needed = either(needed, tested)
+    needed = highest(needed, tested)
     programs = {
         name: Program(pick(params[name].inputs, needed), smaller.equations, smaller.outputs)
         for name, smaller in (("test", test), ("body", body))
@@ -270,6 +270,7 @@ while_p: Loop = Loop(
     runner=_runner,
     type_rule=_types,
     jvp=_jvp,
+    linearity=loop_degrees,
     split=_split,
     transpose=_transpose,
     batch=_batch,

@@ -1,55 +1,27 @@
-"""Primitives, the interpreters that give them meaning, and the staging of Programs."""
+"""Primitives, and the interpreters that give them meaning."""
 
-from functrans._src.core.caching import BoundedCache, derived, intern
-from functrans._src.core.constants import Constants
-from functrans._src.core.evaluate import evaluate
-from functrans._src.core.guards import concretize, guard
+from functrans._src.core.caching import BoundedCache as BoundedCache, derived as derived, intern as intern
+from functrans._src.core.constants import Constants as Constants
+from functrans._src.core.evaluate import evaluate as evaluate
+from functrans._src.core.guards import concretize as concretize, guard as guard
 from functrans._src.core.interpreter import (
-    Interpreter,
-    Tracer,
-    Value,
-    bind,
-    current_staging,
-    innermost,
-    inside_transform,
-    peek,
-    suspended,
-    type_of,
+    Interpreter as Interpreter,
+    Tangent as Tangent,
+    Tracer as Tracer,
+    Value as Value,
+    bind as bind,
+    bind_all as bind_all,
+    current_staging as current_staging,
+    innermost as innermost,
+    inside_transform as inside_transform,
+    peek as peek,
+    suspended as suspended,
+    type_of as type_of,
 )
 from functrans._src.core.primitive import (
-    REGISTRY,
-    Linear,
-    Primitive,
-    ProgramPrimitive,
-    Tangent,
-    no_derivative,
+    Linear as Linear,
+    MultiPrimitive as MultiPrimitive,
+    Primitive as Primitive,
+    ProgramPrimitive as ProgramPrimitive,
+    no_derivative as no_derivative,
 )
-from functrans._src.core.staging import Staging, stage
-
-__all__ = [
-    "REGISTRY",
-    "BoundedCache",
-    "Constants",
-    "Interpreter",
-    "Linear",
-    "Primitive",
-    "ProgramPrimitive",
-    "Staging",
-    "Tangent",
-    "Tracer",
-    "Value",
-    "bind",
-    "concretize",
-    "current_staging",
-    "derived",
-    "evaluate",
-    "guard",
-    "innermost",
-    "inside_transform",
-    "intern",
-    "no_derivative",
-    "peek",
-    "stage",
-    "suspended",
-    "type_of",
-]

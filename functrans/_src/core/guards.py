@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from functrans._src.core.interpreter import Tracer, Value
-from functrans._src.core.primitive import Primitive
+from functrans._src.core.primitive import MultiPrimitive
 from functrans._src.ir import ArrayType
 from functrans._src.usercode import user_line
 from functrans.errors import ConcretizationError, FunctransTypeError, GuardError
@@ -55,13 +55,12 @@ def _refuse_batch(*args: Any, line: str) -> None:
     raise batched_value_error(line)
 
 
-guard = Primitive(
+guard = MultiPrimitive(
     "guard",
     impl=_check,
     type_rule=_types,
     jvp=_refuse_derivative,
     batch=_refuse_batch,
-    multiple=True,
     effect=True,
 )
 

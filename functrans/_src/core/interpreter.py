@@ -5,15 +5,18 @@ import itertools
 import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, Union
 
 from functrans._src.core.caching import BoundedCache
-from functrans._src.ir import ArrayType, DType, Equation, Program, Shape, Var
+from functrans._src.ir import ArrayType, Concrete, Declaration, DType, Equation, Params, Program, Shape, Var
 from functrans._src.usercode import user_line
 from functrans.errors import ConcretizationError, EscapedValueError
 
-# A NumPy array, a NumPy scalar or a Tracer. Values are never written to, unless given up with `donate`.
-Value: TypeAlias = Any
+# What primitives compute with. It is never written to, unless it is given up with `donate`.
+# The user's handle, `TracedArray`, is no Value: it holds one, and holds another after a write.
+Value: TypeAlias = Union["Tracer", Concrete]
+# A tangent or a cotangent. None is the symbolic zero, which costs nothing.
+Tangent: TypeAlias = Value | None
 
 _LEVELS = itertools.count()
 _RUNNING: ContextVar["Interpreter | None"] = ContextVar("running", default=None)
@@ -46,7 +49,12 @@ class Interpreter:
         _RUNNING.set(self._outer)
         self._outer = self.staging = None
 
-    def process(self, primitive: Any, args: Sequence[Value], params: dict[str, Any]) -> Sequence[Value]:
+    def handle(self, primitive: Declaration, args: Sequence[Value], params: Params) -> Sequence[Value]:
+        if self.checker is None:
+            return self.process(primitive, args, params)
+        return self.checker(self, primitive, args, params)
+
+    def process(self, primitive: Declaration, args: Sequence[Value], params: Params) -> Sequence[Value]:
         """The results of one primitive. By default, as those of a Program with one equation."""
         types = [a.type if isinstance(a, Tracer) else (a.shape, a.dtype) for a in args]
         return self.apply(operation(primitive, types, params), args)
@@ -63,7 +71,7 @@ class Interpreter:
 _OPERATIONS: BoundedCache[Hashable, Program] = BoundedCache(2048)
 
 
-def operation(primitive: Any, types: Sequence[tuple[Shape, DType]], params: dict[str, Any]) -> Program:
+def operation(primitive: Declaration, types: Sequence[tuple[Shape, DType]], params: Params) -> Program:
     """The Program of one equation. It is the same one each time, so what was derived from it is reused."""
     key = (primitive, *params.items(), *types)
     program = _OPERATIONS.get(key)
@@ -96,7 +104,7 @@ class Tracer:
     def size(self) -> int:
         return self.type.size
 
-    def peek(self) -> Value:
+    def peek(self) -> Concrete:
         """The plain value behind this one. Raises ConcretizationError if there is no single one."""
         raise NotImplementedError
 
@@ -118,8 +126,22 @@ class Tracer:
         return f"{type(self).__name__}({self.type})"
 
     if TYPE_CHECKING:
+        mT: Value
 
-        def __getattr__(self, name: str) -> Any: ...
+        def __add__(self, other: "Value | complex") -> Value: ...
+        def __neg__(self) -> Value: ...
+        def __getitem__(self, index: object) -> Value: ...
+        def __eq__(self, other: "Value | complex") -> Value: ...  # type: ignore[override]
+        def __ne__(self, other: "Value | complex") -> Value: ...  # type: ignore[override]
+
+        __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __floordiv__ = (
+            __add__
+        )
+        __mod__ = __pow__ = __rpow__ = __matmul__ = __rmatmul__ = __and__ = __rand__ = __or__ = __ror__ = (
+            __add__
+        )
+        __lt__ = __le__ = __gt__ = __ge__ = __add__
+        __abs__ = __invert__ = __neg__
 
 
 _new_type = tuple.__new__  # a named tuple's own constructor takes three times as long
@@ -129,7 +151,7 @@ def type_of(value: Value) -> ArrayType:
     return value.type if isinstance(value, Tracer) else _new_type(ArrayType, (value.shape, value.dtype))
 
 
-def peek(value: Value) -> Value:
+def peek(value: Value) -> Concrete:
     """The plain value behind `value`, for display. To compute with it, use `concretize`."""
     return value.peek() if isinstance(value, Tracer) else value
 
@@ -178,14 +200,15 @@ def innermost(args: Sequence[Value]) -> Interpreter | None:
     return staging if staging.level > top.level else top
 
 
-def bind(primitive: Any, args: Sequence[Value], params: dict[str, Any]) -> Any:
-    """Apply a primitive: the result, or the list of results if it has several."""
+def bind(primitive: Declaration, args: Sequence[Value], params: Params) -> Value:
+    """Apply a primitive that has one result."""
     top = innermost(args)
     if top is None:
-        return primitive.impl(*args, **params)
-    results = (
-        top.process(primitive, args, params)
-        if top.checker is None
-        else top.checker(top, primitive, args, params)
-    )
-    return results if primitive.multiple else results[0]
+        return primitive.impl(*args, **params)  # type: ignore[no-any-return]
+    return top.handle(primitive, args, params)[0]
+
+
+def bind_all(primitive: Declaration, args: Sequence[Value], params: Params) -> Sequence[Value]:
+    """Apply any primitive, and give the sequence of its results."""
+    top = innermost(args)
+    return primitive.compute(args, params) if top is None else top.handle(primitive, args, params)

@@ -11,10 +11,11 @@ from functrans._src.array.handle import Array, TracedArray, new_array, wrap
 from functrans._src.array.methods import install
 from functrans._src.array.promotion import as_handle, asarray, cast, promote, to_value
 from functrans._src.array.validation import invalid
-from functrans._src.core import Staging, Tracer, Value
+from functrans._src.core import Tracer, Value
 from functrans._src.functions.positions import as_positions, from_zero
 from functrans._src.ir import BOOL, ArrayType, Atom, Literal, broadcast_shapes
 from functrans._src.primitives.shape import broadcast_p
+from functrans._src.staging import Staging
 from functrans._src.usercode import user_line
 from functrans.errors import FunctransTypeError
 

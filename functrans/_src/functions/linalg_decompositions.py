@@ -13,8 +13,7 @@ from functrans._src.core import Value, concretize
 from functrans._src.functions.linalg_systems import RESULTS, lapack_values, matrices
 from functrans._src.functions.reductions import NO_VALUE
 from functrans._src.ir import INDEX
-from functrans._src.primitives.linalg import least_squares, spectral
-from functrans._src.primitives.linalg import systems as linalg
+from functrans._src.primitives.linalg import least_squares, spectral, systems as linalg
 from functrans._src.primitives.linalg.matrices import (
     LinAlgError,
     adjoint,
@@ -22,8 +21,7 @@ from functrans._src.primitives.linalg.matrices import (
     hermitian_from_lower,
     transposed,
 )
-from functrans._src.primitives.linalg.qr import householder
-from functrans._src.primitives.linalg.qr import qr as qr_p
+from functrans._src.primitives.linalg.qr import householder, qr as qr_p
 from functrans._src.usercode import user_line
 from functrans.errors import ConcretizationError, FunctransValueError, unsupported
 

@@ -12,8 +12,7 @@ from functrans._src.array.dispatch import implements
 from functrans._src.array.handle import Array, wrap
 from functrans._src.array.promotion import asarray, to_value
 from functrans._src.core import Value
-from functrans._src.primitives.linalg import determinant
-from functrans._src.primitives.linalg import systems as linalg
+from functrans._src.primitives.linalg import determinant, systems as linalg
 from functrans._src.primitives.linalg.matrices import LinAlgError, check_matrices, transposed
 from functrans._src.usercode import user_line
 from functrans.errors import FunctransTypeError, FunctransValueError

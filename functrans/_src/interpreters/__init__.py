@@ -1,20 +1,12 @@
 """The transforms, on flat lists of immutable values."""
 
-from functrans._src.interpreters.batching import Batching
-from functrans._src.interpreters.compiled import BACKENDS, compiled_call, explain, resolve_backend
-from functrans._src.interpreters.execute import overwrite, owned, run
-from functrans._src.interpreters.forward import Forward
-from functrans._src.interpreters.tape import Tape
-
-__all__ = [
-    "BACKENDS",
-    "Batching",
-    "Forward",
-    "Tape",
-    "compiled_call",
-    "explain",
-    "overwrite",
-    "owned",
-    "resolve_backend",
-    "run",
-]
+from functrans._src.interpreters.batching import Batching as Batching
+from functrans._src.interpreters.compiled import (
+    BACKENDS as BACKENDS,
+    compiled_call as compiled_call,
+    explain as explain,
+    resolve_backend as resolve_backend,
+)
+from functrans._src.interpreters.execute import overwrite as overwrite, owned as owned, run as run
+from functrans._src.interpreters.forward import Forward as Forward
+from functrans._src.interpreters.tape import Tape as Tape

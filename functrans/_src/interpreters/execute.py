@@ -9,8 +9,10 @@ import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.backends.numpy.source import REUSE_BYTES, numpy_function
-from functrans._src.core import Primitive, Value, derived, innermost, stage, type_of
-from functrans._src.ir import ArrayType, Equation, Program, Var
+from functrans._src.core import Primitive, Value, innermost, type_of
+from functrans._src.ir import ArrayType, Program
+from functrans._src.rewrites.aliases import donating
+from functrans._src.staging import stage
 
 
 def run(program: Program, args: Sequence[Value]) -> Sequence[Value]:
@@ -56,13 +58,6 @@ def large_inputs(program: Program) -> list[int]:
     return [i for i, v in enumerate(program.inputs) if v.type.nbytes >= REUSE_BYTES]
 
 
-@derived
-def _given_up(program: Program, positions: tuple[int, ...]) -> Program:
-    inputs = [Var(v.type) if i in positions else v for i, v in enumerate(program.inputs)]
-    donations = [Equation(ops.donate, [inputs[i]], [program.inputs[i]], {}) for i in positions]
-    return Program(inputs, [*donations, *program.equations], program.outputs)
-
-
 def consume(program: Program, args: list[Value]) -> Sequence[Value]:
     """`run`, for a caller that gives up the list. Large arrays that nothing else holds may be overwritten.
 
@@ -73,7 +68,7 @@ def consume(program: Program, args: list[Value]) -> Sequence[Value]:
         return top.consume(program, args)
     function, large = _plain(program)
     if large and (spare := tuple([i for i in large if _is_spare(args, i)])):
-        return numpy_function(_given_up(program, spare), True)(args)
+        return numpy_function(donating(program, spare), True)(args)
     return function(*args)
 
 

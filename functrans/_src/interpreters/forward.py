@@ -17,13 +17,13 @@ from functrans._src.core import (
     evaluate,
     innermost,
     peek,
-    stage,
     type_of,
 )
 from functrans._src.core.caching import plan_for
 from functrans._src.interpreters.execute import consume, large_inputs, run
 from functrans._src.ir import ArrayType, Program
 from functrans._src.rewrites import eliminate_dead_code, jvp_program, tangent_program
+from functrans._src.staging import stage
 
 
 class Dual(Tracer):

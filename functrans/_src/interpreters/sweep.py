@@ -9,47 +9,44 @@ import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.backends.numpy.source import REUSE_BYTES, numpy_function
-from functrans._src.core import Tangent, Tracer, Value, derived, evaluate, innermost, stage
+from functrans._src.core import Tangent, Tracer, Value, derived, evaluate, innermost
 from functrans._src.core.interpreter import operation
 from functrans._src.interpreters.execute import consume, large_inputs, run
 from functrans._src.interpreters.forward import Forward
-from functrans._src.ir import Equation, Program, Var
+from functrans._src.ir import Equation, Program, Role, Var
 from functrans._src.rewrites import eliminate_dead_code, linearize_program, transpose_program
 from functrans._src.rewrites.masks import Mask, compact, pick, present, spread
-
-_KINDS = {
-    **dict.fromkeys(["slice", "gather"], "read"),
-    **dict.fromkeys(["update_slice", "add_slice", "scatter", "scatter_add", "donate"], "write"),
-    **dict.fromkeys(["reshape", "transpose"], "move"),
-}
+from functrans._src.staging import stage
 
 
-def _kind(linear: Program, residuals: int) -> str:
-    """What a linear Program does to its first tangent."""
+def _role(linear: Program, residuals: int) -> Role | None:
+    """What a linear Program does to the entries of its first tangent, if it computes nothing from them."""
     tangents = linear.inputs[residuals:]
     if len(linear.outputs) != 1 or not tangents:
-        return "dense"
+        return None
     path: list[Equation] = []  # the equations that it goes through, each of which must be its only use
     value = tangents[0]
     for equation in linear.equations:
         if any(atom is value for atom in equation.inputs[1:]) or any(
             e.inputs[0] in equation.inputs for e in path
         ):
-            return "dense"
+            return None
         if equation.inputs and equation.inputs[0] is value:
-            if equation.primitive.name not in _KINDS:
-                return "dense"
+            if equation.primitive.role in (None, Role.REPEAT) and equation.primitive is not ops.donate:
+                return None
             path.append(equation)
             value = equation.outputs[0]
-    kinds = [_KINDS[e.primitive.name] for e in path if e.primitive is not ops.donate]
-    if value is not linear.outputs[0] or not kinds:
-        return "dense"
-    if kinds == ["write"]:
-        return "write"
-    is_alone = len(tangents) == 1 and kinds[0] != "write" and all(kind == "move" for kind in kinds[1:])
+    roles = [e.primitive.role for e in path if e.primitive is not ops.donate]
+    if value is not linear.outputs[0] or not roles:
+        return None
+    if roles == [Role.WRITE]:
+        return Role.WRITE
+    is_alone = (
+        len(tangents) == 1 and roles[0] is not Role.WRITE and all(role is Role.MOVE for role in roles[1:])
+    )
     # A move is replayed on cotangents, so it may neither donate nor need a residual.
-    is_pure = len(kinds) == len(path) and (kinds[0] == "read" or not residuals)
-    return kinds[0] if is_alone and is_pure else "dense"
+    is_pure = len(roles) == len(path) and (roles[0] is Role.READ or not residuals)
+    return roles[0] if is_alone and is_pure else None
 
 
 def _picker(positions: Sequence[int]) -> Callable[[list[Value]], Sequence[Value]]:
@@ -72,8 +69,7 @@ class Plan:
         # The position and type of each result that has a tangent.
         self.varied = pick(enumerate(program.output_types), self.nonzero)
         self.largest = max((v.type.size for e in program.equations for v in e.outputs), default=1)
-        # A "read" or "write" of some entries of its first operand, a "move" of them all, or "dense".
-        self.kind = _kind(self.linear, len(self.residuals))
+        self.role = _role(self.linear, len(self.residuals))
 
         self.outputs = len(self.nonzero)
         # The type of the result, if there is just one and it has a tangent.
@@ -88,14 +84,14 @@ class Plan:
     @functools.cached_property
     def pull(self) -> Callable[..., list[Value]] | None:
         """The backward Program for plain arrays, if running it and adding its results is all that there is to do."""
-        if self.kind != "dense" or self.usual is None or large_inputs(self.usual):
+        if self.role is not None or self.usual is None or large_inputs(self.usual):
             return None
         return numpy_function(self.usual)
 
     @functools.cached_property
     def pull_into(self) -> Callable[..., list[Value]] | None:
         """For a read from a plain array: `(*residuals, cotangent, total) -> [total]`, which adds in place."""
-        if self.kind != "read" or self.usual is None:
+        if self.role is not Role.READ or self.usual is None:
             return None
         return numpy_function(_adding_to(self.usual, True))
 
@@ -209,11 +205,11 @@ class Cotangents(dict[int, Value]):
             else:
                 args = [*residuals, self.pop(first)]
                 del residuals  # so that `consume` finds what only the tape held
-                if plan.kind == "dense":
+                if plan.role is None:
                     self._through_dense(plan.usual, args, slots)
-                elif plan.kind == "read":
+                elif plan.role is Role.READ:
                     self._through_read(plan.usual, args, slots[0])
-                elif plan.kind == "move":
+                elif plan.role is Role.MOVE:
                     self._through_move(plan.usual, args, slots[0], first in self.exclusive)
                 else:
                     self._through_write(plan.usual, args, slots, first in self.exclusive)

@@ -13,7 +13,7 @@ from functrans._src.core import Constants, Interpreter, Tangent, Tracer, Value, 
 from functrans._src.core.caching import plan_for
 from functrans._src.interpreters.execute import run
 from functrans._src.interpreters.sweep import Cotangents, Opaque, Plan, Record, Slopes
-from functrans._src.ir import ArrayType, Program, is_inexact
+from functrans._src.ir import ArrayType, Program, Role, is_inexact
 from functrans._src.rewrites.masks import compact, pick, present, spread
 
 
@@ -88,7 +88,7 @@ class Tape(Interpreter):
                 values[i] = self._constants.keep(values[i])
         slot = self._slots
         self._records.append((plan, plan.keep(values + results), slots, slot))
-        if plan.kind == "move":
+        if plan.role is Role.MOVE:
             self._moves[slot] = (slots[0], plan.linear)
         if plan.largest > self.largest:
             self.largest = plan.largest

@@ -1,35 +1,34 @@
 """The intermediate representation: a flat list of typed equations."""
 
-from functrans._src.ir.check import check_program
-from functrans._src.ir.printer import format_program
-from functrans._src.ir.program import Atom, Equation, Literal, Program, Var, last_uses, programs_in
-from functrans._src.ir.types import (
-    BOOL,
-    INDEX,
-    ArrayType,
-    DType,
-    Shape,
-    broadcast_shapes,
-    is_inexact,
-    real_dtype,
+from functrans._src.ir.check import check_program as check_program
+from functrans._src.ir.declaration import (
+    ALL_KINDS as ALL_KINDS,
+    Declaration as Declaration,
+    Degree as Degree,
+    Degrees as Degrees,
+    Params as Params,
+    Role as Role,
+    Rule as Rule,
 )
-
-__all__ = [
-    "BOOL",
-    "INDEX",
-    "ArrayType",
-    "Atom",
-    "DType",
-    "Equation",
-    "Literal",
-    "Program",
-    "Shape",
-    "Var",
-    "broadcast_shapes",
-    "check_program",
-    "format_program",
-    "is_inexact",
-    "last_uses",
-    "programs_in",
-    "real_dtype",
-]
+from functrans._src.ir.printer import format_program as format_program
+from functrans._src.ir.program import (
+    Atom as Atom,
+    Equation as Equation,
+    Literal as Literal,
+    Program as Program,
+    Var as Var,
+    last_uses as last_uses,
+    programs_in as programs_in,
+    walk as walk,
+)
+from functrans._src.ir.types import (
+    BOOL as BOOL,
+    INDEX as INDEX,
+    ArrayType as ArrayType,
+    Concrete as Concrete,
+    DType as DType,
+    Shape as Shape,
+    broadcast_shapes as broadcast_shapes,
+    is_inexact as is_inexact,
+    real_dtype as real_dtype,
+)

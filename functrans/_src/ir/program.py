@@ -1,11 +1,12 @@
 """Variables, literals, equations and Programs. None is changed once built."""
 
-from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from functrans._src.ir.types import ArrayType
+from functrans._src.ir.declaration import Declaration, Params
+from functrans._src.ir.types import ArrayType, Concrete
 
 
 class Var:
@@ -25,14 +26,14 @@ class Literal:
 
     __slots__ = ("type", "value")
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: Concrete) -> None:
         if isinstance(value, np.ndarray):
             if value.ndim:
                 value = value.view()
                 value.flags.writeable = False
             else:
                 value = value[()]
-        self.value: Any = value
+        self.value: Concrete = value
         self.type = ArrayType(value.shape, value.dtype)
 
     @property
@@ -45,15 +46,16 @@ class Literal:
 
 
 Atom: TypeAlias = Var | Literal
+T = TypeVar("T")
 
 
 class Equation(NamedTuple):
     """`outputs = primitive(*inputs, **params)`. Params are static and hashable, and may be Programs."""
 
-    primitive: Any  # a core.Primitive; the IR needs only its `name`, `result_types` and `has_effect`
+    primitive: Declaration
     inputs: Sequence[Atom]
     outputs: Sequence[Var]
-    params: dict[str, Any]
+    params: Params
 
 
 class Program:
@@ -82,10 +84,30 @@ class Program:
         return any(e.primitive.has_effect(e.params) for e in self.equations)
 
 
-def programs_in(params: dict[str, Any]) -> list[Program]:
+def programs_in(params: Params) -> list[Program]:
     """The Programs that an equation holds."""
     values = [item for value in params.values() for item in (value if type(value) is tuple else [value])]
     return [value for value in values if isinstance(value, Program)]
+
+
+def walk(
+    program: Program,
+    args: Iterable[T],
+    literal: Callable[[Literal], T],
+    step: Callable[[Equation, list[T]], Iterable[T]],
+    dying: Sequence[Sequence[Var]] = (),
+) -> list[T]:
+    """Interpret a Program: each atom gets a meaning, and `step` gives those of an equation's results.
+
+    Returns those of the outputs. With `dying` from `last_uses`, each is dropped after its last use.
+    """
+    meanings: dict[Atom, T] = dict(zip(program.inputs, args, strict=True))
+    for position, equation in enumerate(program.equations):
+        operands = [literal(a) if type(a) is Literal else meanings[a] for a in equation.inputs]
+        meanings.update(zip(equation.outputs, step(equation, operands), strict=True))
+        for v in dying[position] if dying else ():
+            del meanings[v]
+    return [literal(a) if type(a) is Literal else meanings[a] for a in program.outputs]
 
 
 def last_uses(program: Program) -> list[list[Var]]:

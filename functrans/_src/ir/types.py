@@ -4,12 +4,15 @@ import math
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from functrans._src.usercode import user_line
 from functrans.errors import FunctransValueError
 
 Shape: TypeAlias = tuple[int, ...]
 DType: TypeAlias = np.dtype[Any]
+# A value that is not traced. A NumPy scalar counts as an array without axes.
+Concrete: TypeAlias = NDArray[Any]
 
 BOOL: DType = np.dtype(bool)
 INDEX: DType = np.dtype(np.intp)

@@ -14,8 +14,11 @@ from functrans._src import primitives as ops
 from functrans._src.core import Linear, Tangent, Value, no_derivative
 from functrans._src.ir import BOOL, DType, real_dtype
 from functrans._src.primitives.pointwise import Elementwise, elementwise
-from functrans._src.primitives.strong_zeros import has_nan as has_nan
-from functrans._src.primitives.strong_zeros import specialize_strong_product, strong_product
+from functrans._src.primitives.strong_zeros import (
+    has_nan as has_nan,
+    specialize_strong_product,
+    strong_product,
+)
 from functrans.errors import FunctransTypeError
 
 
@@ -106,6 +109,7 @@ power: Elementwise = elementwise(
         lambda y, x, n: strong_multiply(n, power(x, n - 1)),
         lambda y, x, n: strong_multiply(y, ops.log(x)),
     ),
+    total="fc",  # an integer to a negative power raises
 )
 
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from functrans._src.core import Primitive, no_derivative
+from functrans._src.ir import Role
 from functrans._src.primitives.rules import linear, same_type
 
 
@@ -14,7 +15,7 @@ def _identity(name: str, **fields: Any) -> Primitive:
     return primitive
 
 
-stop_gradient = _identity("stop_gradient", jvp=no_derivative, transpose=None, view=True)
+stop_gradient = _identity("stop_gradient", jvp=no_derivative, transpose=None, role=Role.MOVE, view=True)
 # The same values in a buffer of their own.
 copy = _identity("copy", impl=lambda x: x.copy(), hint=True)
 # Nothing else holds this buffer, so the next operation of the same Program may overwrite it.

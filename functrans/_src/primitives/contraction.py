@@ -15,7 +15,7 @@ import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.core import Linear, Primitive, Tangent, Value, bind, type_of
-from functrans._src.ir import ArrayType, Shape, broadcast_shapes
+from functrans._src.ir import ALL_KINDS, ArrayType, Shape, broadcast_shapes
 from functrans._src.primitives.arithmetic import has_nan
 from functrans._src.primitives.rules import bilinear
 from functrans._src.usercode import user_line
@@ -205,6 +205,7 @@ contract_p = Primitive(
     impl=lambda a, b, **params: _specialize(a, b, **params)(a, b),
     specialize=_specialize,
     type_rule=_type,
+    total=ALL_KINDS,
     jvp=bilinear("contract"),
     transpose=_transpose,
     batch=_batch,

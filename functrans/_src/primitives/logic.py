@@ -6,7 +6,7 @@ import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.core import Value, no_derivative
-from functrans._src.ir import BOOL, INDEX, DType
+from functrans._src.ir import BOOL, INDEX, Degree, DType, Rule
 from functrans._src.primitives.pointwise import Elementwise, elementwise, ufunc_signature
 
 
@@ -38,9 +38,19 @@ less_equal = _comparison(np.less_equal)
 greater = _comparison(np.greater)
 greater_equal = _comparison(np.greater_equal)
 
-isnan = _constant(np.isnan, expand=lambda x: x != x)
-isinf = _constant(np.isinf, expand=lambda x: abs(x) == np.inf if x.dtype.kind == "f" else NotImplemented)
-isfinite = _constant(np.isfinite, expand=lambda x: abs(x) < np.inf if x.dtype.kind == "f" else NotImplemented)
+
+def _finiteness_test(ufunc: np.ufunc, expand: Rule) -> Elementwise:
+    """Tangents are taken to be finite, so it gives the same for all of them."""
+    return _constant(
+        ufunc,
+        expand=expand,
+        linearity=lambda given: (Degree.CONSTANT,) if max(given) is Degree.LINEAR else None,
+    )
+
+
+isnan = _finiteness_test(np.isnan, lambda x: x != x)
+isinf = _finiteness_test(np.isinf, lambda x: abs(x) == np.inf if x.dtype.kind == "f" else NotImplemented)
+isfinite = _finiteness_test(np.isfinite, lambda x: abs(x) < np.inf if x.dtype.kind == "f" else NotImplemented)
 signbit = _constant(np.signbit)
 
 bitwise_and = _constant(np.bitwise_and)

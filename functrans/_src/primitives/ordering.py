@@ -7,8 +7,7 @@ import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.core import Primitive, Tangent, Value, no_derivative
-from functrans._src.core.primitive import Rule
-from functrans._src.ir import INDEX, ArrayType
+from functrans._src.ir import INDEX, ArrayType, Rule
 from functrans._src.primitives.rules import same_type
 from functrans.errors import FunctransTypeError
 

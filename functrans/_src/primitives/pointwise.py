@@ -9,8 +9,7 @@ import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.core import Linear, Primitive, Tangent, Value, bind, no_derivative
-from functrans._src.core.primitive import Rule
-from functrans._src.ir import BOOL, ArrayType, DType, broadcast_shapes
+from functrans._src.ir import ALL_KINDS, BOOL, ArrayType, DType, Rule, broadcast_shapes
 from functrans._src.primitives.rules import align_batch
 from functrans._src.usercode import user_line
 from functrans.errors import FunctransTypeError
@@ -27,8 +26,9 @@ class Elementwise(Primitive):
 
     # (dtypes or weak kinds) -> the dtypes that the operands must have, then the result's
     signature: Callable[[tuple[Any, ...]], tuple[DType, ...]]
+    total: str = ALL_KINDS
 
-    def __call__(self, *operands: Value, **params: Any) -> Any:
+    def __call__(self, *operands: Value | complex, **params: Any) -> Value:
         kinds = tuple([x.dtype if hasattr(x, "dtype") else WEAK_KINDS[type(x)] for x in operands])
         return bind(self, self.promote(operands, kinds), params)
 

@@ -10,8 +10,7 @@ import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.core import Primitive, Tangent, Value, bind, no_derivative
-from functrans._src.core.primitive import Rule
-from functrans._src.ir import INDEX, ArrayType, Shape
+from functrans._src.ir import ALL_KINDS, INDEX, ArrayType, Rule, Shape
 from functrans._src.primitives.rules import same_type
 from functrans._src.primitives.strong_zeros import sum_of_squares
 from functrans._src.usercode import user_line
@@ -39,8 +38,9 @@ def _check_not_empty(name: str, x: Any, axes: Sequence[int]) -> None:
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class Reduction(Primitive):
     combine: np.ufunc
+    total: str = ALL_KINDS
 
-    def __call__(self, x: Value, axes: Iterable[int], keepdims: bool = False) -> Any:
+    def __call__(self, x: Value, axes: Iterable[int], keepdims: bool = False) -> Value:
         return bind(self, (x,), {"axes": tuple(sorted(axes)), "keepdims": keepdims})
 
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from functrans._src import primitives as ops
-from functrans._src.core import REGISTRY, Tangent, Value
-from functrans._src.core.primitive import Rule
-from functrans._src.ir import ArrayType, is_inexact
+from functrans._src.core import Tangent, Value
+from functrans._src.ir import ArrayType, Rule, is_inexact
+from functrans._src.ir.declaration import REGISTRY
 
 
 def same_type(x: ArrayType, *rest: ArrayType, **params: Any) -> ArrayType:

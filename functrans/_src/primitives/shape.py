@@ -10,7 +10,7 @@ import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.core import Linear, Primitive, Tangent, Value, bind
-from functrans._src.ir import ArrayType, DType, Shape, broadcast_shapes
+from functrans._src.ir import ALL_KINDS, ArrayType, DType, Role, Shape, broadcast_shapes
 from functrans._src.primitives.rules import batch_all, linear
 from functrans._src.usercode import user_line
 from functrans.errors import FunctransValueError
@@ -30,6 +30,7 @@ reshape_p = Primitive(
     "reshape",
     impl=lambda x, shape: x.reshape(shape),
     specialize=lambda x, shape: operator.methodcaller("reshape", shape),
+    role=Role.MOVE,
     view=True,
     type_rule=_reshape_type,
     jvp=linear("reshape"),
@@ -59,6 +60,7 @@ transpose_p = Primitive(
     "transpose",
     impl=lambda x, order: x.transpose(order),
     specialize=lambda x, order: operator.methodcaller("transpose", order),
+    role=Role.MOVE,
     view=True,
     type_rule=_transpose_type,
     jvp=linear("transpose"),
@@ -114,6 +116,7 @@ broadcast_p = Primitive(
     "broadcast",
     impl=_broadcast,
     specialize=_specialize_broadcast,
+    role=Role.REPEAT,
     view=True,
     type_rule=_broadcast_type,
     jvp=linear("broadcast"),
@@ -163,6 +166,7 @@ def _concatenate_transpose(ct: Value, *parts: Any, axis: int) -> list[Tangent]:
 concatenate_p = Primitive(
     "concatenate",
     impl=lambda *parts, axis: np.concatenate(parts, axis),
+    total=ALL_KINDS,
     type_rule=_concatenate_type,
     jvp=linear("concatenate"),
     transpose=_concatenate_transpose,
@@ -188,6 +192,7 @@ def _stack_type(*parts: ArrayType, axis: int) -> ArrayType:
 stack_p = Primitive(
     "stack",
     impl=lambda *parts, axis: np.stack(parts, axis) if parts[0].ndim else np.array(parts),
+    total=ALL_KINDS,
     type_rule=_stack_type,
     jvp=linear("stack"),
     transpose=lambda ct, *parts, axis: [

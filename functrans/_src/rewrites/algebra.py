@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from functrans._src import primitives as ops
-from functrans._src.core import Primitive
-from functrans._src.ir import ArrayType, Atom, Equation, Literal, Shape
+from functrans._src.ir import ArrayType, Atom, Declaration, Equation, Literal, Shape
 from functrans._src.primitives.arithmetic import convert_p
 from functrans._src.primitives.indexing.gathering import scatter_add_p
 from functrans._src.primitives.indexing.slicing import add_slice_p
@@ -64,7 +63,7 @@ def merge_broadcasts(b: Builder, result: ArrayType, x: Atom, *, shape: Shape) ->
     return None if source is x else _broadcast(b, source, shape)
 
 
-def broadcast_last(primitive: Primitive) -> Rewrite:
+def broadcast_last(primitive: Declaration) -> Rewrite:
     """Compute on the operands as they were before broadcasting, and broadcast only the result."""
 
     def rewrite(b: Builder, result: ArrayType, *operands: Atom, **params: Any) -> Atom | None:
@@ -126,7 +125,7 @@ def accumulate_in_place(b: Builder, result: ArrayType, x: Atom, y: Atom) -> Atom
     return None
 
 
-_SPECIFIC: dict[Primitive, list[Rewrite]] = {
+_SPECIFIC: dict[Declaration, list[Rewrite]] = {
     reshape_p: [merge_reshapes],
     transpose_p: [merge_transposes],
     broadcast_p: [merge_broadcasts],
@@ -139,7 +138,7 @@ _SPECIFIC: dict[Primitive, list[Rewrite]] = {
 
 
 @functools.cache
-def algebra(primitive: Primitive) -> list[Rewrite]:
+def algebra(primitive: Declaration) -> list[Rewrite]:
     """The rewrites to try on an equation of `primitive`, in order."""
     shared = [broadcast_last(primitive)] if isinstance(primitive, ops.Elementwise) else []
     return shared + _SPECIFIC.get(primitive, [])

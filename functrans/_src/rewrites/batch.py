@@ -1,56 +1,48 @@
 """Vectorising a Program over a leading axis."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from functrans._src.core import ProgramPrimitive, Value, bind, derived, stage
-from functrans._src.ir import ArrayType, Atom, Equation, Literal, Program
-from functrans._src.rewrites.masks import Mask
+from functrans._src.core import ProgramPrimitive, Value, bind_all, derived
+from functrans._src.ir import ArrayType, Equation, Program, walk
+from functrans._src.rewrites.masks import Mask, unzip
 from functrans._src.rewrites.simplify import simplify
+from functrans._src.staging import stage
 
 
 def expansion(equation: Equation) -> Program | None:
     """The equation in simpler primitives, if its `expand` rule has a way."""
-    primitive = equation.primitive
+    primitive, expand = equation.primitive, equation.primitive.expand
+    if expand is None:
+        return None
     declined = False
 
     def function(*operands: Value) -> Sequence[Value]:
         nonlocal declined
-        result = primitive.expand(*operands, **equation.params)
+        result = expand(*operands, **equation.params)
         declined = result is NotImplemented
         return [] if declined else result if primitive.multiple else [result]
 
-    if primitive.expand is None:
-        return None
     program = stage(function, [atom.type for atom in equation.inputs])
     return None if declined else program
 
 
-def _batch_equation(equation: Equation, operands: list[Value], batched: Mask) -> tuple[Sequence[Value], Mask]:
+def _batch_equation(equation: Equation, pairs: list[tuple[Value, bool]]) -> Iterable[tuple[Value, bool]]:
     primitive, params = equation.primitive, equation.params
+    operands, batched = unzip(pairs)
     if not any(batched):
-        result = bind(primitive, operands, params)
-    elif isinstance(primitive, ProgramPrimitive):
-        return primitive.batch(batched, *operands, **params)  # type: ignore[no-any-return]
-    elif (result := primitive.batch(batched, *operands, **params)) is NotImplemented:
+        return [(y, False) for y in bind_all(primitive, operands, params)]
+    result = primitive.batch(tuple(batched), *operands, **params)
+    if isinstance(primitive, ProgramPrimitive):
+        return zip(*result, strict=True)
+    if result is NotImplemented:
         simpler = expansion(equation)
         assert simpler is not None
-        return _evaluate(simpler, batched, *operands)
-    return result if primitive.multiple else [result], (any(batched),) * len(equation.outputs)
+        return _batch(simpler, pairs)
+    return [(y, True) for y in (result if primitive.multiple else [result])]
 
 
-def _evaluate(program: Program, batched: Mask, *args: Value) -> tuple[list[Value], Mask]:
-    pairs: dict[Atom, tuple[Value, bool]] = dict(
-        zip(program.inputs, zip(args, batched, strict=True), strict=True)
-    )
-
-    def read(atoms: Sequence[Atom]) -> tuple[list[Value], Mask]:
-        found = [(a.value, False) if isinstance(a, Literal) else pairs[a] for a in atoms]
-        return [value for value, _ in found], tuple([flag for _, flag in found])
-
-    for equation in program.equations:
-        results, flags = _batch_equation(equation, *read(equation.inputs))
-        pairs.update(zip(equation.outputs, zip(results, flags, strict=True), strict=True))
-    return read(program.outputs)
+def _batch(program: Program, pairs: Iterable[tuple[Value, bool]]) -> list[tuple[Value, bool]]:
+    return walk(program, pairs, lambda literal: (literal.value, False), _batch_equation)
 
 
 @derived
@@ -59,7 +51,7 @@ def batch_program(program: Program, batched: Mask, size: int) -> tuple[Program, 
     flags: list[bool] = []
 
     def function(*args: Value) -> list[Value]:
-        outputs, found = _evaluate(program, batched, *args)
+        outputs, found = unzip(_batch(program, zip(args, batched, strict=True)))
         flags.extend(found)
         return outputs
 

@@ -5,8 +5,19 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from functrans._src.core import Primitive, ProgramPrimitive
-from functrans._src.ir import ArrayType, Atom, Equation, Literal, Program, Var
+from functrans._src.core import ProgramPrimitive
+from functrans._src.ir import (
+    ArrayType,
+    Atom,
+    Declaration,
+    Equation,
+    Literal,
+    Params,
+    Program,
+    Role,
+    Var,
+    walk,
+)
 
 # (builder, the result's type, *operands, **params) -> an equal atom, or None to keep the equation
 Rewrite: TypeAlias = Callable[..., Atom | None]
@@ -17,24 +28,23 @@ _MAX_FOLDED_SIZE = 4096
 class Builder:
     """Collects equations. It folds constants, reuses an equal earlier equation, and applies `rewrites`."""
 
-    def __init__(self, rewrites: Callable[[Primitive], Sequence[Rewrite]]) -> None:
+    def __init__(self, rewrites: Callable[[Declaration], Sequence[Rewrite]]) -> None:
         self.equations: list[Equation] = []
         self._rewrites = rewrites
         self._makers: dict[Atom, Equation] = {}
         self._known: dict[Hashable, Sequence[Atom]] = {}
 
-    def maker(self, atom: Atom, primitive: Primitive) -> Equation | None:
+    def maker(self, atom: Atom, primitive: Declaration) -> Equation | None:
         """The equation that defines `atom`, if it applies `primitive`."""
         equation = self._makers.get(atom)
         return equation if equation is not None and equation.primitive is primitive else None
 
-    def emit(self, primitive: Primitive, *inputs: Atom, **params: Any) -> Atom:
-        return self.add(primitive, inputs, params, primitive.result_types([a.type for a in inputs], params))[
-            0
-        ]
+    def emit(self, primitive: Declaration, *inputs: Atom, **params: Any) -> Atom:
+        types = primitive.result_types([a.type for a in inputs], params)
+        return self.add(primitive, inputs, params, types)[0]
 
     def add(
-        self, primitive: Primitive, inputs: Sequence[Atom], params: dict[str, Any], types: Sequence[ArrayType]
+        self, primitive: Declaration, inputs: Sequence[Atom], params: Params, types: Sequence[ArrayType]
     ) -> Sequence[Atom]:
         key = (primitive, *params.items(), *[a.key if isinstance(a, Literal) else a for a in inputs])
         results = self._known.get(key)
@@ -43,16 +53,13 @@ class Builder:
         return results
 
     def inline(self, program: Program, args: Sequence[Atom]) -> list[Atom]:
-        renamed: dict[Atom, Atom] = dict(zip(program.inputs, args, strict=True))
-        for primitive, inputs, outputs, params in program.equations:
-            results = self.add(
-                primitive, [renamed.get(a, a) for a in inputs], params, [v.type for v in outputs]
-            )
-            renamed.update(zip(outputs, results, strict=True))
-        return [renamed.get(atom, atom) for atom in program.outputs]
+        def add(equation: Equation, inputs: list[Atom]) -> Sequence[Atom]:
+            return self.add(equation.primitive, inputs, equation.params, [v.type for v in equation.outputs])
+
+        return walk(program, args, lambda literal: literal, add)
 
     def _define(
-        self, primitive: Primitive, inputs: Sequence[Atom], params: dict[str, Any], types: Sequence[ArrayType]
+        self, primitive: Declaration, inputs: Sequence[Atom], params: Params, types: Sequence[ArrayType]
     ) -> Sequence[Atom]:
         if (folded := _fold(primitive, inputs, params, types)) is not None:
             return folded
@@ -66,16 +73,15 @@ class Builder:
 
 
 def _fold(
-    primitive: Primitive, inputs: Sequence[Atom], params: dict[str, Any], types: Sequence[ArrayType]
+    primitive: Declaration, inputs: Sequence[Atom], params: Params, types: Sequence[ArrayType]
 ) -> list[Atom] | None:
     values = [atom.value for atom in inputs if isinstance(atom, Literal)]
-    if len(values) < len(inputs) or primitive.name == "broadcast" or isinstance(primitive, ProgramPrimitive):
+    if len(values) < len(inputs) or primitive.role is Role.REPEAT or isinstance(primitive, ProgramPrimitive):
         return None
     if any(t.size > max(_MAX_FOLDED_SIZE, *[v.size for v in values]) for t in types):
         return None
     try:
         with np.errstate(all="ignore"):
-            result = primitive.impl(*values, **params)
+            return list(map(Literal, primitive.compute(values, params)))
     except (ValueError, IndexError, np.linalg.LinAlgError):
         return None  # the error belongs to the call that reaches this equation
-    return [Literal(value) for value in (result if primitive.multiple else [result])]

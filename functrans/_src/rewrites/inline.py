@@ -3,19 +3,18 @@
 from collections.abc import Sequence
 
 from functrans._src.core import ProgramPrimitive
-from functrans._src.ir import Atom, Equation, Program, Var
+from functrans._src.ir import Atom, Equation, Program, Var, walk
 
 
-def _splice(body: Program, args: Sequence[Atom], equations: list[Equation]) -> list[Atom]:
-    renamed: dict[Atom, Atom] = dict(zip(body.inputs, args, strict=True))
-    for primitive, inputs, outputs, params in body.equations:
-        operands = [renamed.get(atom, atom) for atom in inputs]
-        if isinstance(primitive, ProgramPrimitive) and (inner := primitive.body(**params)) is not None:
-            renamed.update(zip(outputs, _splice(inner, operands, equations), strict=True))
-        else:
-            equations.append(Equation(primitive, operands, [Var(v.type) for v in outputs], params))
-            renamed.update(zip(outputs, equations[-1].outputs, strict=True))
-    return [renamed.get(atom, atom) for atom in body.outputs]
+def _splice(equations: list[Equation], program: Program, args: Sequence[Atom]) -> list[Atom]:
+    def step(equation: Equation, inputs: list[Atom]) -> Sequence[Atom]:
+        primitive, _, outputs, params = equation
+        if isinstance(primitive, ProgramPrimitive) and (body := primitive.body(**params)) is not None:
+            return _splice(equations, body, inputs)
+        equations.append(Equation(primitive, inputs, [Var(v.type) for v in outputs], params))
+        return equations[-1].outputs
+
+    return walk(program, args, lambda literal: literal, step)
 
 
 def inline_calls(program: Program) -> Program:
@@ -26,5 +25,5 @@ def inline_calls(program: Program) -> Program:
     if not any(isinstance(equation.primitive, ProgramPrimitive) for equation in program.equations):
         return program
     equations: list[Equation] = []
-    outputs = _splice(program, program.inputs, equations)
+    outputs = _splice(equations, program, program.inputs)
     return Program(program.inputs, equations, outputs)

@@ -1,11 +1,12 @@
 """Forward-mode differentiation of a Program."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from functrans._src.core import ProgramPrimitive, Tangent, Value, bind, derived, stage
-from functrans._src.ir import Atom, Equation, Literal, Program, is_inexact
-from functrans._src.rewrites.masks import Mask, compact, pick, present, spread
+from functrans._src.core import ProgramPrimitive, Tangent, Value, bind_all, derived
+from functrans._src.ir import Equation, Program, is_inexact, walk
+from functrans._src.rewrites.masks import Mask, compact, pick, present, spread, unzip
 from functrans._src.rewrites.simplify import simplify
+from functrans._src.staging import stage
 
 
 def _tangents(
@@ -20,6 +21,17 @@ def _tangents(
     return list(primitive.jvp(tangents, results, *operands, **params) or [None] * len(results))
 
 
+def _jvp_equation(equation: Equation, pairs: list[tuple[Value, Tangent]]) -> Iterable[tuple[Value, Tangent]]:
+    primitive, params = equation.primitive, equation.params
+    operands, tangents = unzip(pairs)
+    if not any(present(tangents)):
+        return [(y, None) for y in bind_all(primitive, operands, params)]
+    if isinstance(primitive, ProgramPrimitive):
+        return zip(*primitive.jvp(tangents, *operands, **params), strict=True)
+    results = bind_all(primitive, operands, params)
+    return zip(results, _tangents(equation, tangents, results, operands), strict=True)
+
+
 @derived
 def jvp_program(program: Program, active: Mask) -> tuple[Program, Mask]:
     """`(*inputs, *tangents of the active ones) -> (*outputs, *nonzero tangents)`, and which those are."""
@@ -27,28 +39,8 @@ def jvp_program(program: Program, active: Mask) -> tuple[Program, Mask]:
     nonzero: list[bool] = []
 
     def function(*args: Value) -> list[Value]:
-        pairs: dict[Atom, tuple[Value, Tangent]] = dict(
-            zip(program.inputs, zip(args[:count], spread(args[count:], active), strict=True), strict=True)
-        )
-
-        def read(atoms: Sequence[Atom]) -> tuple[list[Value], list[Tangent]]:
-            found = [(a.value, None) if isinstance(a, Literal) else pairs[a] for a in atoms]
-            return [value for value, _ in found], [tangent for _, tangent in found]
-
-        for equation in program.equations:
-            primitive, params = equation.primitive, equation.params
-            operands, tangents = read(equation.inputs)
-            is_active = any(present(tangents))
-            if is_active and isinstance(primitive, ProgramPrimitive):
-                results, tangents = primitive.jvp(tangents, *operands, **params)
-            else:
-                results = bind(primitive, operands, params)
-                results = results if primitive.multiple else [results]
-                tangents = (
-                    _tangents(equation, tangents, results, operands) if is_active else [None] * len(results)
-                )
-            pairs.update(zip(equation.outputs, zip(results, tangents, strict=True), strict=True))
-        outputs, tangents = read(program.outputs)
+        pairs = zip(args[:count], spread(args[count:], active), strict=True)
+        outputs, tangents = unzip(walk(program, pairs, lambda literal: (literal.value, None), _jvp_equation))
         nonzero.extend(present(tangents))
         return outputs + compact(tangents)
 

@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 from functrans._src.core import ProgramPrimitive, derived
-from functrans._src.ir import Atom, Equation, Program, Var
+from functrans._src.ir import Atom, Equation, Program, Role, Var
+from functrans._src.rewrites.aliases import Aliases
 from functrans._src.rewrites.jvp import jvp_program
 from functrans._src.rewrites.masks import Mask, omit, pick
 from functrans._src.rewrites.simplify import eliminate_dead_code
-from functrans._src.rewrites.updates import reads_before_updates
 
 
 class Split(NamedTuple):
@@ -56,9 +56,9 @@ def partial_eval(
 
     needed = eliminate_dead_code(Program(inputs, early, outputs), prune=False).equations
     stored: set[Atom] = {v for e in needed if not e.primitive.view for v in e.outputs}
-    stored.update(v for reads in reads_before_updates(needed).values() for v in reads)
+    stored.update(v for reads in Aliases(needed).reads.values() for v in reads)
     carried = {program.inputs[i] for i in carries}
-    stored.update(e.outputs[0] for e in needed if e.primitive.name == "slice" and e.inputs[0] in carried)
+    stored.update(e.outputs[0] for e in needed if e.primitive.role is Role.READ and e.inputs[0] in carried)
     repeated = [e for e in early if e.outputs and e.outputs[0] not in stored]
     rest = eliminate_dead_code(Program((), repeated + late, pick(program.outputs, unknown_outputs)))
 

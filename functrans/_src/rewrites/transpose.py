@@ -4,11 +4,12 @@ import dataclasses
 from collections.abc import Sequence
 
 from functrans._src import primitives as ops
-from functrans._src.core import Linear, ProgramPrimitive, Tangent, Value, bind, derived, stage
+from functrans._src.core import Linear, ProgramPrimitive, Tangent, Value, bind_all, derived
 from functrans._src.ir import Atom, Equation, Literal, Program
+from functrans._src.rewrites.aliases import Aliases
 from functrans._src.rewrites.masks import Mask, compact, omit, pick, present
 from functrans._src.rewrites.simplify import simplify
-from functrans._src.rewrites.updates import reads_before_updates
+from functrans._src.staging import stage
 from functrans.errors import FunctransTypeError
 
 
@@ -29,7 +30,7 @@ class _Coefficients:
     def __init__(self, values: dict[Atom, Value], equations: Sequence[Equation]) -> None:
         self._values = values
         self._makers: dict[Atom, Equation] = {v: equation for equation in equations for v in equation.outputs}
-        self._reads = reads_before_updates(equations)
+        self._reads = Aliases(equations).reads
 
     def __getitem__(self, atom: Atom) -> Value:
         pending = [atom]
@@ -41,8 +42,8 @@ class _Coefficients:
             if missing := [a for a in (*inputs, *self._reads.get(pending[-1], ())) if not self._has(a)]:
                 pending += reversed(missing)
                 continue
-            result = bind(primitive, [self._read(a) for a in inputs], params)
-            self._values.update(zip(outputs, result if primitive.multiple else [result], strict=True))
+            results = bind_all(primitive, [self._read(a) for a in inputs], params)
+            self._values.update(zip(outputs, results, strict=True))
         return self._read(atom)
 
     def _has(self, atom: Atom) -> bool:

@@ -26,7 +26,7 @@ def recompute_grad(f: Function) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
         leaves, structure = tree.flatten((args, kwargs))
         dynamic = tuple([isinstance(leaf, TracedArray | np.ndarray) and is_numeric(leaf) for leaf in leaves])
-        staged = stage_call("recompute_grad", f, structure, leaves, dynamic, own_constants=False)
+        staged = stage_call("recompute_grad", f, structure, leaves, dynamic, lasting=False)
         operands = dynamic_values(leaves, dynamic) + staged.captured
         results = recompute(*operands, program=intern(simplify(staged.program)))
         return staged.outputs.build([copied(value) for value in results], involves_handles(leaves))

@@ -76,7 +76,7 @@ def trace(f: Function) -> Function:
         leaves, structure = tree.flatten((args, kwargs))
         dynamic = tuple(map(is_dynamic, leaves))
         return Program(
-            stage_call("trace", f, structure, leaves, dynamic, own_constants=True), structure, leaves, dynamic
+            stage_call("trace", f, structure, leaves, dynamic, lasting=True), structure, leaves, dynamic
         )
 
     return call

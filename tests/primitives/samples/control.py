@@ -5,9 +5,10 @@ from hypothesis import strategies as st
 
 from functrans._src import primitives as ops
 from functrans._src.control import CustomRule
-from functrans._src.core import evaluate, stage, type_of
+from functrans._src.core import evaluate, type_of
 from functrans._src.ir import ArrayType
 from functrans._src.rewrites import jvp_program
+from functrans._src.staging import stage
 from tests.primitives.samples import Sample
 from tests.primitives.strategies import generators, shapes, values
 

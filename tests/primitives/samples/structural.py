@@ -6,7 +6,8 @@ import numpy as np
 from hypothesis import strategies as st
 
 from functrans._src import primitives as ops
-from functrans._src.core import stage, type_of
+from functrans._src.core import type_of
+from functrans._src.staging import stage
 from tests.laws import BACKENDS
 from tests.primitives.samples import Sample
 from tests.primitives.strategies import EVERY_DTYPE, broadcastable, generators, shapes, values

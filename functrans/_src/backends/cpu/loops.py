@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from functrans._src import primitives as ops
 from functrans._src.control.loops import sections
 from functrans._src.control.while_loop import while_loop
-from functrans._src.core import Value, evaluate, stage
+from functrans._src.core import Value, evaluate
 from functrans._src.ir import BOOL, INDEX, Equation, Program
+from functrans._src.staging import stage
 
 
 def as_flagged_loop(equation: Equation) -> Program | None:

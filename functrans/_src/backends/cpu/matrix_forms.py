@@ -8,10 +8,11 @@ import numpy as np
 from functrans._src import primitives as ops
 from functrans._src.backends.cpu.numpy_loops import numpy_loop
 from functrans._src.backends.cpu.products import MAX_INNER, is_tiled
-from functrans._src.core import Value, stage
+from functrans._src.core import Value
 from functrans._src.ir import ArrayType, DType, Equation, Program
 from functrans._src.primitives.contraction import layout
 from functrans._src.primitives.linalg.lapack import gufunc, lapack
+from functrans._src.staging import stage
 
 _MAX_INLINE_PRODUCT = 256  # multiplications in one matrix product
 MATMUL_LABELS = ((0, 1, 2), (0, 2, 3), (0, 1, 3))

@@ -18,13 +18,14 @@ from functrans._src.backends.cpu.matrix_forms import (
 )
 from functrans._src.backends.cpu.numpy_loops import numpy_loop
 from functrans._src.control import recompute, scan_p, switch_p, while_p
-from functrans._src.core import Primitive, ProgramPrimitive, Value, stage
+from functrans._src.core import Primitive, ProgramPrimitive, Value
 from functrans._src.ir import ArrayType, Atom, Equation, Literal, Program, Var
 from functrans._src.primitives.reduction import Reduction
 from functrans._src.rewrites import eliminate_dead_code, inline_calls
 from functrans._src.rewrites.algebra import algebra
 from functrans._src.rewrites.batch import expansion
 from functrans._src.rewrites.builder import Builder
+from functrans._src.staging import stage
 
 # Arrays up to this size are taken apart into scalars, which live in registers.
 TINY = 9

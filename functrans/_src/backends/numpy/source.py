@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from functrans._src.backends.numpy.kernels import fuse_sums_of_products, kernel_
 from functrans._src.core import ProgramPrimitive, derived
 from functrans._src.ir import Atom, Equation, Literal, Program, Var, last_uses
 from functrans._src.rewrites import inline_calls
+from functrans._src.rewrites.aliases import Aliases
 from functrans._src.usercode import define
 
 # From this size on, writing into a dead temporary is faster than allocating.
@@ -28,14 +29,16 @@ def kernel_of(equation: Equation) -> Callable[..., Any]:
 
 
 class _Writer:
-    """Writes the lines, and tracks which live variables share a buffer that the function may overwrite."""
+    """Writes the lines, and keeps track of the live values that show each buffer."""
 
-    def __init__(self, inputs: Sequence[Var]) -> None:
+    def __init__(self, program: Program) -> None:
         self.lines: list[str] = []
         self.namespace: dict[str, Any] = {}
-        self._names: dict[Atom, str] = {v: f"x{i}" for i, v in enumerate(inputs)}
-        self._sharers: dict[Atom, dict[Atom, None]] = defaultdict(dict)
-        self._writable: set[Atom] = set()
+        self._names: dict[Atom, str] = {v: f"x{i}" for i, v in enumerate(program.inputs)}
+        self._aliases = Aliases(program.equations)
+        self._live: dict[Atom, dict[Atom, None]] = defaultdict(dict, {v: {v: None} for v in program.inputs})
+        for self._position, step in enumerate(zip(program.equations, last_uses(program), strict=True)):
+            self._write(*step)
 
     def name(self, atom: Atom) -> str:
         if atom not in self._names:
@@ -44,7 +47,7 @@ class _Writer:
             )
         return self._names[atom]
 
-    def write(self, equation: Equation, dead: list[Var]) -> None:
+    def _write(self, equation: Equation, dead: list[Var]) -> None:
         primitive, inputs, outputs, params = equation
         operands = [self.name(atom) for atom in inputs]
         if primitive.ufunc is not None and outputs[0].type.shape:
@@ -61,7 +64,7 @@ class _Writer:
             function = functools.partial(primitive.in_place, **params)
             call = f"{self._global(primitive.name, function)}({', '.join(operands)})"
         elif isinstance(primitive, ProgramPrimitive) and primitive.runner is not None:
-            alone = [i for i in primitive.overwrites(params) if len(self._sharers[inputs[i]]) <= 1]
+            alone = [i for i in primitive.overwrites(params) if len(self._sharers(inputs[i])) <= 1]
             donated = [
                 i for i in alone if list(inputs).count(inputs[i]) == 1 and self._claim(inputs[i], dead)
             ]
@@ -75,7 +78,10 @@ class _Writer:
             call = f"{self._global(primitive.name, kernel)}({', '.join(operands)})"
         targets = ", ".join(map(self.name, outputs))
         self.lines.append(f"[{targets}] = {call}" if primitive.multiple else f"{targets} = {call}")
-        self._track(equation, dead)
+        for v in outputs:
+            self._sharers(v)[v] = None
+        for v in dead:
+            del self._sharers(v)[v]
         if large := [self.name(v) for v in dead if v.type.shape]:
             self.lines.append(f"del {', '.join(large)}")
 
@@ -84,34 +90,21 @@ class _Writer:
         self.namespace[name] = value
         return name
 
-    def _track(self, equation: Equation, dead: list[Var]) -> None:
-        primitive, inputs, outputs, params = equation
-        if isinstance(primitive, ProgramPrimitive):
-            updated = primitive.overwrites(params)
-            for atom in (x for i, x in enumerate(inputs) if i not in updated):  # a result may now share it
-                self._writable.difference_update([atom, *self._sharers[atom]])
-            self._writable.update(outputs[k] for k in updated.values())
-        if primitive.view:
-            group = self._sharers[outputs[0]] = self._sharers[inputs[0]]
-            group.update({inputs[0]: None, outputs[0]: None})
-        whole_view = (
-            primitive.name in ("reshape", "transpose", "stop_gradient") and inputs[0] in self._writable
-        )
-        if primitive is ops.donate or whole_view or not (primitive.view or primitive.multiple):
-            self._writable.add(outputs[0])
-        for v in dead:
-            self._sharers.pop(v, {}).pop(v, None)
+    def _sharers(self, atom: Atom) -> dict[Atom, None]:
+        return self._live[self._aliases.owner(atom)]
+
+    def _is_free(self, atom: Atom, dead: list[Var]) -> bool:
+        return atom in dead and self._aliases.is_writable(atom, self._position)
 
     def _claim(self, atom: Atom, dead: list[Var]) -> bool:
         """Whether `atom` may be overwritten. Small views of it that are still needed are copied to allow that."""
-        if atom not in self._writable or atom not in dead or not atom.type.shape:
+        if not self._is_free(atom, dead) or not atom.type.shape:
             return False
-        views = [v for v in self._sharers[atom] if v not in dead]
+        views = [v for v in self._sharers(atom) if v not in dead]
         if sum(v.type.size for v in views) >= atom.type.size and views:
             return False
         for view in views:
             self.lines.append(f"{self.name(view)} = {self.name(view)}.copy()")
-            del self._sharers.pop(view)[view]
         return True
 
     def _spare(self, equation: Equation, dead: list[Var]) -> Atom | None:
@@ -119,17 +112,15 @@ class _Writer:
         if kernel_with_out(equation) is None or equation.outputs[0].type.nbytes < REUSE_BYTES:
             return None
         for atom in equation.inputs:
-            alone = len(self._sharers[atom]) <= 1
-            if atom.type == equation.outputs[0].type and atom in self._writable and atom in dead and alone:
+            alone = len(self._sharers(atom)) <= 1
+            if atom.type == equation.outputs[0].type and self._is_free(atom, dead) and alone:
                 return atom
         return None
 
 
 def _generate(program: Program, takes_list: bool = False) -> tuple[str, dict[str, Any]]:
     program = fuse_sums_of_products(inline_calls(program))
-    writer = _Writer(program.inputs)
-    for equation, dead in zip(program.equations, last_uses(program), strict=True):
-        writer.write(equation, dead)
+    writer = _Writer(program)
     lines = [*writer.lines, f"return [{', '.join(map(writer.name, program.outputs))}]"]
     names = ", ".join(map(writer.name, program.inputs))
     header = (

@@ -12,7 +12,7 @@ import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.core import Linear, Primitive, Tangent, Value, bind, no_derivative
-from functrans._src.ir import BOOL, INDEX, ArrayType, Shape, broadcast_shapes
+from functrans._src.ir import BOOL, INDEX, ArrayType, Role, Shape, broadcast_shapes
 from functrans._src.primitives.rules import align_batch, batch_size, linear, same_type, with_batch
 from functrans.errors import FunctransIndexError, FunctransTypeError
 
@@ -85,6 +85,7 @@ def _gather_batch(batched: Sequence[bool], x: Value, *indices: Value, axes: tupl
 gather_p = Primitive(
     "gather",
     impl=_gather,
+    role=Role.READ,
     type_rule=_gather_type,
     jvp=linear("gather"),
     transpose=lambda ct, x, *indices, axes: (scatter_add(ops.zeros(*x), ct, indices, axes),),
@@ -107,6 +108,7 @@ def _scatterer(name: str, in_place: Any, transpose: Any) -> Primitive:
     primitive: Primitive = Primitive(
         name,
         impl=lambda x, *rest, axes: in_place(np.array(x, order="C"), *rest, axes=axes),
+        role=Role.WRITE,
         in_place=in_place,
         type_rule=_scatter_type,
         jvp=linear(name),

@@ -12,7 +12,7 @@ import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.core import Linear, Primitive, Tangent, Value, bind
-from functrans._src.ir import INDEX, ArrayType, Shape
+from functrans._src.ir import INDEX, ArrayType, Role, Shape
 from functrans._src.primitives.rules import batch_all, linear
 from functrans._src.primitives.shape import inverse_permutation
 from functrans.errors import FunctransTypeError
@@ -142,6 +142,7 @@ slice_p = Primitive(
     "slice",
     impl=lambda x, *starts, window: x[_numpy_index(window, starts)],
     specialize=_specialize_slice,
+    role=Role.READ,
     view=True,
     type_rule=_slice_type,
     jvp=linear("slice"),
@@ -164,6 +165,7 @@ def _writer(name: str, in_place: Any, scatter: str, transpose: Any) -> Primitive
     primitive: Primitive = Primitive(
         name,
         impl=lambda x, *rest, window: in_place(np.array(x, order="C"), *rest, window=window),
+        role=Role.WRITE,
         in_place=in_place,
         type_rule=_write_type,
         jvp=linear(name),

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from functrans._src import primitives as ops
-from functrans._src.core import Linear, Primitive, Tangent, Value
+from functrans._src.core import Linear, MultiPrimitive, Primitive, Tangent, Value
 from functrans._src.ir import ArrayType, real_dtype
 from functrans._src.primitives.linalg.lu import factors_of, is_shareable
 from functrans._src.primitives.linalg.matrices import (
@@ -171,12 +171,11 @@ def _slogdet_by_factors(a: Any) -> Any:
     return np.linalg.slogdet(a) if factors is None else factors.slogdet()
 
 
-slogdet = Primitive(
+slogdet = MultiPrimitive(
     "slogdet",
     impl=np.linalg.slogdet,
     specialize=lambda a: _slogdet_by_factors if is_shareable(a) else np.linalg.slogdet,
     type_rule=lambda a: (_det_type(a), ArrayType(a.shape[:-2], real_dtype(a.dtype))),
     jvp=_slogdet_jvp,
     batch=stacking("slogdet"),
-    multiple=True,
 )

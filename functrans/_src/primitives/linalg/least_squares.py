@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from functrans._src import primitives as ops
-from functrans._src.core import Linear, Primitive, Tangent, Value
-from functrans._src.ir import INDEX, ArrayType, real_dtype
+from functrans._src.core import Linear, MultiPrimitive, Primitive, Tangent, Value
+from functrans._src.ir import INDEX, ArrayType, Degree, Degrees, real_dtype
 from functrans._src.primitives.linalg.matrices import (
     adjoint,
     check_matrices,
@@ -145,9 +145,7 @@ def _pinv_jvp(tangents: Sequence[Tangent], results: Sequence[Value], a: Value, *
 
 # The pseudoinverse and its rank: at most `limit` values are kept, those above `cutoff` times the largest.
 # Both have the shape of the stack.
-pinv = Primitive(
-    "pinv", impl=_pinv, type_rule=_pinv_type, jvp=_pinv_jvp, batch=stacking("pinv"), multiple=True
-)
+pinv = MultiPrimitive("pinv", impl=_pinv, type_rule=_pinv_type, jvp=_pinv_jvp, batch=stacking("pinv"))
 
 
 def _lstsq_type(a: ArrayType, b: ArrayType, cutoff: ArrayType) -> tuple[ArrayType, ...]:
@@ -190,7 +188,18 @@ def _lstsq_jvp(
     return total(through_b, _solution_change(a, da, b, x, p, rank)), None, ds
 
 
+def _lstsq_linearity(given: Degrees) -> Degrees | None:
+    """The rank and the singular values come from the matrix alone."""
+    in_b_alone = given == (Degree.CONSTANT, Degree.LINEAR, Degree.CONSTANT)
+    return (Degree.LINEAR, Degree.CONSTANT, Degree.CONSTANT) if in_b_alone else None
+
+
 # The solution, the rank and the singular values, for `b` of shape (*stack, m, k).
-lstsq = Primitive(
-    "lstsq", impl=_lstsq, type_rule=_lstsq_type, jvp=_lstsq_jvp, batch=stacking("lstsq"), multiple=True
+lstsq = MultiPrimitive(
+    "lstsq",
+    impl=_lstsq,
+    type_rule=_lstsq_type,
+    jvp=_lstsq_jvp,
+    batch=stacking("lstsq"),
+    linearity=_lstsq_linearity,
 )

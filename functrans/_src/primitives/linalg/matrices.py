@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from functrans._src import primitives as ops
-from functrans._src.core import REGISTRY, ProgramPrimitive, Tangent, Value
-from functrans._src.core.primitive import Rule
-from functrans._src.ir import ArrayType
+from functrans._src.core import ProgramPrimitive, Tangent, Value
+from functrans._src.ir import ArrayType, Rule
+from functrans._src.ir.declaration import REGISTRY
 from functrans._src.usercode import user_line
 from functrans.errors import FunctransError
 
@@ -45,6 +45,7 @@ def whole_rules(name: str, *, impl: Rule, type_rule: Rule, jvp: Rule, batch: Rul
         type_rule=lambda *types, **params: [type_rule(*types, **params)],
         jvp=jvp,
         batch=batch,
+        linearity=lambda given, **params: (max(given),),
         split=lambda equation, unknown: ([], [equation]),
         prune=lambda equation, used: equation,
         body=lambda **params: None,

@@ -15,8 +15,9 @@ from typing import Any
 import numpy as np
 
 from functrans._src import primitives as ops
-from functrans._src.core import REGISTRY, Linear, Primitive, Tangent, Value
+from functrans._src.core import Linear, MultiPrimitive, Tangent, Value
 from functrans._src.ir import DType
+from functrans._src.ir.declaration import REGISTRY
 from functrans._src.primitives.linalg.matrices import (
     adjoint,
     column_inner,
@@ -125,14 +126,13 @@ def _bordered_transpose(cts: Sequence[Tangent], *operands: Any, form: str, adjoi
 
 # For `a` with values `w` and unit vectors `v`: z and mu with (w - H) z + v mu = y and vᴴz = c, column by
 # column, or the solution of the `adjoined` systems. A column of a repeated value is NaN unless `y` is 0 there.
-bordered: Primitive = Primitive(
+bordered: MultiPrimitive = MultiPrimitive(
     "bordered_solve",
     impl=_bordered,
     type_rule=lambda a, w, v, y, c, **params: (y, c),
     jvp=_bordered_jvp,
     transpose=_bordered_transpose,
     batch=stacking("bordered_solve"),
-    multiple=True,
 )
 
 
@@ -183,14 +183,13 @@ def _beside_vectors_jvp(tangents: Sequence[Tangent], results: Sequence[Value], *
 
 # (poison, dw, *dv) -> (dw + poison, *dv), for a poison of 0 or NaN. Reverse mode sees when no vector is used,
 # and then leaves the poison out.
-beside_vectors = Primitive(
+beside_vectors = MultiPrimitive(
     "beside_vectors",
     impl=lambda poison, dw, *dv: [dw + poison, *[x.copy() for x in dv]],
     type_rule=lambda poison, *types: types,
     jvp=_beside_vectors_jvp,
     transpose=_beside_vectors_transpose,
     batch=stacking("beside_vectors"),
-    multiple=True,
 )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from functrans._src import primitives as ops
-from functrans._src.core import Primitive, Tangent, Value
+from functrans._src.core import MultiPrimitive, Tangent, Value
 from functrans._src.ir import ArrayType
 from functrans._src.primitives.linalg.matrices import (
     adjoint,
@@ -97,13 +97,12 @@ def _qr_type(a: ArrayType, *, complete: bool) -> tuple[ArrayType, ArrayType]:
     return ArrayType((*stack, m, k), a.dtype), ArrayType((*stack, k, n), a.dtype)
 
 
-qr = Primitive(
+qr = MultiPrimitive(
     "qr",
     impl=lambda a, complete: np.linalg.qr(a, "complete" if complete else "reduced"),
     type_rule=_qr_type,
     jvp=_qr_jvp,
     batch=stacking("qr"),
-    multiple=True,
 )
 
 
@@ -130,11 +129,10 @@ def _householder_jvp(tangents: Sequence[Tangent], results: Sequence[Value], a: V
 
 
 # LAPACK's own form: R with the reflections' vectors below it, and their factors tau.
-householder: Primitive = Primitive(
+householder: MultiPrimitive = MultiPrimitive(
     "householder",
     impl=_householder,
     type_rule=lambda a: (a, ArrayType((*a.shape[:-2], min(a.shape[-2:])), a.dtype)),
     jvp=_householder_jvp,
     batch=stacking("householder"),
-    multiple=True,
 )

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from functrans._src import primitives as ops
-from functrans._src.core import Primitive, Tangent, Value
+from functrans._src.core import MultiPrimitive, Tangent, Value
 from functrans._src.ir import ArrayType, real_dtype
 from functrans._src.primitives.linalg.matrices import (
     adjoint,
@@ -90,13 +90,12 @@ def _eigvalsh_jvp(tangents: Sequence[Tangent], a: Value, *, form: str) -> tuple[
     return w, _value_changes(v, product(change_of(form, a, tangents[0]), v), exact_ties(w))
 
 
-eigh = Primitive(
+eigh = MultiPrimitive(
     "eigh",
     impl=_eigh,
     type_rule=lambda a, **params: (_eigvalsh_type(a), a),
     jvp=_eigh_jvp,
     batch=stacking("eigh"),
-    multiple=True,
 )
 eigvalsh = replaced_when_differentiated(
     "eigvalsh", impl=_eigvalsh, type_rule=_eigvalsh_type, jvp=_eigvalsh_jvp
@@ -136,13 +135,12 @@ def _eigvals_jvp(tangents: Sequence[Tangent], a: Value) -> tuple[Value, Tangent]
     return w, None if 0 in a.shape else _general_changes(a, tangents[0], w, v)[2]
 
 
-eig = Primitive(
+eig = MultiPrimitive(
     "eig",
     impl=lambda a: [*map(_complex, np.linalg.eig(a))],
     type_rule=lambda a: (_eigvals_type(a), ArrayType(a.shape, _eigvals_type(a).dtype)),
     jvp=_eig_jvp,
     batch=stacking("eig"),
-    multiple=True,
 )
 eigvals = replaced_when_differentiated(
     "eigvals", impl=lambda a: _complex(np.linalg.eigvals(a)), type_rule=_eigvals_type, jvp=_eigvals_jvp
@@ -235,7 +233,7 @@ def _svdvals_jvp(tangents: Sequence[Tangent], a: Value) -> tuple[Value, Tangent]
     return s, _singular_value_changes(u, s, product(tangents[0], adjoint(vh)))[0]
 
 
-svd = Primitive("svd", impl=_svd, type_rule=_svd_type, jvp=_svd_jvp, batch=stacking("svd"), multiple=True)
+svd = MultiPrimitive("svd", impl=_svd, type_rule=_svd_type, jvp=_svd_jvp, batch=stacking("svd"))
 svdvals = replaced_when_differentiated(
     "svdvals", impl=np.linalg.svdvals, type_rule=_svdvals_type, jvp=_svdvals_jvp
 )

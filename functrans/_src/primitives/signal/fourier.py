@@ -10,8 +10,7 @@ import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.core import Linear, Primitive, Tangent, Value
-from functrans._src.core.primitive import Rule
-from functrans._src.ir import ArrayType, real_dtype
+from functrans._src.ir import ArrayType, Rule, real_dtype
 from functrans._src.primitives.rules import linear
 from functrans.errors import FunctransTypeError
 

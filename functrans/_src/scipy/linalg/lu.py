@@ -9,7 +9,7 @@ import scipy.linalg
 from functrans._src.array.handle import Array, wrap
 from functrans._src.array.promotion import to_value
 from functrans._src.array.validation import invalid
-from functrans._src.core import Primitive, Tangent, Value, no_derivative
+from functrans._src.core import MultiPrimitive, Primitive, Tangent, Value, no_derivative
 from functrans._src.ir import BOOL, ArrayType
 from functrans._src.primitives.linalg.matrices import product, square_type, stacking, transposed, triangle
 from functrans._src.primitives.linalg.systems import solve_triangular
@@ -62,13 +62,12 @@ def _lu_jvp(tangents: Sequence[Tangent], results: Sequence[Value], a: Value) -> 
     return [product(lower, below) + upper, None]
 
 
-lu = Primitive(
+lu = MultiPrimitive(
     "scipy_lu",
     impl=_lu,
     type_rule=lambda a: (square_type(a), ArrayType(a.shape[:-1], _PIVOT)),
     jvp=_lu_jvp,
     batch=stacking("scipy_lu"),
-    multiple=True,
 )
 
 

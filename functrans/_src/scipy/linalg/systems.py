@@ -9,8 +9,7 @@ from functrans._src import primitives as ops
 from functrans._src.array.handle import Array, wrap
 from functrans._src.array.validation import invalid
 from functrans._src.core import Value
-from functrans._src.primitives.linalg import determinant
-from functrans._src.primitives.linalg import systems as linalg
+from functrans._src.primitives.linalg import determinant, systems as linalg
 from functrans._src.primitives.linalg.matrices import adjoint, transposed
 from functrans._src.scipy.linalg.operands import hermitian, operands, solution, square
 from functrans._src.scipy.namespace import provides

@@ -8,8 +8,7 @@ from scipy import special
 
 from functrans._src import primitives as ops
 from functrans._src.core import Value
-from functrans._src.core.primitive import Rule
-from functrans._src.ir import DType
+from functrans._src.ir import DType, Rule
 from functrans._src.primitives.arithmetic import common_dtype
 from functrans._src.scipy.fixed import refuse
 from functrans._src.scipy.namespace import NOTES

@@ -7,9 +7,10 @@ import numpy as np
 
 from functrans import tree
 from functrans._src.array.handle import TracedArray, root_of
-from functrans._src.core import Staging, Value, type_of
+from functrans._src.core import Value, type_of
 from functrans._src.ir import Program
 from functrans._src.rewrites.masks import Mask
+from functrans._src.staging import Staging
 from functrans._src.transforms.boundary.transformed import Function
 from functrans._src.transforms.boundary.values import (
     call_user,
@@ -61,11 +62,14 @@ def stage_call(
     leaves: Sequence[Any],
     dynamic: Mask,
     *,
-    own_constants: bool,
+    lasting: bool,
 ) -> Staged:
-    """Trace `f(*args, **kwargs)`, where `structure` and `leaves` are those of `(args, kwargs)`."""
+    """Trace `f(*args, **kwargs)`, where `structure` and `leaves` are those of `(args, kwargs)`.
+
+    A `lasting` Program stands in for `f` in later calls, so it owns its constants and keeps Python's arithmetic.
+    """
     values = [value_of(leaf) if flag else None for leaf, flag in zip(leaves, dynamic, strict=True)]
-    with Staging(name, own_constants=own_constants) as staging:
+    with Staging(name, own_constants=lasting, python_numbers=lasting) as staging:
         inputs = [
             leaf if value is None else handle_like(staging.new_input(type_of(value), value), leaf)
             for leaf, value in zip(leaves, values, strict=True)

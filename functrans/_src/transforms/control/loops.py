@@ -11,9 +11,10 @@ from functrans._src import primitives as ops
 from functrans._src.control import while_p
 from functrans._src.control.bodies import share_captures
 from functrans._src.control.scan_plans import scan_program
-from functrans._src.core import Tracer, Value, derived, intern, stage
+from functrans._src.core import Tracer, Value, derived, intern
 from functrans._src.interpreters import run
 from functrans._src.ir import BOOL, INDEX, ArrayType, DType, Program, Var, is_inexact
+from functrans._src.staging import stage
 from functrans._src.transforms.boundary.transformed import Function, require_callable
 from functrans._src.transforms.boundary.values import describe, value_of
 from functrans._src.transforms.control.bodies import (

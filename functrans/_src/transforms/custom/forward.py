@@ -7,13 +7,16 @@ from typing import Any
 import numpy as np
 
 from functrans._src import primitives as ops
+from functrans._src.control import custom_call
 from functrans._src.control.bodies import push
-from functrans._src.control.linearity import Degree, degrees, forward_only, has_indirect_steps
-from functrans._src.core import Tangent, Value, evaluate, stage
+from functrans._src.control.forward_only import forward_only
+from functrans._src.core import Tangent, Value, evaluate
 from functrans._src.interpreters import Tape
 from functrans._src.interpreters.tape import Recorded
-from functrans._src.ir import Program
-from functrans._src.rewrites.masks import Mask, spread
+from functrans._src.ir import Atom, Degree, Program
+from functrans._src.rewrites import degrees
+from functrans._src.rewrites.masks import Mask, pick, spread
+from functrans._src.staging import stage
 from functrans._src.transforms.boundary.transformed import Function, name_of, require_callable
 from functrans._src.transforms.custom.calls import Call
 from functrans._src.transforms.custom.function import Custom, refuse_closures
@@ -21,6 +24,18 @@ from functrans._src.transforms.custom.linearity import Linearity
 from functrans.errors import ConcretizationError
 
 _IN_RULE: ContextVar[tuple[tuple[Any, Tape], ...]] = ContextVar("in_rule", default=())
+
+
+def _has_indirect_steps(program: Program, linear: Mask) -> bool:
+    """Whether linear inputs go through an operation that has no transpose of its own, such as `lstsq`."""
+    reached: set[Atom] = set(pick(program.inputs, linear))
+    steps = []
+    for primitive, inputs, outputs, _ in program.equations:
+        if not reached.isdisjoint(inputs):
+            reached.update(outputs)
+            steps.append(primitive)
+    # A custom function's derivative may be this very Program.
+    return any(step.transpose is None for step in steps) and custom_call not in steps
 
 
 class custom_jvp(Custom):
@@ -73,7 +88,7 @@ class custom_jvp(Custom):
 
         if Degree.NONLINEAR in degrees(program, tuple(map(Degree, linear))):
             return stage(marked, program.input_types), nonzero
-        return stage(at_zero, program.input_types) if has_indirect_steps(
+        return stage(at_zero, program.input_types) if _has_indirect_steps(
             program, linear
         ) else program, nonzero
 

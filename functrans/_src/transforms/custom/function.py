@@ -15,10 +15,11 @@ import numpy as np
 
 from functrans import tree
 from functrans._src.control import CustomRule, custom_call
-from functrans._src.core import Staging, Tangent, Tracer, Value, innermost, inside_transform, stage
+from functrans._src.core import Tangent, Tracer, Value, innermost, inside_transform
 from functrans._src.interpreters import Forward, Tape, run
 from functrans._src.ir import ArrayType, Program
 from functrans._src.rewrites.masks import Mask, compact, pick, present, spread
+from functrans._src.staging import Staging, stage
 from functrans._src.transforms.boundary.arguments import check_argnums
 from functrans._src.transforms.boundary.transformed import Function, name_of, require_callable
 from functrans._src.transforms.boundary.values import result

@@ -5,10 +5,11 @@ An iteration that runs until a tangent converges, for one, would stop at once th
 
 from collections.abc import Callable, Sequence
 
-from functrans._src.control.linearity import Degree, degrees, nonlinear_error
+from functrans._src.control.forward_only import nonlinear_error
 from functrans._src.core import Interpreter, Tangent, Tracer, Value, guard, peek, type_of
 from functrans._src.interpreters import run
-from functrans._src.ir import Program
+from functrans._src.ir import Degree, Program
+from functrans._src.rewrites import degrees
 
 
 class Dependent(Tracer):

@@ -9,10 +9,11 @@ import numpy as np
 from functrans import tree
 from functrans._src import primitives as ops
 from functrans._src.control import CustomRule, custom_call, custom_linear
-from functrans._src.core import Staging, Tangent, Tracer, Value, evaluate, stage
+from functrans._src.core import Tangent, Tracer, Value, evaluate
 from functrans._src.interpreters import Forward, Tape
 from functrans._src.ir import Program, is_inexact
 from functrans._src.rewrites.masks import Mask, compact, pick, present, spread
+from functrans._src.staging import Staging, stage
 from functrans._src.transforms.boundary.transformed import Function, name_of, require_callable
 from functrans._src.transforms.boundary.values import is_numeric
 from functrans._src.transforms.custom.calls import Call, own_copy

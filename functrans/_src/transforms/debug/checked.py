@@ -4,20 +4,22 @@ Only results are checked, so a NaN slope that a zero cotangent masks is no fault
 """
 
 import dataclasses
+import functools
 import linecache
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.control.bodies import check_types, halves
-from functrans._src.control.call import prune_call, restrict
-from functrans._src.core import BoundedCache, Linear, ProgramPrimitive, Tangent, Value, derived, stage
-from functrans._src.ir import ArrayType, Atom, Equation, Literal, Program, Var
+from functrans._src.control.call import prune_call
+from functrans._src.core import Linear, ProgramPrimitive, Tangent, Value, derived
+from functrans._src.ir import ArrayType, Concrete, Equation, Program, walk
 from functrans._src.primitives.rules import batch_size
-from functrans._src.rewrites import batch_program, jvp_program, transpose_program
+from functrans._src.rewrites import batch_program, degrees, jvp_program, restrict, transpose_program
 from functrans._src.rewrites.masks import Mask, compact, omit, pick, present, spread
+from functrans._src.staging import stage
 from functrans.errors import FunctransFloatingPointError
 
 # What a checked Program computes. Of an ENTRY, only the backward pass is checked.
@@ -44,14 +46,14 @@ def _has_nan(values: Sequence[Any]) -> bool:
     return any(x.dtype.kind in "fc" and np.isnan(x).any() for x in values)
 
 
-def _needed_strong_zero(equation: Equation, operands: list[Any], result: Any) -> bool:
+def _needed_strong_zero(equation: Equation, operands: list[Concrete], results: Sequence[Concrete]) -> bool:
     if equation.primitive is ops.strong_multiply:
         ordinary = np.multiply(*operands)
     elif equation.params.get("strong"):
         ordinary = equation.primitive.impl(*operands, **equation.params | {"strong": False})
     else:
         return False
-    return bool((np.isnan(ordinary) & ~np.isnan(result)).any())
+    return bool((np.isnan(ordinary) & ~np.isnan(results[0])).any())
 
 
 def _nan_advice(operands: Sequence[Any], results: Sequence[Any], phase: str) -> str:
@@ -70,19 +72,16 @@ def _nan_advice(operands: Sequence[Any], results: Sequence[Any], phase: str) -> 
 
 
 def _run(*operands: Any, program: Program, site: Site, phase: str) -> list[Any]:
-    values: dict[Atom, Any] = dict(zip(program.inputs, operands, strict=True))
     overflows, masked = [], False
 
-    def read(atoms: Sequence[Atom]) -> list[Any]:
-        return [atom.value if isinstance(atom, Literal) else values[atom] for atom in atoms]
+    def step(equation: Equation, operands: list[Concrete]) -> Sequence[Concrete]:
+        nonlocal masked
+        results = equation.primitive.compute(operands, equation.params)
+        masked |= site.strict and _needed_strong_zero(equation, operands, results)
+        return results
 
     with np.errstate(all="ignore", over="call", call=lambda kind, flag: overflows.append(kind)):
-        for equation in program.equations:
-            primitive, inputs, outputs, params = equation
-            result = primitive.impl(*read(inputs), **params)
-            values.update(zip(outputs, result if primitive.multiple else [result], strict=True))
-            masked |= site.strict and _needed_strong_zero(equation, read(inputs), result)
-    results = read(program.outputs)
+        results = walk(program, operands, lambda literal: literal.value, step)
     if phase == ENTRY:
         return results
     if _has_nan(results):
@@ -158,24 +157,14 @@ checked_call: ProgramPrimitive = _Checked(
     jvp=_jvp,
     transpose=_transpose,
     batch=_batch,
+    linearity=lambda given, program, **params: degrees(program, given),
     split=_split,
     prune=lambda equation, used: (
         equation if equation.params["phase"] == VALUE else prune_call(equation, used)
     ),
 )
 
-_OPERATIONS: BoundedCache[Hashable, Program] = BoundedCache(512)
 
-
-def operation_program(primitive: Any, params: dict[str, Any], types: list[ArrayType]) -> Program:
-    key = (primitive, *params.items(), *types)
-    if (program := _OPERATIONS.get(key)) is None:
-        inputs, outputs = list(map(Var, types)), list(map(Var, primitive.result_types(types, params)))
-        program = _OPERATIONS.remember(
-            key, Program(inputs, [Equation(primitive, inputs, outputs, params)], outputs)
-        )
-    return program
-
-
+@functools.lru_cache(maxsize=256)
 def identity_program(type: ArrayType) -> Program:
-    return _OPERATIONS.get(type) or _OPERATIONS.remember(type, stage(lambda x: [x], [type]))
+    return stage(lambda x: [x], [type])

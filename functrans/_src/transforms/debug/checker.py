@@ -13,6 +13,7 @@ from functrans._src import primitives as ops
 from functrans._src.array.handle import TracedArray
 from functrans._src.control import custom_call
 from functrans._src.core import Interpreter, ProgramPrimitive, Tracer, Value, innermost, type_of
+from functrans._src.core.interpreter import operation
 from functrans._src.ir import is_inexact
 from functrans._src.transforms.debug.checked import (
     ENTRY,
@@ -21,7 +22,6 @@ from functrans._src.transforms.debug.checked import (
     checked_call,
     fault,
     identity_program,
-    operation_program,
 )
 from functrans._src.usercode import is_library
 from functrans.errors import FunctransError
@@ -46,11 +46,11 @@ class Checker:
         is_inert = primitive.view or primitive.hint or primitive.effect or primitive.in_place is not None
         if is_inert or primitive is ops.copy or isinstance(primitive, ProgramPrimitive):
             return top.process(primitive, args, params)
-        program = operation_program(primitive, params, [type_of(x) for x in args])
+        program = operation(primitive, [type_of(x) for x in args], params)
         if not any(is_inexact(t.dtype) for t in program.output_types):
             return top.process(primitive, args, params)
         site = self._site(f"`{primitive.name}`")
-        phase = ENTRY if primitive.name != "select" and _is_masked_later() else VALUE
+        phase = ENTRY if primitive is not ops.select and _is_masked_later() else VALUE
         return top.process(checked_call, args, {"program": program, "site": site, "phase": phase})
 
     def write(self, message: str) -> None:

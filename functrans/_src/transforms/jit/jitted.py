@@ -165,7 +165,7 @@ class Jitted:
 
     def _trace(self, call: _Call) -> tuple[Staged, Observation]:
         observation = Observation(self._f, call.statics())
-        staged = stage_call("jit", self._f, *call, own_constants=True)
+        staged = stage_call("jit", self._f, *call, lasting=True)
         observation.refuse_draws()
         if staged.lost_write:
             self._warn_once(
