@@ -8,6 +8,7 @@ import pytest
 import functrans as ft
 from tests.checkout import ROOT
 
+ERRORS = ["ConcretizationError", "EscapedValueError", "FunctransError", "GuardError", "UnsupportedError"]
 FIRST_USES = [
     *[f"ft.{names.split()[0]}" for names in ft._NAMES_BY_MODULE.values()],
     *[f"ft.{name}" for name in ft._SUBMODULES],
@@ -23,11 +24,17 @@ def run(code):
 
 
 def test_every_public_name_is_listed_and_found():
-    assert set(ft.__all__) == {*ft._HOMES, "FunctransError", "tree"} <= set(dir(ft))
+    assert set(ft.__all__) == {*ft._HOMES, *ERRORS, "tree"} <= set(dir(ft))
     assert all(getattr(ft, name) is not None for name in ft.__all__)
     assert ft.checkpoint is ft.recompute_grad
     with pytest.raises(AttributeError, match="gradient"):
         _ = ft.gradient
+
+
+def test_the_engine_stays_out_of_sight():
+    ft.grad(abs)(1.0)
+    assert not [name for name in dir(ft) if name.startswith("_") and name != "__version__"]
+    assert all(issubclass(getattr(ft, name), ft.FunctransError) for name in ERRORS)
 
 
 @pytest.mark.parametrize("first", FIRST_USES)

@@ -11,7 +11,7 @@ from functrans._src.array.promotion import is_supported
 from functrans._src.core import BoundedCache, Tracer, innermost, inside_transform
 from functrans._src.core.caching import plan_for
 from functrans._src.core.interpreter import operation, running
-from functrans._src.interpreters.sweep import Plan
+from functrans._src.interpreters.sweep import ReversePlan
 from functrans._src.interpreters.tape import Recorded, Tape
 from functrans._src.ir import ArrayType, Program
 from functrans._src.primitives.pointwise import WEAK_KINDS
@@ -20,90 +20,61 @@ from functrans._src.staging import stage
 
 class Shortcut(NamedTuple):
     program: Program
-    numbers: list[tuple[int, Any]]  # the position of each Python number, and the scalar type that it takes
+    numbers: list[tuple[int, type]]  # the position of each Python number, and the scalar type that it takes
     is_scalar: bool
+    plan: ReversePlan | None = None  # for the operands that are on the running tape
 
 
 # (what is applied, the type of each operand: a pair, or a Python number's class) -> the Shortcut, if any
 Finder: TypeAlias = Callable[[Any, Sequence[Any]], Shortcut | None]
 
-_Planned: TypeAlias = tuple[Plan, list[tuple[int, Any]], bool]
-
-_PLANNED: BoundedCache[tuple[Any, ...], _Planned | None] = BoundedCache(1024)
 _FOUND: BoundedCache[tuple[Any, ...], Shortcut | None] = BoundedCache(2048)
 
 
 def by_shortcut(find: Finder, what: Hashable, inputs: Sequence[Array]) -> Array | None:
-    """The result, or None if the operands need the general way. `what` must tell all finders' cases apart."""
-    tape = running()
-    if type(tape) is Tape and tape.is_plain and (found := _on_tape(tape, find, what, inputs)) is not None:
-        return found
-    parts: list[Any] = [what]
-    values = []
-    for x in inputs:
-        kind = type(x)
-        if kind is TracedArray and not x._weak:
-            parts.append(x._type)
-            values.append(x._value if x._root is None and not x._exclusive else read(x))
-        elif kind in WEAK_KINDS:
-            parts.append(kind)
-            values.append(x)
-        elif (kind is np.ndarray and x.ndim) or isinstance(x, np.number):
-            parts.append((x.shape, x.dtype))
-            values.append(x)
-        else:
-            return None
-    top = innermost(values)
-    if top is None or top.checker is not None:
-        return None
-    shortcut = _FOUND.get(tuple(parts)) or _find(find, parts)
-    if shortcut is None:
-        return None
-    program, numbers, is_scalar = shortcut
-    for i, scalar_type in numbers:
-        values[i] = scalar_type(values[i])
-    (result,) = top.apply(program, values)
-    return TracedArray(result, is_scalar) if isinstance(result, Tracer) else untraced(result)
+    """The result, or None if the operands need the general way. `what` must tell all finders' cases apart.
 
-
-def _on_tape(tape: Tape, find: Finder, what: Hashable, inputs: Sequence[Array]) -> Array | None:
-    """In a plain `grad`, the same look-up finds the tape's plan too, which saves a fifth of the time."""
-    parts: list[Any] = [what]  # then each operand's type, and whether it is on the tape
-    values, slots = [], []
+    In a plain `grad`, the same look-up finds the tape's plan too, which saves a fifth of the time.
+    """
+    tape = inner if type(inner := running()) is Tape and inner.is_plain else None
+    key: list[Any] = [what]  # then each operand's type, and whether it is on that tape
+    values, primals, slots = [], [], []
     for x in inputs:
         kind = type(x)
         if kind is TracedArray and not x._weak:
             value = x._value if x._root is None and not x._exclusive else read(x)
-            if type(value) is not Recorded or value.interpreter is not tape:
-                return None
-            parts += x._type, True
-            values.append(value.primal)
-            slots.append(value.slot)
-        elif kind in WEAK_KINDS:
-            parts += kind, False
-            values.append(x)
+            values.append(value)
+            if type(value) is Recorded and value.interpreter is tape:
+                key += x._type, True
+                primals.append(value.primal)
+                slots.append(value.slot)
+            else:
+                key += x._type, False
+                tape = None
+            continue
+        if kind in WEAK_KINDS:
+            key += kind, False
         elif (kind is np.ndarray and x.ndim) or isinstance(x, np.number):
-            parts += (x.shape, x.dtype), False
-            values.append(x)
+            key += (x.shape, x.dtype), False
         else:
             return None
-    planned = _PLANNED.get(tuple(parts)) or _plan(find, parts)
-    if planned is None or not tape.is_plain:  # reading a view may have brought in an outer transform
+        values.append(x)
+        primals.append(x)
+    if (shortcut := _FOUND.get(tuple(key)) or _find(find, tuple(key))) is None:
         return None
-    plan, numbers, is_scalar = planned
+    program, numbers, is_scalar, plan = shortcut
+    # Reading a view may have brought in an outer transform.
+    if tape is not None and plan is not None and tape.is_plain:
+        for i, scalar_type in numbers:
+            primals[i] = scalar_type(primals[i])
+        return TracedArray(tape.record(plan, primals, slots)[0], is_scalar)
+    top = innermost(values)
+    if top is None or top.checker is not None:
+        return None
     for i, scalar_type in numbers:
         values[i] = scalar_type(values[i])
-    return TracedArray(tape.record(plan, values, slots, plan.compute(*values))[0], is_scalar)
-
-
-def _plan(find: Finder, parts: list[Any]) -> _Planned | None:
-    key, active = tuple(parts), parts[2::2]
-    if key in _PLANNED or True not in active:
-        return _PLANNED.get(key)
-    if (shortcut := _find(find, [parts[0], *parts[1::2]])) is None:
-        return _PLANNED.remember(key, None)
-    plan = shortcut.program.derived.get((Plan, *active)) or plan_for(shortcut.program, (Plan, *active))
-    return _PLANNED.remember(key, None if plan.only is None else (plan, *shortcut[1:]))
+    (result,) = top.apply(program, values)
+    return TracedArray(result, is_scalar) if isinstance(result, Tracer) else untraced(result)
 
 
 def untraced(result: Any) -> Array:
@@ -111,12 +82,16 @@ def untraced(result: Any) -> Array:
     return TracedArray(result, exclusive=True) if result.ndim and inside_transform() else result
 
 
-def _find(find: Finder, parts: list[Any]) -> Shortcut | None:
-    key, (what, *operands) = tuple(parts), parts
+def _find(find: Finder, key: tuple[Any, ...]) -> Shortcut | None:
     if key in _FOUND:
         return _FOUND.get(key)
+    operands, active = key[1::2], key[2::2]
     is_usable = all(isinstance(x, type) or (is_supported(x[1]) and x[1].isnative) for x in operands)
-    return _FOUND.remember(key, find(what, operands) if is_usable else None)
+    if (shortcut := find(key[0], operands) if is_usable else None) and True in active:
+        program, plan_key = shortcut.program, (ReversePlan, *active)
+        plan = program.derived.get(plan_key) or plan_for(program, plan_key)
+        shortcut = shortcut._replace(plan=None if plan.sole_type is None else plan)
+    return _FOUND.remember(key, shortcut)
 
 
 def find_elementwise(primitive: ops.Elementwise, operands: Sequence[Any]) -> Shortcut | None:

@@ -109,7 +109,7 @@ def only_examples(mask: Value, args: Sequence[Value], batched: Mask) -> list[Val
 
 
 @derived
-def halves(program: Program, unknown: Mask, deferred: Mask) -> tuple[Program, Program, Mask]:
+def split_by_replay(program: Program, unknown: Mask, deferred: Mask) -> tuple[Program, Program, Mask]:
     """A split that stores nothing: the Program for the known outputs alone, from the known inputs; the one
     for the others, from all inputs; and which outputs those others are."""
     split = partial_eval(program, unknown, deferred)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from functrans._src.control.bodies import halves, stage_closures
+from functrans._src.control.bodies import split_by_replay, stage_closures
 from functrans._src.control.call import call_primitive, prune_call
 from functrans._src.core import Value, evaluate
 from functrans._src.ir import Equation
@@ -17,7 +17,7 @@ def recomputed(function: Callable[[], Sequence[Value]]) -> list[Value]:
 
 def _split(equation: Equation, unknown: Mask) -> tuple[list[Equation], list[Equation]]:
     primitive, inputs, outputs, params = equation
-    first, replay, late = halves(params["program"], unknown, (False,) * len(outputs))
+    first, replay, late = split_by_replay(params["program"], unknown, (False,) * len(outputs))
     pair = (
         Equation(primitive, omit(inputs, unknown), omit(outputs, late), {"program": first}),
         Equation(primitive, inputs, pick(outputs, late), {"program": replay}),

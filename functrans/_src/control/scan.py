@@ -110,18 +110,17 @@ def _jvp(
 ) -> Any:
     active = settle(present(tangents), consts, carries, lambda mask: jvp_program(body, mask)[1])
     nonzero = jvp_program(body, active)[1][carries:]
-    (fixed, init, xs), (d_fixed, d_init, d_xs) = (
-        sections(items, consts, carries) for items in (operands, tangents)
-    )
+    fixed, init, xs = sections(operands, consts, carries)
+    d_fixed, d_init, d_xs = sections(tangents, consts, carries)
     moving = active[consts : consts + carries]
 
     def step(state: list[Value], sliced: list[Value]) -> tuple[list[Value], list[Value]]:
         (carry, d_carry), (x, d_x) = sections(state, carries), sections(sliced, len(xs))
-        results, changes = push(
+        results, pushed = push(
             body, fixed + carry + x, d_fixed + spread(d_carry, moving) + spread(d_x, present(d_xs))
         )
-        (carry, y), (d_carry, d_y) = sections(results, carries), sections(changes, carries)
-        return carry + filled(d_carry, carry, moving), y + compact(d_y)
+        (carry, y), (d_next, d_y) = sections(results, carries), sections(pushed, carries)
+        return carry + filled(d_next, carry, moving), y + compact(d_y)
 
     state, stacks = scan(step, init + filled(d_init, init, moving), xs + compact(d_xs), **loop)
     (carry, d_carry), (ys, d_ys) = sections(state, carries), sections(stacks, len(nonzero))

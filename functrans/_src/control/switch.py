@@ -9,12 +9,12 @@ from functrans._src.control.bodies import (
     Compile,
     check_types,
     filled,
-    halves,
     interpret,
     only_examples,
     pull,
     push,
     select_examples,
+    split_by_replay,
     stage_closures,
     summing,
     vectorise,
@@ -94,8 +94,8 @@ def _jvp(tangents: Sequence[Tangent], index: Value, *operands: Value, branches: 
     nonzero = highest(*[jvp_program(branch, present(tangents[1:]))[1] for branch in branches])
 
     def joint(branch: Program) -> list[Value]:
-        results, changes = push(branch, operands, tangents[1:])
-        return results + filled(changes, results, nonzero)
+        results, pushed = push(branch, operands, tangents[1:])
+        return results + filled(pushed, results, nonzero)
 
     results = switch(index, _each(joint, branches))
     return results[: len(nonzero)], spread(results[len(nonzero) :], nonzero)
@@ -137,13 +137,13 @@ def _split(equation: Equation, unknown: Mask) -> tuple[list[Equation], list[Equa
     if unknown[0]:
         return [], [equation]
     late = highest(
-        *[halves(branch, unknown[1:], (False,) * len(results))[2] for branch in params["branches"]]
+        *[split_by_replay(branch, unknown[1:], (False,) * len(results))[2] for branch in params["branches"]]
     )
     if switch_p.overwrites(params):
         firsts, seconds, types = _storing(params["branches"], unknown[1:], late)
     else:
         firsts, seconds, _ = zip(
-            *[halves(branch, unknown[1:], late) for branch in params["branches"]], strict=True
+            *[split_by_replay(branch, unknown[1:], late) for branch in params["branches"]], strict=True
         )
         types = []
     residuals = [Var(t) for t in types]

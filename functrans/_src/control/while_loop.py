@@ -9,12 +9,12 @@ from functrans._src.control.bodies import (
     added,
     check_types,
     filled,
-    halves,
     interpret,
     only_examples,
     pull,
     push,
     select_examples,
+    split_by_replay,
     stage_closures,
     summing,
     vectorise,
@@ -81,8 +81,8 @@ def _jvp(
     (fixed, init), (d_fixed, d_init) = sections(operands, consts), sections(tangents, consts)
 
     def step(*state: Value) -> list[Value]:
-        carry, changes = push(body, [*fixed, *state[:carries]], d_fixed + spread(state[carries:], moving))
-        return carry + filled(changes, carry, moving)
+        carry, pushed = push(body, [*fixed, *state[:carries]], d_fixed + spread(state[carries:], moving))
+        return carry + filled(pushed, carry, moving)
 
     start = init + filled(d_init, init, moving)
     state = while_loop(lambda *state: evaluate(test, [*fixed, *state[:carries]])[0], step, start)
@@ -107,7 +107,7 @@ def _split(equation: Equation, unknown: Mask) -> tuple[list[Equation], list[Equa
     unknown = settle_unknown(body, unknown, consts, carries)
     if any(pick(restrict(test, (True,))[1], unknown)):
         return [], [equation]
-    first, _, late = halves(body, unknown, unknown[consts:])
+    first, _, late = split_by_replay(body, unknown, unknown[consts:])
     count, zero = Var(_COUNTER), Literal(_ZERO)
     early = {"test": _on_known(test, unknown), "body": _counting(first)}
     early_counts = {"consts": consts - sum(unknown[:consts]), "carries": carries - sum(late) + 1}
@@ -186,7 +186,7 @@ def _transpose(
 ) -> Any:
     linear = settle_unknown(body, tuple([isinstance(x, Linear) for x in operands]), consts, carries)
     in_fixed, in_carry = linear[:consts], linear[consts:]
-    first, replay, _ = halves(body, linear, in_carry)
+    first, replay, _ = split_by_replay(body, linear, in_carry)
     (fixed, start), shared = (
         sections(omit(operands, linear), consts - sum(in_fixed)),
         pick(operands[:consts], in_fixed),

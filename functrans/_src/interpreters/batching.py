@@ -1,11 +1,12 @@
 """Vectorisation, on line: each value carries a batch on its first axis."""
 
 from collections.abc import Callable, Sequence
+from typing import TypeGuard
 
 from functrans._src.core import Interpreter, Tracer, Value
 from functrans._src.core.guards import batched_value_error
 from functrans._src.interpreters.execute import run
-from functrans._src.ir import ArrayType, Program
+from functrans._src.ir import ArrayType, Concrete, Program
 from functrans._src.primitives.rules import with_batch
 from functrans._src.rewrites import batch_program
 from functrans._src.usercode import user_line
@@ -19,7 +20,7 @@ class Batched(Tracer):
         self.type = ArrayType(batch.shape[1:], batch.dtype)
         self.batch = batch
 
-    def peek(self) -> Value:
+    def peek(self) -> Concrete:
         raise batched_value_error(user_line())
 
 
@@ -31,7 +32,7 @@ class Batching(Interpreter):
     def example(self, batch: Value) -> Batched:
         return Batched(self, batch)
 
-    def owns(self, value: Value) -> bool:
+    def owns(self, value: Value) -> TypeGuard[Batched]:
         return type(value) is Batched and value.interpreter is self
 
     def batch_of(self, value: Value) -> Value:
@@ -40,9 +41,7 @@ class Batching(Interpreter):
     def apply(self, program: Program, args: Sequence[Value]) -> Sequence[Value]:
         batched = tuple(map(self.owns, args))
         vectorised, flags = batch_program(program, batched, self.size)
-        results = run(
-            vectorised, [arg.batch if flag else arg for arg, flag in zip(args, batched, strict=True)]
-        )
+        results = run(vectorised, [arg.batch if self.owns(arg) else arg for arg in args])
         return [
             Batched(self, result) if flag else result for result, flag in zip(results, flags, strict=True)
         ]

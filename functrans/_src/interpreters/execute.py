@@ -9,7 +9,7 @@ import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.backends.numpy.source import REUSE_BYTES, numpy_function
-from functrans._src.core import Primitive, Value, innermost, type_of
+from functrans._src.core import Primitive, Tangent, Value, innermost, type_of
 from functrans._src.ir import ArrayType, Program
 from functrans._src.rewrites.aliases import donating
 from functrans._src.staging import stage
@@ -89,7 +89,7 @@ def _buffer(array: Any) -> Any:
     return array if array.base is None else array.base
 
 
-def owned(results: Iterable[Value], others: Iterable[Value]) -> list[Value]:
+def owned(results: Iterable[Value], others: Iterable[Tangent]) -> list[Value]:
     """Newly computed `results`, copied where one is no writable C-order array of its own.
 
     A result may be a view of, or the same as, one of `others`, another result, or a read-only constant.

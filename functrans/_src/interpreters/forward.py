@@ -21,7 +21,7 @@ from functrans._src.core import (
 )
 from functrans._src.core.caching import plan_for
 from functrans._src.interpreters.execute import consume, large_inputs, run
-from functrans._src.ir import ArrayType, Program
+from functrans._src.ir import ArrayType, Concrete, Program
 from functrans._src.rewrites import eliminate_dead_code, jvp_program, tangent_program
 from functrans._src.staging import stage
 
@@ -35,11 +35,11 @@ class Dual(Tracer):
         self.primal = primal
         self.tangent = tangent
 
-    def peek(self) -> Value:
+    def peek(self) -> Concrete:
         return peek(self.primal)
 
 
-class _Plan:
+class ForwardPlan:
     """How a Program is applied when the `active` operands have tangents."""
 
     def __init__(self, program: Program, active: tuple[bool, ...]) -> None:
@@ -47,7 +47,7 @@ class _Plan:
         separate = tangent_program(program, active)
         rewritten, nonzero = separate or jvp_program(program, active)
         # For a single operation, `(*operands, *results, *tangents) -> tangents`.
-        self.slope = rewritten if separate else None
+        self.tangents = rewritten if separate else None
         self.outputs = len(nonzero)
         # For each result with a tangent: its position, its type, and the tangent's position after the results.
         varied = [i for i, flag in enumerate(nonzero) if flag]
@@ -61,15 +61,15 @@ class _Plan:
     @functools.cached_property
     def compute(self) -> Callable[..., list[Value]]:
         """`joint` for plain arrays. The user's own operation warns as it does in NumPy; its derivative never does."""
-        if self.slope is None:
+        if self.tangents is None:
             return _quietly(numpy_function(self.joint))
-        operation, slope = numpy_function(self._program), _quietly(numpy_function(self.slope))
+        operation, tangents = numpy_function(self._program), _quietly(numpy_function(self.tangents))
         count = len(self._active)
 
         def compute(*args: Value) -> list[Value]:
             operands = args[:count]
             results = operation(*operands)
-            return [*results, *slope(*operands, *results, *args[count:])]
+            return [*results, *tangents(*operands, *results, *args[count:])]
 
         return compute
 
@@ -80,11 +80,13 @@ class _Plan:
 
     def run(self, args: list[Value]) -> list[Value]:
         """`compute`, for values that an outer transform traces."""
-        if self.slope is None:
+        if self.tangents is None:
             return [*_run_quietly(self.joint, args)]
         operands, tangents = args[: len(self._active)], args[len(self._active) :]
         results = [*run(self._program, operands)]
-        return [*results, *_run_quietly(self.slope, operands + results + tangents)] if self.pairs else results
+        return (
+            [*results, *_run_quietly(self.tangents, operands + results + tangents)] if self.pairs else results
+        )
 
 
 @derived
@@ -105,6 +107,15 @@ _run_quietly = _quietly(run)
 
 
 class Forward(Interpreter):
+    """With `of_gradient`, it runs one backward pass, of whose results only the tangents are used, as in `hvp`.
+
+    That pass may then leave out the gradient's own last products: see `Cotangents`.
+    """
+
+    def __init__(self, name: str, *, of_gradient: bool = False) -> None:
+        super().__init__(name)
+        self.of_gradient = of_gradient
+
     def pair(self, primal: Value, tangent: Tangent) -> Value:
         return primal if tangent is None else Dual(self, type_of(primal), primal, tangent)
 
@@ -119,20 +130,21 @@ class Forward(Interpreter):
         self, program: Program, args: Sequence[Value], given_up: bool = False, unwanted: tuple[int, ...] = ()
     ) -> Sequence[Value]:
         values, tangents = [], []
-        key: list[Any] = [_Plan]
+        key: list[Any] = [ForwardPlan]
         is_outermost = self.staging is None
         for value in args:
-            is_active = type(value) is Dual and value.interpreter is self
-            if is_active:
+            if type(value) is Dual and value.interpreter is self:
+                key.append(True)
                 tangents.append(value.tangent)
                 if isinstance(value.tangent, Tracer):
                     is_outermost = False
                 value = value.primal
+            else:
+                key.append(False)
             if isinstance(value, Tracer):
                 is_outermost = False
-            key.append(is_active)
             values.append(value)
-        plan: _Plan = program.derived.get(tuple(key)) or plan_for(program, key)
+        plan: ForwardPlan = program.derived.get(tuple(key)) or plan_for(program, key)
         values += tangents
         if given_up and is_outermost and not unwanted and plan.small_joint is not None:
             results = plan.small_joint(*values)

@@ -56,7 +56,7 @@ def _picker(positions: Sequence[int]) -> Callable[[list[Value]], Sequence[Value]
     return operator.itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
 
 
-class Plan:
+class ReversePlan:
     """How a Program is recorded and swept when the `active` operands are traced."""
 
     def __init__(self, program: Program, active: Mask) -> None:
@@ -73,7 +73,7 @@ class Plan:
 
         self.outputs = len(self.nonzero)
         # The type of the result, if there is just one and it has a tangent.
-        self.only = program.outputs[0].type if self.nonzero == (True,) else None
+        self.sole_type = program.outputs[0].type if self.nonzero == (True,) else None
         self.keep = _picker(self.residuals)
 
     @functools.cached_property
@@ -84,16 +84,16 @@ class Plan:
     @functools.cached_property
     def pull(self) -> Callable[..., list[Value]] | None:
         """The backward Program for plain arrays, if running it and adding its results is all that there is to do."""
-        if self.role is not None or self.usual is None or large_inputs(self.usual):
+        if self.role is not None or self.full_backward is None or large_inputs(self.full_backward):
             return None
-        return numpy_function(self.usual)
+        return numpy_function(self.full_backward)
 
     @functools.cached_property
     def pull_into(self) -> Callable[..., list[Value]] | None:
         """For a read from a plain array: `(*residuals, cotangent, total) -> [total]`, which adds in place."""
-        if self.role is not Role.READ or self.usual is None:
+        if self.role is not Role.READ or self.full_backward is None:
             return None
-        return numpy_function(_adding_to(self.usual, True))
+        return numpy_function(_adding_to(self.full_backward, True))
 
     def backward(self, given: Mask) -> tuple[Program, Mask]:
         """`(*residuals, *given cotangents) -> nonzero cotangents of the active operands`, and which those are."""
@@ -103,7 +103,7 @@ class Plan:
         )
 
     @functools.cached_property
-    def usual(self) -> Program | None:
+    def full_backward(self) -> Program | None:
         """The backward Program, if there is one result with a tangent and it reaches each active operand."""
         if len(self.varied) != 1:
             return None
@@ -111,24 +111,20 @@ class Plan:
         return backward if all(nonzero) else None
 
 
+LinearMap: TypeAlias = Callable[[list[Tangent]], list[Tangent]]
+
+
 class Opaque(NamedTuple):
     """A linear map that is known only as two functions, each from and to a list with gaps."""
 
-    pull: Callable[[list[Tangent]], list[Tangent]]
-    push: Callable[[list[Tangent]], list[Tangent]]
+    pull: LinearMap
+    push: LinearMap
     active: Mask  # the operands that have slots
     nonzero: Mask
 
 
-class Slopes(NamedTuple):
-    """Says that of the cotangents of the first `slots` slots, only the tangents under `forward` are used."""
-
-    forward: Forward
-    slots: int
-
-
 # The map, its residuals, the slots of its active operands, and the first slot of its results.
-Record: TypeAlias = tuple[Plan | Opaque, Sequence[Value], list[int], int]
+Record: TypeAlias = tuple[ReversePlan | Opaque, Sequence[Value], list[int], int]
 
 
 @derived
@@ -161,10 +157,16 @@ def _overwriting(backward: Program) -> Program:
 
 
 class Cotangents(dict[int, Value]):
-    """The cotangent of each slot so far. Those in `exclusive` are held by nothing else, and change in place."""
+    """The cotangent of each slot so far. Those in `exclusive` are held by nothing else, and change in place.
 
-    def __init__(self, moves: dict[int, tuple[int, Program]], slopes: Slopes | None = None) -> None:
-        self._slopes = slopes
+    `under` is a forward pass that uses only the tangents of the `final` slots' cotangents, so their values are
+    not computed. That saves up to a quarter of the matrix products of an uncompiled `hvp`.
+    """
+
+    def __init__(
+        self, moves: dict[int, tuple[int, Program]], under: Forward | None, final: Iterable[int]
+    ) -> None:
+        self._under, self._final = under, frozenset(() if under is None else final)
         self.exclusive: set[int] = set()
         self._moves = moves
 
@@ -187,7 +189,7 @@ class Cotangents(dict[int, Value]):
         """
         while records:
             plan, residuals, slots, first = records.pop()
-            if type(plan) is not Plan or len(plan.varied) != 1:
+            if type(plan) is not ReversePlan or len(plan.varied) != 1:
                 self._through_any(plan, residuals, slots, first)
             elif first not in self:
                 continue
@@ -200,19 +202,19 @@ class Cotangents(dict[int, Value]):
                 del parts
             elif plain and slots[0] in self.exclusive and slots[0] in self and plan.pull_into is not None:
                 (self[slots[0]],) = plan.pull_into(*residuals, self.pop(first), self[slots[0]])
-            elif plan.usual is None:
+            elif plan.full_backward is None:
                 self._through_any(plan, residuals, slots, first)
             else:
                 args = [*residuals, self.pop(first)]
                 del residuals  # so that `consume` finds what only the tape held
                 if plan.role is None:
-                    self._through_dense(plan.usual, args, slots)
+                    self._through_dense(plan.full_backward, args, slots)
                 elif plan.role is Role.READ:
-                    self._through_read(plan.usual, args, slots[0])
+                    self._through_read(plan.full_backward, args, slots[0])
                 elif plan.role is Role.MOVE:
-                    self._through_move(plan.usual, args, slots[0], first in self.exclusive)
+                    self._through_move(plan.full_backward, args, slots[0], first in self.exclusive)
                 else:
-                    self._through_write(plan.usual, args, slots, first in self.exclusive)
+                    self._through_write(plan.full_backward, args, slots, first in self.exclusive)
 
     def _through_dense(self, backward: Program, args: list[Value], slots: list[int]) -> None:
         started = tuple([slot in self for slot in slots])
@@ -224,14 +226,14 @@ class Cotangents(dict[int, Value]):
             self.add(slots, args[-1:] * len(slots))
         elif (top := innermost(args)) is None:
             self.add(slots, consume(backward, args))
-        elif self._slopes is not None and top is self._slopes.forward and min(slots) < self._slopes.slots:
-            unwanted = tuple([i for i, slot in enumerate(slots) if slot < self._slopes.slots])
-            self.add(slots, self._slopes.forward.consume(backward, args, unwanted))
+        elif self._under is not None and top is self._under:
+            unwanted = tuple([i for i, slot in enumerate(slots) if slot in self._final])
+            self.add(slots, self._under.consume(backward, args, unwanted))
         else:
             self.add(slots, top.consume(backward, args))
 
     def _through_any(
-        self, plan: Plan | Opaque, residuals: Sequence[Value], slots: list[int], first: int
+        self, plan: ReversePlan | Opaque, residuals: Sequence[Value], slots: list[int], first: int
     ) -> None:
         incoming = [self.pop(slot, None) for slot in range(first, first + sum(plan.nonzero))]
         if not any(present(incoming)):

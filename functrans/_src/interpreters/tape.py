@@ -5,16 +5,20 @@ those Programs need: values are concrete, and nothing refers to a tracer, so fre
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from functrans._src.core import Constants, Interpreter, Tangent, Tracer, Value, innermost, peek, type_of
 from functrans._src.core.caching import plan_for
+from functrans._src.core.interpreter import running
 from functrans._src.interpreters.execute import run
-from functrans._src.interpreters.sweep import Cotangents, Opaque, Plan, Record, Slopes
-from functrans._src.ir import ArrayType, Program, Role, is_inexact
+from functrans._src.interpreters.forward import Forward
+from functrans._src.interpreters.sweep import Cotangents, LinearMap, Opaque, Record, ReversePlan
+from functrans._src.ir import ArrayType, Concrete, Program, Role, is_inexact
 from functrans._src.rewrites.masks import compact, pick, present, spread
+
+T = TypeVar("T", bound=Tangent)
 
 
 class Recorded(Tracer):
@@ -26,7 +30,7 @@ class Recorded(Tracer):
         self.primal = primal
         self.slot = slot
 
-    def peek(self) -> Value:
+    def peek(self) -> Concrete:
         return peek(self.primal)
 
 
@@ -40,6 +44,7 @@ class Tape(Interpreter):
         self._records: list[Record] = []
         self._moves: dict[int, tuple[int, Program]] = {}  # the slot that each rearranges, and how
         self._slots = 0
+        self._under = outer if isinstance(outer := running(), Forward) and outer.of_gradient else None
         # Whether no other transform is involved so far, so that every primal and residual is a plain array.
         self.is_plain = self.staging is None and self.checker is None
 
@@ -50,58 +55,62 @@ class Tape(Interpreter):
         kept = self._constants.keep_argument(value)
         return Recorded(self, type_of(value), kept, self._slots - 1)
 
-    def split(self, value: Value) -> tuple[Value, int | None]:
+    def split(self, value: T) -> tuple[Value | T, int | None]:
         """The value without this tape's tracing, and its slot if it depends on a watched one."""
-        return (
-            (value.primal, value.slot)
-            if type(value) is Recorded and value.interpreter is self
-            else (value, None)
-        )
+        if isinstance(value, Recorded) and value.interpreter is self:
+            return value.primal, value.slot
+        return value, None
 
     def apply(self, program: Program, args: Sequence[Value]) -> Sequence[Value]:
         values, slots = [], []
-        key: list[Any] = [Plan]
+        key: list[Any] = [ReversePlan]
         is_outermost = self.staging is None
         for value in args:
-            is_active = type(value) is Recorded and value.interpreter is self
-            if is_active:
+            if type(value) is Recorded and value.interpreter is self:
+                key.append(True)
                 slots.append(value.slot)
                 value = value.primal
+            else:
+                key.append(False)
             if isinstance(value, Tracer):
                 is_outermost = False
-            key.append(is_active)
             values.append(value)
-        plan: Plan = program.derived.get(tuple(key)) or plan_for(program, key)
+        plan: ReversePlan = program.derived.get(tuple(key)) or plan_for(program, key)
         if is_outermost or (outer := innermost(values)) is None:
-            return self.record(plan, values, slots, plan.compute(*values))
+            return self.record(plan, values, slots)
         self.is_plain = False
         return self.record(plan, values, slots, [*outer.apply(plan.forward, values)])
 
     def record(
-        self, plan: Plan, values: list[Value], slots: list[int], results: list[Value]
+        self, plan: ReversePlan, values: list[Value], slots: list[int], results: list[Value] | None = None
     ) -> Sequence[Value]:
-        """Trace the `results` of the plan's forward Program. `slots` are those of its active operands."""
+        """Trace the `results` of the plan's forward Program, which is run here if its operands are plain.
+
+        `slots` are those of the active operands.
+        """
+        if results is None:
+            results = plan.compute(*values)
         if not plan.varied:
             return results[: plan.outputs]
         for i in plan.constants:
-            if not isinstance(values[i], Tracer):
-                values[i] = self._constants.keep(values[i])
+            if not isinstance(value := values[i], Tracer):
+                values[i] = self._constants.keep(value)
         slot = self._slots
         self._records.append((plan, plan.keep(values + results), slots, slot))
         if plan.role is Role.MOVE:
             self._moves[slot] = (slots[0], plan.linear)
         if plan.largest > self.largest:
             self.largest = plan.largest
-        if plan.only is not None:
+        if plan.sole_type is not None:
             self._slots = slot + 1
-            return (Recorded(self, plan.only, results[0], slot),)
+            return (Recorded(self, plan.sole_type, results[0], slot),)
         for i, result_type in plan.varied:
             results[i] = Recorded(self, result_type, results[i], self._slots)
             self._slots += 1
         return results[: plan.outputs]
 
     def record_opaque(
-        self, slots: Sequence[int | None], results: Sequence[Value], pull: Any, push: Any
+        self, slots: Sequence[int | None], results: Sequence[Value], pull: LinearMap, push: LinearMap
     ) -> list[Value]:
         """Trace `results`, whose derivative in the values of these slots is given in both directions."""
         self.is_plain = False
@@ -115,16 +124,11 @@ class Tape(Interpreter):
         ]
 
     def pull_back(
-        self,
-        seeds: Iterable[tuple[int | None, Tangent]],
-        wanted: Sequence[int],
-        *,
-        consume: bool = False,
-        slopes: Slopes | None = None,
+        self, seeds: Iterable[tuple[int | None, Tangent]], wanted: Sequence[int], *, consume: bool = False
     ) -> list[Tangent]:
         """The cotangents of the `wanted` slots. With `consume`, each record is freed once it has been used."""
         self._constants.verify()
-        cotangents = Cotangents(self._moves, slopes)
+        cotangents = Cotangents(self._moves, self._under, wanted)
         with np.errstate(all="ignore"):
             for slot, seed in seeds:
                 if slot is not None and seed is not None:
@@ -146,7 +150,7 @@ class Tape(Interpreter):
                     tangents.update(
                         enumerate(pick(plan.push(spread(incoming, plan.active)), plan.nonzero), first)
                     )
-                elif any(present(incoming)) and isinstance(plan, Plan):
+                elif any(present(incoming)) and isinstance(plan, ReversePlan):
                     likes = plan.linear.input_types[len(residuals) :]
                     results = run(plan.linear, [*residuals, *map(_private_zeros, incoming, likes)])
                     tangents.update(enumerate(results, first))

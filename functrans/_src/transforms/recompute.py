@@ -1,6 +1,7 @@
 """Trading time for memory, and stopping derivatives."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, overload
 
 import numpy as np
 
@@ -11,10 +12,14 @@ from functrans._src.control import recompute
 from functrans._src.core import intern
 from functrans._src.rewrites import simplify
 from functrans._src.transforms.boundary.staged import dynamic_values, stage_call
-from functrans._src.transforms.boundary.transformed import Function, transform
+from functrans._src.transforms.boundary.transformed import Function, P, R, transform
 from functrans._src.transforms.boundary.values import copied, involves_handles, is_numeric, is_weak, value_of
 
 
+@overload
+def recompute_grad(f: Callable[P, R]) -> Callable[P, R]: ...
+@overload
+def recompute_grad() -> Callable[[Callable[P, R]], Callable[P, R]]: ...
 @transform
 def recompute_grad(f: Function) -> Function:
     """`f`, keeping only its inputs for the backward pass, where its operations run again.
@@ -34,7 +39,7 @@ def recompute_grad(f: Function) -> Function:
     return call
 
 
-def stop_gradient(tree_of_values: Any, /) -> Any:
+def stop_gradient(tree_of_values: R, /) -> R:
     """The same values, constant for every enclosing derivative."""
 
     def stop(leaf: Any) -> Any:
@@ -44,7 +49,8 @@ def stop_gradient(tree_of_values: Any, /) -> Any:
             return wrap(ops.stop_gradient(value_of(leaf)), weak=is_weak(leaf))
         return copied(leaf)
 
-    return tree.map(stop, tree_of_values)
+    stopped: R = tree.map(stop, tree_of_values)
+    return stopped
 
 
 checkpoint = recompute_grad

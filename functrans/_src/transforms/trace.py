@@ -1,7 +1,7 @@
 """The Program of a function, for reading and for calling."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, overload
 
 from functrans import tree
 from functrans._src import ir
@@ -9,7 +9,7 @@ from functrans._src.core import Value, evaluate, type_of
 from functrans._src.interpreters import owned
 from functrans._src.rewrites.masks import Mask
 from functrans._src.transforms.boundary.staged import Staged, dynamic_values, is_dynamic, stage_call
-from functrans._src.transforms.boundary.transformed import Function, transform
+from functrans._src.transforms.boundary.transformed import Function, P, transform
 from functrans._src.transforms.boundary.values import describe, involves_handles, value_of
 from functrans.errors import FunctransTypeError, FunctransValueError
 from functrans.tree._structure import match, paths, same_static
@@ -68,6 +68,10 @@ class Program:
         return dynamic_values(leaves, self._dynamic)
 
 
+@overload
+def trace(f: Callable[P, object]) -> Callable[P, Program]: ...
+@overload
+def trace() -> Callable[[Callable[P, object]], Callable[P, Program]]: ...
 @transform
 def trace(f: Function) -> Function:
     """The function that takes the arguments of `f`, runs it once, and returns the `Program` of that call."""

@@ -1,6 +1,7 @@
 """Vectorising a function over a batch axis."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, overload
 
 import numpy as np
 
@@ -80,6 +81,10 @@ def _shared(leaf: Any) -> Any:
     return handle_like(value_of(leaf), leaf) if is_array else leaf
 
 
+@overload
+def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function: ...
+@overload
+def vmap(*, in_axes: Any = 0, out_axes: Any = 0) -> Callable[[Function], Function]: ...
 @transform
 def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
     """`f` over a batch axis, vectorised.
@@ -113,7 +118,7 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
                     raise (FunctransTypeError if value is None else FunctransValueError)(
                         f"{paths(structure, 'result')[i]} of `{name_of(f)}` is {describe(leaf)}, {problem}"
                     )
-                if axis is not None:
+                if axis is not None and value is not None:
                     value = ops.moveaxis(batching.batch_of(value), 0, axis)
                 results.append(leaf if value is None else result(copied(value), traceable=traceable))
         return tree.unflatten(structure, results)
@@ -121,9 +126,9 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
     return call
 
 
-def _output_problem(value: Value, axis: int | None, batching: Batching) -> str | None:
+def _output_problem(value: Value | None, axis: int | None, batching: Batching) -> str | None:
     if axis is None:
-        differs = batching.owns(value)
+        differs = value is not None and batching.owns(value)
         return (
             "and differs across the batch, but its out_axes is None.\nGive it an axis." if differs else None
         )

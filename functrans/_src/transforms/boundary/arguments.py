@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,11 +12,13 @@ from functrans._src.transforms.boundary.transformed import Function, name_of
 from functrans._src.transforms.boundary.values import differentiable_values, handle_like, involves_handles
 from functrans.errors import FunctransTypeError, FunctransValueError
 
+Argnums: TypeAlias = int | Sequence[int]
 
-def check_argnums(argnums: Any, option: str = "argnums") -> tuple[int, ...]:
+
+def check_argnums(argnums: Argnums, option: str = "argnums") -> tuple[int, ...]:
     if type(argnums) is int:
         return (argnums,)
-    numbers = tuple(argnums) if isinstance(argnums, tuple | list | range) else (argnums,)
+    numbers: tuple[Any, ...] = tuple(argnums) if isinstance(argnums, tuple | list | range) else (argnums,)
     if not all(isinstance(n, int | np.integer) and not isinstance(n, bool) for n in numbers):
         raise FunctransTypeError(f"{option} must be an int or a tuple of ints, not {argnums!r}.")
     return tuple(map(int, numbers))
@@ -35,7 +37,7 @@ def parameter_name(f: Function, position: int) -> str:
 class Chosen:
     """The differentiated arguments of one call, as a flat list of values."""
 
-    def __init__(self, f: Function, args: Sequence[Any], argnums: Any) -> None:
+    def __init__(self, f: Function, args: Sequence[Any], argnums: Argnums) -> None:
         self._args = args
         self._single = not isinstance(argnums, tuple | list | range)
         self._positions = [_position(f, n, len(args)) for n in check_argnums(argnums)]

@@ -1,11 +1,12 @@
 """What every transformed function has in common: decorator syntax, its name and docstring, and pickling."""
 
+import contextlib
 import functools
-import sys
+import pkgutil
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import copy_context
-from typing import Any, TypeAlias
+from typing import Any, ParamSpec, Protocol, SupportsIndex, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -14,13 +15,21 @@ from functrans._src.usercode import shorten_traceback
 from functrans.errors import FunctransError, FunctransTypeError
 
 Function: TypeAlias = Callable[..., Any]
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
-def name_of(f: Any) -> str:
+class Decorator(Protocol):
+    """A transform that has its options, and gives a function with the same parameters."""
+
+    def __call__(self, f: Callable[P, object], /) -> Callable[P, Any]: ...
+
+
+def name_of(f: object) -> str:
     return str(getattr(f, "__name__", None) or type(f).__name__)
 
 
-def require_callable(transform: str, f: Any) -> None:
+def require_callable(transform: str, f: object) -> None:
     if not callable(f):
         raise FunctransTypeError(
             f"{transform} needs a function, but got a {type(f).__name__}.\n"
@@ -28,20 +37,38 @@ def require_callable(transform: str, f: Any) -> None:
         )
 
 
-class Transformed:
+class Wrapper:
+    """Stands in for the user's function: under its name, as a method, and in pickles."""
+
+    def __init__(self, f: Function) -> None:
+        functools.update_wrapper(self, f, updated=())
+        self.__wrapped__ = f
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        # Where this has taken its function's name, that function cannot be pickled by name, but this can.
+        name: str = self.__dict__.get("__qualname__", "")
+        with contextlib.suppress(ImportError, AttributeError, ValueError):
+            if pkgutil.resolve_name(f"{self.__module__}:{name}") is self:
+                return name
+        return self.__reduce__()
+
+
+class Transformed(Wrapper):
     """The result of a transform. It has the attributes of the callable that does the work, if that has any."""
 
     def __init__(
-        self, recipe: tuple[Function, tuple[Any, ...], dict[str, Any]], f: Function, call: Function
+        self, recipe: functools.partial[Function], args: Sequence[object], f: Function, call: Function
     ) -> None:
-        functools.update_wrapper(self, f, updated=())
-        self.__wrapped__ = f
-        if (
-            signature := getattr(call, "__signature__", None)
-        ) is not None:  # it takes other arguments than `f`
-            self.__signature__ = signature
-        self._recipe = recipe
-        self._call = call
+        super().__init__(f)
+        if hasattr(call, "__signature__"):  # it takes other arguments than `f`
+            self.__signature__ = call.__signature__
+        self._recipe, self._args, self._call = recipe, args, call
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         before = copy_context()
@@ -60,24 +87,12 @@ class Transformed:
             raise AttributeError(f"this transformed function has no attribute {name!r}")
         return getattr(self._call, name)
 
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
-
     def __repr__(self) -> str:
         inner = self.__wrapped__
-        return f"{self._recipe[0].__name__}({inner if isinstance(inner, Transformed) else name_of(inner)})"
+        return f"{self._recipe.func.__name__}({inner if isinstance(inner, Transformed) else name_of(inner)})"
 
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        found: Any = sys.modules.get(self.__module__)
-        qualified_name: str = self.__dict__.get("__qualname__", "")
-        for part in qualified_name.split("."):
-            found = getattr(found, part, None)
-        # Where this has taken its function's name, that function cannot be pickled by name, but this can.
-        return qualified_name if found is self else (_rebuild, (self.__wrapped__, *self._recipe))
-
-
-def _rebuild(f: Function, transform: Function, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    return transform(f, *args, **options)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._recipe, (self.__wrapped__, *self._args)
 
 
 def transform(build: Function) -> Function:
@@ -89,6 +104,6 @@ def transform(build: Function) -> Function:
             return functools.partial(public, **options)
         f, rest = (args[0], args[1:]) if args else (options.pop("f"), ())
         require_callable(build.__name__, f)
-        return Transformed((public, rest, options), f, build(f, *rest, **options))
+        return Transformed(functools.partial(public, **options), rest, f, build(f, *rest, **options))
 
     return public

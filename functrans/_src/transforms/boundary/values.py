@@ -13,11 +13,11 @@ from functrans._src.array.foreign_errors import call_user as call_user
 from functrans._src.array.handle import TracedArray, new_array, wrap
 from functrans._src.array.promotion import has_handle, is_supported, to_value
 from functrans._src.core import Tangent, Tracer, Value, innermost
-from functrans._src.ir import ArrayType, is_inexact
+from functrans._src.ir import ArrayType, DType, is_inexact
 from functrans.errors import FunctransTypeError, FunctransValueError
 from functrans.tree._structure import Structure, match, paths
 
-FLOAT64 = np.dtype(np.float64)
+FLOAT64: DType = np.dtype(np.float64)
 _PYTHON_NUMBERS = (bool, int, float, complex)
 _NUMPY_TYPES = (np.ndarray, np.generic)
 
@@ -61,9 +61,9 @@ def differentiable_values(
     """The values of an argument that is differentiated. Integers become float64."""
     values = []
     for i, leaf in enumerate(leaves):
-        value = None
+        value: Value | None = None
         if isinstance(leaf, int) and not isinstance(leaf, bool):
-            value = np.float64(leaf)
+            value = FLOAT64.type(leaf)
         elif is_numeric(leaf):
             value = value_of(leaf)
         if value is None or value.dtype == bool:

@@ -1,7 +1,7 @@
 """Branches that stay in a Program."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from functrans import tree
@@ -11,7 +11,7 @@ from functrans._src.control.bodies import share_captures
 from functrans._src.core import Value, intern, type_of
 from functrans._src.interpreters import run
 from functrans._src.ir import BOOL, INDEX, Equation, Program, Var
-from functrans._src.transforms.boundary.transformed import Function, require_callable
+from functrans._src.transforms.boundary.transformed import R, require_callable
 from functrans._src.transforms.boundary.values import is_numeric, is_weak, value_of
 from functrans._src.transforms.control.bodies import (
     Form,
@@ -24,7 +24,7 @@ from functrans.errors import FunctransTypeError, FunctransValueError
 from functrans.tree._structure import match, paths
 
 
-def _branch(owner: str, index: Value, branches: dict[str, Function], operands: tuple[Any, ...]) -> Any:
+def _branch(owner: str, index: Value, branches: dict[str, Callable[..., R]], operands: tuple[Any, ...]) -> R:
     leaves, structure = tree.flatten(operands)
     traced = [i for i, leaf in enumerate(leaves) if is_numeric(leaf)]
     values = [value_of(leaves[i]) for i in traced]
@@ -60,10 +60,11 @@ def _branch(owner: str, index: Value, branches: dict[str, Function], operands: t
     args = [index, *captured, *values]
     inputs, results = [Var(type_of(x)) for x in args], [Var(form.type) for form in joined]
     equation = Equation(switch_p, inputs, results, {"branches": tuple(map(intern, programs))})
-    return results_of(run(intern(Program(inputs, [equation], results)), args), joined, layout[0])
+    output: R = results_of(run(intern(Program(inputs, [equation], results)), args), joined, layout[0])
+    return output
 
 
-def cond(pred: Any, if_true: Function, if_false: Function, *operands: Any) -> Any:
+def cond(pred: Any, if_true: Callable[..., R], if_false: Callable[..., R], *operands: Any) -> R:
     """`if_true(*operands) if pred else if_false(*operands)`, where `pred` may be batched or unknown.
 
     Both functions are traced, and must return the same structure and shapes. Their dtypes are promoted.
@@ -73,7 +74,7 @@ def cond(pred: Any, if_true: Function, if_false: Function, *operands: Any) -> An
     return _branch("cond", ops.convert(value, INDEX), {"if_false": if_false, "if_true": if_true}, operands)
 
 
-def switch(index: Any, branches: Sequence[Function], *operands: Any) -> Any:
+def switch(index: Any, branches: Sequence[Callable[..., R]], *operands: Any) -> R:
     """`branches[index](*operands)`, with the index clamped to the range. See `cond`."""
     if not isinstance(branches, Sequence) or not branches:
         raise FunctransTypeError(

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from functrans._src.core import Tracer, Value, derived, intern
 from functrans._src.interpreters import run
 from functrans._src.ir import BOOL, INDEX, ArrayType, DType, Program, Var, is_inexact
 from functrans._src.staging import stage
-from functrans._src.transforms.boundary.transformed import Function, require_callable
+from functrans._src.transforms.boundary.transformed import require_callable
 from functrans._src.transforms.boundary.values import describe, value_of
 from functrans._src.transforms.control.bodies import (
     Body,
@@ -27,6 +27,8 @@ from functrans._src.transforms.control.bodies import (
 )
 from functrans.errors import FunctransTypeError, FunctransValueError
 from functrans.tree._structure import match, paths
+
+Carry = TypeVar("Carry")
 
 _MAX_RETRACES = 8
 
@@ -93,7 +95,7 @@ def _while_program(body: Program, test: Program, consts: int) -> Program:
     )
 
 
-def while_loop(test: Function, body: Function, init: Any) -> Any:
+def while_loop(test: Callable[[Carry], object], body: Callable[[Carry], Carry], init: Any) -> Carry:
     """`while test(carry): carry = body(carry)`, starting from `init`.
 
     Reverse mode works too: it keeps a bounded number of carries, and recomputes the steps between them.
@@ -119,7 +121,8 @@ def while_loop(test: Function, body: Function, init: Any) -> Any:
         [step, trace_body("while_loop", test, carry.forms, arguments, truth).giving([])]
     )
     program = _while_program(intern(programs[0]), intern(programs[1]), len(captured))
-    return results_of(run(program, captured + carry.init), carry.forms, carry.structure)
+    last_carry: Carry = results_of(run(program, captured + carry.init), carry.forms, carry.structure)
+    return last_carry
 
 
 def _length(xs: Sequence[Value], structure: tree.Structure, length: Any) -> int:
@@ -146,14 +149,14 @@ def _length(xs: Sequence[Value], structure: tree.Structure, length: Any) -> int:
 
 
 def scan(
-    step: Function,
+    step: Callable[[Carry, Any], tuple[Carry, object]],
     init: Any,
     xs: Any = None,
     length: int | None = None,
     *,
     reverse: bool = False,
     recompute: bool = False,
-) -> tuple[Any, Any]:
+) -> tuple[Carry, Any]:
     """`carry, y = step(carry, x)` along axis 0 of the tree `xs`. Returns the last carry and the stacked `y`.
 
     Without `xs`, it takes `length` steps, and each `x` is None.
@@ -194,7 +197,7 @@ def scan(
     )
 
 
-def fori_loop(start: Any, stop: Any, body: Function, init: Any) -> Any:
+def fori_loop(start: Any, stop: Any, body: Callable[[Any, Carry], Carry], init: Any) -> Carry:
     """`for i in range(start, stop): carry = body(i, carry)`, starting from `init`. The bounds may be traced."""
     require_callable("fori_loop", body)
     first, last = (
@@ -226,7 +229,8 @@ def fori_loop(start: Any, stop: Any, body: Function, init: Any) -> Any:
             intern(steps), len(captured), len(steps.outputs), max(int(last - first), 0), False, False
         )
         results = run(program, [*captured, *carry.init, first])
-    return results_of(results[:-1], carry.forms, carry.structure)
+    last_carry: Carry = results_of(results[:-1], carry.forms, carry.structure)
+    return last_carry
 
 
 @derived

@@ -13,6 +13,7 @@ from functrans._src.core import Tangent, Tracer, Value, suspended, type_of
 from functrans._src.ir import ArrayType, is_inexact
 from functrans._src.transforms.boundary.transformed import Function, name_of
 from functrans._src.transforms.boundary.values import (
+    FLOAT64,
     call_user,
     copied,
     describe,
@@ -57,7 +58,7 @@ class Call:
         operands = set(self._places)
         self._leaves = [x if i in operands else copied(x) for i, x in enumerate(leaves)]
         for i in self._places:
-            self._leaves[i] = handle_like(np.float64(0), leaves[i])
+            self._leaves[i] = handle_like(FLOAT64.type(0), leaves[i])
         self.output_structure: tree.Structure | None = None
         self.output_types: list[ArrayType] = []
         # The digests of some operands, and the results for them that nothing has used yet.

@@ -83,8 +83,8 @@ class custom_jvp(Custom):
         def at_zero(*args: Value) -> list[Value]:
             primals, tangents = args[: len(active)], args[len(active) :]
             zeros = [ops.zeros(t.shape, t.dtype) for t in tangents]
-            results, changes = push(program, [*primals, *zeros], spread(tangents, linear))
-            return results[:count] + list(map(ops.instantiate, changes[count:], results[count:]))
+            results, pushed = push(program, [*primals, *zeros], spread(tangents, linear))
+            return results[:count] + list(map(ops.instantiate, pushed[count:], results[count:]))
 
         if Degree.NONLINEAR in degrees(program, tuple(map(Degree, linear))):
             return stage(marked, program.input_types), nonzero
@@ -114,12 +114,12 @@ class custom_jvp(Custom):
         token = _IN_RULE.set((*outer, (self, tape)))
         try:
             with Linearity(self._source) as linearity:
-                outputs, changes = self._push(call, primals, linearity.mark(tangents))
-                outputs, changes = linearity.checked(outputs), linearity.checked(changes)
+                outputs, pushed = self._push(call, primals, linearity.mark(tangents))
+                outputs, pushed = linearity.checked(outputs), linearity.checked(pushed)
         finally:
             _IN_RULE.reset(token)
         refuse_closures(call, tape.level, outputs)
-        found = [tape.split(change)[1] for change in changes]
+        found = [tape.split(tangent)[1] for tangent in pushed]
         return [
             y if slot is None else Recorded(tape, t, y, slot)
             for y, t, slot in zip(outputs, call.output_types, found, strict=True)

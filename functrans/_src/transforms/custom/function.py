@@ -6,8 +6,6 @@ Under `vmap`, `jit` or a loop the call becomes one equation, and its rule is tra
 
 import functools
 import inspect
-import sys
-import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,7 +19,7 @@ from functrans._src.ir import ArrayType, Program
 from functrans._src.rewrites.masks import Mask, compact, pick, present, spread
 from functrans._src.staging import Staging, stage
 from functrans._src.transforms.boundary.arguments import check_argnums
-from functrans._src.transforms.boundary.transformed import Function, name_of, require_callable
+from functrans._src.transforms.boundary.transformed import Function, Wrapper, name_of, require_callable
 from functrans._src.transforms.boundary.values import result
 from functrans._src.transforms.custom.calls import Call
 from functrans._src.transforms.custom.closures import Bindings, closure_error
@@ -34,7 +32,7 @@ def rule_program(
     call: Call,
     function: Callable[..., Sequence[Value]],
     types: Sequence[ArrayType],
-    values: Sequence[Value] = (),
+    values: Sequence[Value | None] = (),
 ) -> Program:
     """The Program of user code, which may not close over traced values."""
     with Staging(f"the custom rule of `{call.name}`", own_constants=True) as staging:
@@ -44,7 +42,7 @@ def rule_program(
     return program
 
 
-def refuse_closures(call: Call, level: int, values: Sequence[Value]) -> None:
+def refuse_closures(call: Call, level: int, values: Sequence[Tangent]) -> None:
     if any(isinstance(y, Tracer) and y.interpreter.level >= level for y in values):
         raise closure_error(call.name)
 
@@ -54,28 +52,19 @@ def call_with(rule: CustomRule, values: Sequence[Value]) -> Sequence[Value]:
     return run(stage(lambda *args: custom_call(*args, rule=rule), rule.input_types), values)
 
 
-class Custom:
+class Custom(Wrapper):
     """What the three decorators share. Each says how it is differentiated in each of three settings."""
 
-    def __init__(self, f: Function, nondiff_argnums: Any = ()) -> None:
+    def __init__(self, f: Function, nondiff_argnums: int | Sequence[int] = ()) -> None:
         require_callable(type(self).__name__, f)
-        functools.update_wrapper(self, f, updated=())
-        self.__wrapped__ = f
+        super().__init__(f)
         self._nondiff = check_argnums(nondiff_argnums, "nondiff_argnums")
 
     def __new__(cls, f: Any = None, *args: Any, **options: Any) -> Any:
         return functools.partial(cls, **options) if f is None and options else super().__new__(cls)
 
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
-
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        name: str = self.__dict__.get("__qualname__", "")
-        found: Any = sys.modules.get(self.__module__)
-        for part in name.split("."):
-            found = getattr(found, part, None)
-        # Where this has taken its function's name, that function cannot be pickled by name, but this can.
-        return name if found is self else (type(self), (self.__wrapped__,), self.__dict__)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.__wrapped__,), self.__dict__
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({name_of(self)})"
@@ -167,9 +156,9 @@ class Custom:
 
     def _carry(self, call: Call, forward: Forward) -> Sequence[Value]:
         primals, tangents = zip(*map(forward.unpair, call.values), strict=True)
-        outputs, changes = self._push(call, primals, tangents)
-        refuse_closures(call, forward.level, outputs + changes)
-        return list(map(forward.pair, outputs, changes))
+        outputs, pushed = self._push(call, primals, tangents)
+        refuse_closures(call, forward.level, [*outputs, *pushed])
+        return list(map(forward.pair, outputs, pushed))
 
     def _record(self, call: Call, tape: Tape) -> Sequence[Value]:
         """Under reverse mode."""

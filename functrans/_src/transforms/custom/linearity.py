@@ -4,12 +4,15 @@ An iteration that runs until a tangent converges, for one, would stop at once th
 """
 
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from functrans._src.control.forward_only import nonlinear_error
 from functrans._src.core import Interpreter, Tangent, Tracer, Value, guard, peek, type_of
 from functrans._src.interpreters import run
-from functrans._src.ir import Degree, Program
+from functrans._src.ir import Concrete, Degree, Program
 from functrans._src.rewrites import degrees
+
+T = TypeVar("T", bound=Tangent)
 
 
 class Dependent(Tracer):
@@ -23,17 +26,17 @@ class Dependent(Tracer):
         self.value = value
         self.degree = degree
 
-    def peek(self) -> Value:
+    def peek(self) -> Concrete:
         return peek(self.value)
 
 
 class Linearity(Interpreter):
     """Follows the degree of each value. Its name is that of the rule."""
 
-    def mark(self, tangents: Sequence[Tangent]) -> list[Tangent]:
-        return [None if t is None else Dependent(self, t, Degree.LINEAR) for t in tangents]
+    def mark(self, tangents: Sequence[T]) -> list[Value | T]:
+        return [t if t is None else Dependent(self, t, Degree.LINEAR) for t in tangents]
 
-    def checked(self, results: Sequence[Tangent]) -> list[Tangent]:
+    def checked(self, results: Sequence[T]) -> list[Value | T]:
         values, found = self._open(results)
         if Degree.NONLINEAR in found:
             raise nonlinear_error(self.name)
@@ -53,9 +56,11 @@ class Linearity(Interpreter):
         values, given = self._open(args)
         return [Dependent(self, y, max(given)) for y in function(values)]
 
-    def _open(self, args: Sequence[Value]) -> tuple[list[Value], tuple[Degree, ...]]:
-        pairs = [
-            (x.value, x.degree) if type(x) is Dependent and x.interpreter is self else (x, Degree.CONSTANT)
+    def _open(self, args: Sequence[T]) -> tuple[list[Value | T], tuple[Degree, ...]]:
+        pairs: list[tuple[Value | T, Degree]] = [
+            (x.value, x.degree)
+            if isinstance(x, Dependent) and x.interpreter is self
+            else (x, Degree.CONSTANT)
             for x in args
         ]
         return [value for value, _ in pairs], tuple([degree for _, degree in pairs])

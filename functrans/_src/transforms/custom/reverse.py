@@ -53,8 +53,8 @@ def _linear(
 ) -> list[Tangent]:
     active = pick(present(tangents), [is_inexact(t.dtype) for t in call.types])
     backward = Program(backward.inputs, backward.equations, pick(backward.outputs, active))
-    changes = custom_linear(*residuals, *compact(tangents), backward=backward, residuals=len(residuals))
-    return spread(changes, [is_inexact(t.dtype) for t in call.output_types])
+    pushed = custom_linear(*residuals, *compact(tangents), backward=backward, residuals=len(residuals))
+    return spread(pushed, [is_inexact(t.dtype) for t in call.output_types])
 
 
 class _Reverse(Custom):
@@ -201,8 +201,8 @@ def _open_rule(call: Call, whole: Program, backward: Program) -> CustomRule:
     def joint(active: Mask) -> tuple[Program, Mask]:
         def both(*args: Value) -> list[Value]:
             primals, tangents = args[: len(active)], spread(args[len(active) :], active)
-            changes = _linear(call, backward, evaluate(whole, primals)[count:], tangents)
-            return [*custom_call(*primals, rule=_open_rule(call, whole, backward)), *compact(changes)]
+            pushed = _linear(call, backward, evaluate(whole, primals)[count:], tangents)
+            return [*custom_call(*primals, rule=_open_rule(call, whole, backward)), *compact(pushed)]
 
         nonzero = tuple([is_inexact(t.dtype) for t in call.output_types])
         return stage(both, call.types + pick(call.types, active)), nonzero

@@ -1,6 +1,6 @@
 """A call of one operation that raises if a result is NaN. It knows the user's line, and so do its derivatives.
 
-Only results are checked, so a NaN slope that a zero cotangent masks is no fault.
+Only results are checked, so a NaN derivative that a zero cotangent masks is no fault.
 """
 
 import dataclasses
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from functrans._src import primitives as ops
-from functrans._src.control.bodies import check_types, halves
+from functrans._src.control.bodies import check_types, split_by_replay
 from functrans._src.control.call import prune_call
 from functrans._src.core import Linear, ProgramPrimitive, Tangent, Value, derived
 from functrans._src.ir import ArrayType, Concrete, Equation, Program, walk
@@ -111,8 +111,8 @@ def _jvp(tangents: Sequence[Tangent], *operands: Value, program: Program, site: 
     if not any(nonzero):
         return results, [None] * len(results)
     args = pick([*operands, *compact(tangents)], needed)
-    changes = checked_call(*args, program=linear, site=site, phase=ENTRY if phase == ENTRY else TANGENT)
-    return results, spread(changes, nonzero)
+    pushed = checked_call(*args, program=linear, site=site, phase=ENTRY if phase == ENTRY else TANGENT)
+    return results, spread(pushed, nonzero)
 
 
 def _transpose(
@@ -132,9 +132,9 @@ def _batch(batched: Mask, *operands: Value, program: Program, **params: Any) -> 
 
 
 def _split(equation: Equation, unknown: Mask) -> tuple[list[Equation], list[Equation]]:
-    """Nothing is passed from one half to the other, since a slope on its own must not be checked."""
+    """Nothing is passed from one half to the other, since a derivative on its own must not be checked."""
     primitive, inputs, outputs, params = equation
-    first, replay, late = halves(params["program"], unknown, (False,) * len(outputs))
+    first, replay, late = split_by_replay(params["program"], unknown, (False,) * len(outputs))
     if all(late):
         return [], [equation]
     return (

@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -13,9 +13,9 @@ from functrans._src import primitives as ops
 from functrans._src.core import Tangent, Value, type_of
 from functrans._src.interpreters import owned
 from functrans._src.interpreters.batching import map_batch
-from functrans._src.ir import ArrayType, is_inexact
-from functrans._src.transforms.boundary.arguments import Chosen, check_argnums, parameter_name
-from functrans._src.transforms.boundary.transformed import Function, name_of, transform
+from functrans._src.ir import ArrayType, DType, is_inexact
+from functrans._src.transforms.boundary.arguments import Argnums, Chosen, check_argnums, parameter_name
+from functrans._src.transforms.boundary.transformed import Decorator, Function, P, name_of, transform
 from functrans._src.transforms.boundary.values import call_user, is_numeric, result
 from functrans._src.transforms.derivatives.forward import push
 from functrans._src.transforms.derivatives.recording import Recording
@@ -34,7 +34,7 @@ def _count(types: Sequence[ArrayType]) -> int:
     return sum(t.size for t in types)
 
 
-def _check_options(argnums: Any, max_bytes: Any) -> None:
+def _check_options(argnums: Argnums, max_bytes: float) -> None:
     check_argnums(argnums)
     if not isinstance(max_bytes, int | float | np.integer):
         raise FunctransTypeError(
@@ -42,7 +42,7 @@ def _check_options(argnums: Any, max_bytes: Any) -> None:
         )
 
 
-def _check_size(name: str, outputs: int, inputs: int, itemsize: int, max_bytes: int) -> None:
+def _check_size(name: str, outputs: int, inputs: int, itemsize: int, max_bytes: float) -> None:
     if outputs * inputs * itemsize > max_bytes:
         raise FunctransValueError(
             f"{name} would make {outputs} × {inputs} entries, {outputs * inputs * itemsize:,} bytes, which is over "
@@ -130,12 +130,12 @@ def _reverse_blocks(recording: Recording) -> Blocks:
     return [[row[k] for row in rows] for k in range(len(recording.output_types))]
 
 
-def _block_dtype(y: ArrayType, x: ArrayType) -> Any:
+def _block_dtype(y: ArrayType, x: ArrayType) -> DType:
     """The same in both modes: the wider of the two."""
     return np.promote_types(y.dtype, x.dtype) if is_inexact(y.dtype) else x.dtype
 
 
-def _real_inputs(name: str, f: Function, args: Sequence[Any], argnums: Any) -> Chosen:
+def _real_inputs(name: str, f: Function, args: Sequence[Any], argnums: Argnums) -> Chosen:
     chosen = Chosen(f, args, argnums)
     for position in check_argnums(argnums):
         leaves, structure = tree.flatten(args[position])
@@ -148,7 +148,7 @@ def _real_inputs(name: str, f: Function, args: Sequence[Any], argnums: Any) -> C
     return chosen
 
 
-def _dense(name: str, mode: str, f: Function, argnums: Any, max_bytes: int) -> Function:
+def _dense(name: str, mode: str, f: Function, argnums: Argnums, max_bytes: float) -> Function:
     _check_options(argnums, max_bytes)
 
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -188,8 +188,12 @@ def _dense(name: str, mode: str, f: Function, argnums: Any, max_bytes: int) -> F
     return call
 
 
+@overload
+def jacfwd(f: Callable[P, object], argnums: Argnums = 0, *, max_bytes: float = ...) -> Callable[P, Any]: ...
+@overload
+def jacfwd(*, argnums: Argnums = 0, max_bytes: float = ...) -> Decorator: ...
 @transform
-def jacfwd(f: Function, argnums: int | Sequence[int] = 0, *, max_bytes: int = 2**32) -> Function:
+def jacfwd(f: Function, argnums: Argnums = 0, *, max_bytes: float = 2**32) -> Function:
     """The Jacobian by forward mode, which suits few inputs.
 
     The result is a tree like the output, of trees like the argument, of blocks shaped `out.shape + in.shape`.
@@ -198,20 +202,32 @@ def jacfwd(f: Function, argnums: int | Sequence[int] = 0, *, max_bytes: int = 2*
     return _dense("jacfwd", "forward", f, argnums, max_bytes)
 
 
+@overload
+def jacrev(f: Callable[P, object], argnums: Argnums = 0, *, max_bytes: float = ...) -> Callable[P, Any]: ...
+@overload
+def jacrev(*, argnums: Argnums = 0, max_bytes: float = ...) -> Decorator: ...
 @transform
-def jacrev(f: Function, argnums: int | Sequence[int] = 0, *, max_bytes: int = 2**32) -> Function:
+def jacrev(f: Function, argnums: Argnums = 0, *, max_bytes: float = 2**32) -> Function:
     """The same Jacobian as `jacfwd`, by reverse mode, which suits few outputs."""
     return _dense("jacrev", "reverse", f, argnums, max_bytes)
 
 
+@overload
+def jacobian(f: Callable[P, object], argnums: Argnums = 0, *, max_bytes: float = ...) -> Callable[P, Any]: ...
+@overload
+def jacobian(*, argnums: Argnums = 0, max_bytes: float = ...) -> Decorator: ...
 @transform
-def jacobian(f: Function, argnums: int | Sequence[int] = 0, *, max_bytes: int = 2**32) -> Function:
+def jacobian(f: Function, argnums: Argnums = 0, *, max_bytes: float = 2**32) -> Function:
     """The same Jacobian as `jacfwd`, by whichever mode takes fewer passes."""
     return _dense("jacobian", "cheaper", f, argnums, max_bytes)
 
 
+@overload
+def hessian(f: Callable[P, object], argnums: Argnums = 0, *, max_bytes: float = ...) -> Callable[P, Any]: ...
+@overload
+def hessian(*, argnums: Argnums = 0, max_bytes: float = ...) -> Decorator: ...
 @transform
-def hessian(f: Function, argnums: int | Sequence[int] = 0, *, max_bytes: int = 2**32) -> Function:
+def hessian(f: Function, argnums: Argnums = 0, *, max_bytes: float = 2**32) -> Function:
     """The dense second derivative, in blocks shaped `out.shape + in.shape + in.shape`.
 
     The options are those of `jacfwd`. For many inputs, use `hvp` or `curvature.hessian`, which form no matrix.

@@ -3,14 +3,21 @@
 import inspect
 import types
 import weakref
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, Concatenate, NamedTuple, overload
 
 from functrans import tree
 from functrans._src.core import Constants, Tangent, Value
 from functrans._src.interpreters import Forward
 from functrans._src.transforms.boundary.arguments import Chosen
-from functrans._src.transforms.boundary.transformed import Function, name_of, require_callable, transform
+from functrans._src.transforms.boundary.transformed import (
+    Function,
+    P,
+    R,
+    name_of,
+    require_callable,
+    transform,
+)
 from functrans._src.transforms.boundary.values import (
     call_user,
     copied,
@@ -37,13 +44,20 @@ class Pushed(NamedTuple):
 
 
 def push(
-    name: str, f: Function, chosen: Chosen, tangents: Sequence[Tangent], kwargs: dict[str, Any], has_aux: bool
+    name: str,
+    f: Function,
+    chosen: Chosen,
+    tangents: Sequence[Tangent],
+    kwargs: dict[str, Any],
+    has_aux: bool,
+    *,
+    of_gradient: bool = False,
 ) -> Pushed:
     """One call of `f` in forward mode."""
     constants = Constants(own=False)
     tangents = staged_seeds(tangents, chosen.values)
     keep = constants.keep_argument
-    with Forward(name) as forward:
+    with Forward(name, of_gradient=of_gradient) as forward:
         inputs = [forward.pair(keep(x), keep(dx)) for x, dx in zip(chosen.values, tangents, strict=True)]
         output, aux = split_aux(call_user(f, chosen.arguments(inputs), kwargs), has_aux, name, name_of(f))
         leaves, structure = tree.flatten(output)
@@ -72,14 +86,14 @@ def jvp(
     chosen = Chosen(f, primals, range(len(primals)))
     seeds = tangent_values(tuple(tangents), chosen.structure, chosen.values, "tangents", "primals")
     traceable = chosen.traceable or involves_handles(tree.leaves(tangents))
-    structure, weak, outputs, changes, aux = push("jvp", f, chosen, seeds, {}, has_aux)
+    structure, weak, outputs, pushed, aux = push("jvp", f, chosen, seeds, {}, has_aux)
     values = [result(copied(y), traceable=traceable, weak=w) for y, w in zip(outputs, weak, strict=True)]
-    slopes = derivative_results(changes, outputs, seeds, traceable, weak)
-    pair = tree.unflatten(structure, values), tree.unflatten(structure, slopes)
+    derivatives = derivative_results(pushed, outputs, seeds, traceable, weak)
+    pair = tree.unflatten(structure, values), tree.unflatten(structure, derivatives)
     return (*pair, aux) if has_aux else pair
 
 
-def linearize(f: Function, *primals: Any) -> tuple[Any, Function]:
+def linearize(f: Callable[..., R], *primals: Any) -> tuple[R, Callable[..., R]]:
     """`(f(*primals), pushforward)`. `pushforward(*tangents)` is the `jvp` there, without running `f` again."""
     require_callable("linearize", f)
     chosen = Chosen(f, primals, range(len(primals)))
@@ -95,13 +109,19 @@ def linearize(f: Function, *primals: Any) -> tuple[Any, Function]:
     return recording.output(), pushforward
 
 
+@overload
+def hvp(
+    f: Callable[Concatenate[R, P], object], *, has_aux: bool = False
+) -> Callable[Concatenate[R, R, P], Any]: ...
+@overload
+def hvp(*, has_aux: bool = False) -> Callable[[Function], Function]: ...
 @transform
 def hvp(f: Function, *, has_aux: bool = False) -> Function:
     """The function `(x, v, /, *args, **kwargs)` that gives the Hessian of `f(x, *args, **kwargs)` in `x`, times `v`.
 
     It costs a few gradients, and never forms the Hessian. With `has_aux`, the result is `(product, aux)`.
     """
-    gradient = gradient_function("hvp", f, 0, has_aux, "zeros", for_slopes=True)
+    gradient = gradient_function("hvp", f, 0, has_aux, "zeros")
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if len(args) < 2:
@@ -111,9 +131,11 @@ def hvp(f: Function, *, has_aux: bool = False) -> Function:
         x, v, *rest = args
         chosen = Chosen(f, (x, *rest), 0)
         seeds = tangent_values(v, tree.flatten(x)[1], chosen.values, "v", "x")
-        structure, weak, outputs, changes, aux = push("hvp", gradient, chosen, seeds, kwargs, has_aux)
+        structure, weak, outputs, pushed, aux = push(
+            "hvp", gradient, chosen, seeds, kwargs, has_aux, of_gradient=True
+        )
         traceable = chosen.traceable or involves_handles(tree.leaves(v))
-        product = tree.unflatten(structure, derivative_results(changes, outputs, seeds, traceable, weak))
+        product = tree.unflatten(structure, derivative_results(pushed, outputs, seeds, traceable, weak))
         return (product, aux) if has_aux else product
 
     call.__signature__ = _signature(f)  # type: ignore[attr-defined]

@@ -6,8 +6,8 @@ from typing import Any
 from functrans import tree
 from functrans._src import primitives as ops
 from functrans._src.core import Tangent, Tracer, Value, current_staging, type_of
-from functrans._src.interpreters import Forward, Tape, owned
-from functrans._src.interpreters.sweep import Slopes
+from functrans._src.interpreters import Tape, owned
+from functrans._src.ir import ArrayType
 from functrans._src.transforms.boundary.arguments import Chosen
 from functrans._src.transforms.boundary.transformed import Function, name_of
 from functrans._src.transforms.boundary.values import (
@@ -64,18 +64,10 @@ class Recording:
             self.structure, [result(copied(y), traceable=self.traceable, weak=w) for y, w in pairs]
         )
 
-    def pull_back(
-        self, cotangents: Sequence[Tangent], *, last: bool = False, under: Forward | None = None
-    ) -> list[Tangent]:
-        """The inputs' cotangents. The `last` use frees the tape as it goes.
-
-        If only their tangents `under` a forward pass are wanted, their values may be left out.
-        """
-        slopes = None if under is None else Slopes(under, len(self._input_slots))
-        seeds = staged_seeds(cotangents, self._outputs)
-        return self.tape.pull_back(
-            zip(self._output_slots, seeds, strict=True), self._input_slots, consume=last, slopes=slopes
-        )
+    def pull_back(self, cotangents: Sequence[Tangent], *, last: bool = False) -> list[Tangent]:
+        """The inputs' cotangents. The `last` use frees the tape as it goes."""
+        seeds = zip(self._output_slots, staged_seeds(cotangents, self._outputs), strict=True)
+        return self.tape.pull_back(seeds, self._input_slots, consume=last)
 
     def push_forward(self, tangents: Sequence[Tangent]) -> list[Tangent]:
         return self.tape.push_forward(dict(zip(self._input_slots, tangents, strict=True)), self._output_slots)
@@ -99,8 +91,8 @@ def staged_seeds(seeds: Sequence[Tangent], primals: Sequence[Value]) -> Sequence
 
 def derivative_results(
     tangents: Sequence[Tangent],
-    likes: Sequence[Any],
-    seeds: Sequence[Value],
+    likes: Sequence[Value | ArrayType],
+    seeds: Sequence[Tangent],
     traceable: bool,
     weak: Sequence[bool] = (),
 ) -> list[Any]:

@@ -2,15 +2,21 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Concatenate, TypeVar, overload
 
 from functrans import tree
 from functrans._src import primitives as ops
-from functrans._src.core.interpreter import running
-from functrans._src.interpreters import Forward
 from functrans._src.ir import broadcast_shapes, is_inexact
-from functrans._src.transforms.boundary.arguments import Chosen, check_argnums
-from functrans._src.transforms.boundary.transformed import Function, name_of, require_callable, transform
+from functrans._src.transforms.boundary.arguments import Argnums, Chosen, check_argnums
+from functrans._src.transforms.boundary.transformed import (
+    Decorator,
+    Function,
+    P,
+    R,
+    name_of,
+    require_callable,
+    transform,
+)
 from functrans._src.transforms.boundary.values import (
     describe,
     involves_handles,
@@ -21,6 +27,8 @@ from functrans._src.transforms.boundary.values import (
 )
 from functrans._src.transforms.derivatives.recording import Recording, derivative_results
 from functrans.errors import FunctransTypeError, FunctransValueError
+
+T = TypeVar("T")
 
 
 def _check_real(name: str, f: Function, output: Any, *, scalar: bool) -> None:
@@ -45,7 +53,7 @@ def _check_real(name: str, f: Function, output: Any, *, scalar: bool) -> None:
 
 
 def _gradient(
-    name: str, f: Function, argnums: Any, has_aux: bool, unconnected: str, for_slopes: bool = False
+    name: str, f: Function, argnums: Argnums, has_aux: bool, unconnected: str
 ) -> Callable[..., tuple[Recording, Any]]:
     check_argnums(argnums)
     if unconnected not in ("zeros", "none"):
@@ -53,10 +61,9 @@ def _gradient(
     check = functools.partial(_check_real, name, f, scalar=True)
 
     def call(args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Recording, Any]:
-        chosen, outer = Chosen(f, args, argnums), running()
+        chosen = Chosen(f, args, argnums)
         recording = Recording(name, f, chosen, kwargs, has_aux=has_aux, check=check)
-        under = outer if for_slopes and isinstance(outer, Forward) else None
-        cotangents = recording.pull_back([recording.output_types[0].dtype.type(1)], last=True, under=under)
+        cotangents = recording.pull_back([recording.output_types[0].dtype.type(1)], last=True)
         weak = [is_weak(leaf) for leaf in chosen.leaves]
         leaves = derivative_results(cotangents, chosen.values, (), chosen.traceable, weak)
         if unconnected == "none":
@@ -69,14 +76,9 @@ def _gradient(
     return call
 
 
-def gradient_function(
-    name: str, f: Function, argnums: Any, has_aux: bool, unconnected: str, *, for_slopes: bool = False
-) -> Function:
-    """`grad`, with errors that speak of the transform `name`.
-
-    `for_slopes` is for a caller in forward mode that uses only the result's tangent. The value is then not valid.
-    """
-    differentiate = _gradient(name, f, argnums, has_aux, unconnected, for_slopes)
+def gradient_function(name: str, f: Function, argnums: Argnums, has_aux: bool, unconnected: str) -> Function:
+    """`grad`, with errors that speak of the transform `name`."""
+    differentiate = _gradient(name, f, argnums, has_aux, unconnected)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         recording, gradient = differentiate(args, kwargs)
@@ -85,10 +87,16 @@ def gradient_function(
     return call
 
 
-@transform
+@overload
+def grad(f: Callable[Concatenate[T, P], object]) -> Callable[Concatenate[T, P], T]: ...
+@overload
 def grad(
-    f: Function, argnums: int | Sequence[int] = 0, *, has_aux: bool = False, unconnected: str = "zeros"
-) -> Function:
+    f: Callable[P, object], argnums: Argnums = 0, *, has_aux: bool = False, unconnected: str = "zeros"
+) -> Callable[P, Any]: ...
+@overload
+def grad(*, argnums: Argnums = 0, has_aux: bool = False, unconnected: str = "zeros") -> Decorator: ...
+@transform
+def grad(f: Function, argnums: Argnums = 0, *, has_aux: bool = False, unconnected: str = "zeros") -> Function:
     """The gradient of a function with a real scalar output.
 
     It has the structure, shapes and dtypes of the argument `argnums`, or is a tuple if `argnums` is one.
@@ -98,9 +106,19 @@ def grad(
     return gradient_function("grad", f, argnums, has_aux, unconnected)
 
 
+@overload
+def value_and_grad(f: Callable[Concatenate[T, P], R]) -> Callable[Concatenate[T, P], tuple[R, T]]: ...
+@overload
+def value_and_grad(
+    f: Callable[P, R], argnums: Argnums = 0, *, has_aux: bool = False, unconnected: str = "zeros"
+) -> Callable[P, tuple[R, Any]]: ...
+@overload
+def value_and_grad(
+    *, argnums: Argnums = 0, has_aux: bool = False, unconnected: str = "zeros"
+) -> Decorator: ...
 @transform
 def value_and_grad(
-    f: Function, argnums: int | Sequence[int] = 0, *, has_aux: bool = False, unconnected: str = "zeros"
+    f: Function, argnums: Argnums = 0, *, has_aux: bool = False, unconnected: str = "zeros"
 ) -> Function:
     """Like `grad`, but returns `(value, gradient)`, or `((value, aux), gradient)`, from one call of `f`."""
     differentiate = _gradient("value_and_grad", f, argnums, has_aux, unconnected)
@@ -132,8 +150,12 @@ def vjp(f: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     return (recording.output(), pullback, recording.aux) if has_aux else (recording.output(), pullback)
 
 
+@overload
+def elementwise_grad(f: Function, argnums: Argnums = 0) -> Function: ...
+@overload
+def elementwise_grad(*, argnums: Argnums = 0) -> Callable[[Function], Function]: ...
 @transform
-def elementwise_grad(f: Function, argnums: int | Sequence[int] = 0) -> Function:
+def elementwise_grad(f: Function, argnums: Argnums = 0) -> Function:
     """The derivative of an elementwise function at each entry, with the shape of its output.
 
     Each entry of the output must depend only on the matching entry of the argument. That is not checked:
@@ -147,7 +169,7 @@ def elementwise_grad(f: Function, argnums: int | Sequence[int] = 0) -> Function:
         recording = Recording("elementwise_grad", f, chosen, kwargs, check=check)
         (output,) = recording.output_types
         inputs = recording.input_types
-        slopes = recording.pull_back([ops.full(output.shape, 1, output.dtype)])
+        derivatives = recording.pull_back([ops.full(output.shape, 1, output.dtype)])
         for i, x in enumerate(inputs):
             if x.shape == output.shape:
                 continue
@@ -158,10 +180,10 @@ def elementwise_grad(f: Function, argnums: int | Sequence[int] = 0) -> Function:
                 )
             # The backward pass has summed over the entries that share this argument.
             seeds = [ops.full(x.shape, 1, x.dtype) if j == i else None for j in range(len(inputs))]
-            slopes[i] = recording.push_forward(seeds)[0] if is_inexact(output.dtype) else None
-            slopes[i] = None if slopes[i] is None else ops.convert(slopes[i], x.dtype)
+            (tangent,) = recording.push_forward(seeds) if is_inexact(output.dtype) else [None]
+            derivatives[i] = None if tangent is None else ops.convert(tangent, x.dtype)
         likes = [x._replace(shape=output.shape) for x in inputs]
-        return chosen.like_arguments(derivative_results(slopes, likes, (), chosen.traceable))
+        return chosen.like_arguments(derivative_results(derivatives, likes, (), chosen.traceable))
 
     return call
 

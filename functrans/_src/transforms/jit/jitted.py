@@ -3,7 +3,7 @@
 import dataclasses
 import warnings
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Concatenate, NamedTuple, ParamSpec, Protocol, Self, TypeVar, overload
 
 import numpy as np
 
@@ -15,8 +15,9 @@ from functrans._src.interpreters import compiled_call, explain, resolve_backend
 from functrans._src.interpreters.compiled import executable
 from functrans._src.rewrites import simplify
 from functrans._src.rewrites.masks import Mask
+from functrans._src.transforms.boundary.arguments import Argnums
 from functrans._src.transforms.boundary.staged import Staged, call_on_copies, stage_call
-from functrans._src.transforms.boundary.transformed import Function, name_of, transform
+from functrans._src.transforms.boundary.transformed import Function, P, R, name_of, transform
 from functrans._src.transforms.boundary.values import (
     copied,
     involves_handles,
@@ -30,6 +31,9 @@ from functrans._src.transforms.jit.signature import Signature, StaticArguments
 from functrans._src.transforms.jit.watch.observation import Observation, Watch
 from functrans._src.usercode import user_frame
 from functrans.errors import GuardError
+
+Q = ParamSpec("Q")
+R_co = TypeVar("R_co", covariant=True)
 
 MAX_SIGNATURES = 128
 MAX_VARIANTS = 16
@@ -193,11 +197,37 @@ class Jitted:
             warnings.warn(message, stacklevel=user_frame()[1])
 
 
+class Compiled(Protocol[P, R_co]):
+    """The result of `jit`, as a type checker sees it."""
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
+    def explain(self, /, *args: P.args, **kwargs: P.kwargs) -> str: ...
+    def clear_cache(self) -> None: ...
+    @overload
+    def __get__(self, instance: None, owner: type, /) -> Self: ...
+    @overload
+    def __get__(
+        self: "Compiled[Concatenate[Any, Q], R]", instance: object, owner: type, /
+    ) -> Callable[Q, R]: ...
+
+
+@overload
+def jit(
+    f: Callable[P, R],
+    *,
+    static_argnums: Argnums = (),
+    static_argnames: str | Sequence[str] = (),
+    backend: str = "auto",
+) -> Compiled[P, R]: ...
+@overload
+def jit(
+    *, static_argnums: Argnums = (), static_argnames: str | Sequence[str] = (), backend: str = "auto"
+) -> Callable[[Callable[P, R]], Compiled[P, R]]: ...
 @transform
 def jit(
     f: Function,
     *,
-    static_argnums: int | Sequence[int] = (),
+    static_argnums: Argnums = (),
     static_argnames: str | Sequence[str] = (),
     backend: str = "auto",
 ) -> Function:

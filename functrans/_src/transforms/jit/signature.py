@@ -13,7 +13,7 @@ from functrans._src.rewrites.masks import Mask
 from functrans._src.transforms.boundary.arguments import check_argnums
 from functrans._src.transforms.boundary.staged import is_dynamic
 from functrans._src.transforms.boundary.transformed import Function, name_of
-from functrans._src.transforms.boundary.values import is_weak, value_of
+from functrans._src.transforms.boundary.values import FLOAT64, is_weak, value_of
 from functrans.errors import FunctransTypeError, FunctransValueError
 from functrans.tree._kinds import KINDS, Kind
 from functrans.tree._structure import MAX_DEPTH
@@ -22,6 +22,7 @@ from functrans.tree._structure import MAX_DEPTH
 _USABLE_DTYPES = frozenset(map(np.dtype, "?bBhHiIlLqQefdFD"))
 _USABLE_SCALARS = frozenset(dtype.type for dtype in _USABLE_DTYPES)
 _PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
+_float64 = FLOAT64.type
 _ONLY_STRINGS = frozenset([str])
 
 
@@ -138,7 +139,7 @@ class Signature:
                 self._add(item, depth + 1)
             elif cls is float:
                 key.append(cls)
-                values.append(np.float64(item))
+                values.append(_float64(item))
             elif cls in _USABLE_SCALARS:
                 key.append(cls)
                 values.append(item)
