@@ -10,8 +10,7 @@ from functrans._src import primitives as ops
 from functrans._src.array.handle import Array, TracedArray, holds_tracer, new_array, read, wrap
 from functrans._src.core import Tracer, Value
 from functrans._src.ir import DType
-from functrans._src.primitives.arithmetic import common_dtype
-from functrans._src.primitives.pointwise import WEAK_KINDS
+from functrans._src.primitives.pointwise import WEAK_KINDS, common_dtype
 from functrans._src.usercode import user_frame, user_line
 from functrans.errors import FunctransTypeError, FunctransValueError, UnsupportedError
 

@@ -10,7 +10,7 @@ from functrans._src.array.handle import Array, wrap
 from functrans._src.array.promotion import asarray, cast, kind_of, to_value
 from functrans._src.array.validation import rehearse
 from functrans._src.primitives import sinc_bessel
-from functrans._src.primitives.exponent import binary_exponent
+from functrans._src.primitives.logic import binary_exponent
 from functrans._src.usercode import user_line
 from functrans.errors import FunctransTypeError
 

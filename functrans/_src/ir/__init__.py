@@ -9,6 +9,7 @@ from functrans._src.ir.declaration import (
     Params as Params,
     Role as Role,
     Rule as Rule,
+    SharedRule as SharedRule,
 )
 from functrans._src.ir.printer import format_program as format_program
 from functrans._src.ir.program import (

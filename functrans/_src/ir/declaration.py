@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, TypeAlias
 
@@ -34,6 +35,10 @@ class Degree(enum.IntEnum):
 
 
 Degrees: TypeAlias = tuple[Degree, ...]
+
+
+class SharedRule(functools.partial[Any]):
+    """Marks a `jvp` or `batch` rule whose first argument is the primitive. A declaration binds it to itself."""
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -83,6 +88,10 @@ class Declaration:
 
     def __post_init__(self) -> None:
         assert (self.role is Role.WRITE) == (self.in_place is not None)
+        if isinstance(self.jvp, SharedRule):
+            self.jvp = functools.partial(self.jvp, self)
+        if isinstance(self.batch, SharedRule):
+            self.batch = functools.partial(self.batch, self)
         if REGISTRY.setdefault(self.name, self) is not self:
             raise ValueError(f"There is already a primitive named {self.name}.")
 

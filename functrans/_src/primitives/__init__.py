@@ -1,133 +1,90 @@
 """The primitives, one file per family, and the small functions that rules are written in.
 
-Rules of different families need each other, so they reach one another through this package (`ops.name`).
+The modules named here import one another directly, and never this package. All other code says `ops.name`.
 """
 
-from functrans._src.primitives import operators
+from functrans._src.primitives import operators as operators
+from functrans._src.primitives.aggregates import (
+    argmax as argmax,
+    argmin as argmin,
+    cumsum as cumsum,
+    reduce_all as reduce_all,
+    reduce_any as reduce_any,
+    reduce_max as reduce_max,
+    reduce_min as reduce_min,
+    reduce_prod as reduce_prod,
+)
 from functrans._src.primitives.arithmetic import (
-    absolute,
-    add,
-    conj,
-    convert,
-    divide,
-    imag,
-    integer_power,
-    make_complex,
-    maximum,
-    minimum,
-    multiply,
-    negative,
-    power,
-    real,
-    select,
-    sign,
-    sqrt,
-    square,
-    strong_multiply,
-    subtract,
+    absolute as absolute,
+    add as add,
+    divide as divide,
+    imag as imag,
+    integer_power as integer_power,
+    make_complex as make_complex,
+    maximum as maximum,
+    minimum as minimum,
+    multiply as multiply,
+    negative as negative,
+    sign as sign,
+    sqrt as sqrt,
+    square as square,
+    subtract as subtract,
 )
-from functrans._src.primitives.buffers import copy, donate, stop_gradient
-from functrans._src.primitives.contraction import contract, matmul
-from functrans._src.primitives.indexing.gathering import check_index, gather, scatter, scatter_add
-from functrans._src.primitives.indexing.slicing import Slice, add_slice, slice_axis, take_slice, update_slice
-from functrans._src.primitives.logic import equal, floor, greater, isfinite, isinf, isnan, less
-from functrans._src.primitives.pointwise import BY_UFUNC, Elementwise, elementwise
-from functrans._src.primitives.reduction import (
-    argmax,
-    argmin,
-    cumsum,
-    reduce_all,
-    reduce_any,
-    reduce_max,
-    reduce_min,
-    reduce_prod,
-    reduce_sum,
-    sum_to,
+from functrans._src.primitives.buffers import copy as copy, donate as donate, stop_gradient as stop_gradient
+from functrans._src.primitives.contraction import contract as contract, matmul as matmul
+from functrans._src.primitives.indexing.gathering import (
+    check_index as check_index,
+    gather as gather,
+    scatter as scatter,
+    scatter_add as scatter_add,
 )
-from functrans._src.primitives.rules import batch_all, instantiate, linear, same_type
+from functrans._src.primitives.indexing.slicing import (
+    Slice as Slice,
+    add_slice as add_slice,
+    slice_axis as slice_axis,
+    take_slice as take_slice,
+    update_slice as update_slice,
+)
+from functrans._src.primitives.joining import concatenate as concatenate, stack as stack
+from functrans._src.primitives.logic import (
+    equal as equal,
+    floor as floor,
+    greater as greater,
+    isfinite as isfinite,
+    isinf as isinf,
+    isnan as isnan,
+    less as less,
+)
+from functrans._src.primitives.pointwise import (
+    BY_UFUNC as BY_UFUNC,
+    Elementwise as Elementwise,
+    conj as conj,
+    convert as convert,
+    elementwise as elementwise,
+    real as real,
+    select as select,
+    strong_multiply as strong_multiply,
+)
+from functrans._src.primitives.rules import batch_all as batch_all, same_type as same_type
 from functrans._src.primitives.shape import (
-    broadcast,
-    concatenate,
-    full,
-    moveaxis,
-    reshape,
-    stack,
-    transpose,
-    zeros,
+    broadcast as broadcast,
+    moveaxis as moveaxis,
+    reduce_sum as reduce_sum,
+    reshape as reshape,
+    sum_to as sum_to,
+    transpose as transpose,
 )
-from functrans._src.primitives.transcendental import cos, exp, log, logistic, sin
-
-__all__ = [
-    "BY_UFUNC",
-    "Elementwise",
-    "Slice",
-    "absolute",
-    "add",
-    "add_slice",
-    "argmax",
-    "argmin",
-    "batch_all",
-    "broadcast",
-    "check_index",
-    "concatenate",
-    "conj",
-    "contract",
-    "convert",
-    "copy",
-    "cos",
-    "cumsum",
-    "divide",
-    "donate",
-    "elementwise",
-    "equal",
-    "exp",
-    "floor",
-    "full",
-    "gather",
-    "greater",
-    "imag",
-    "instantiate",
-    "integer_power",
-    "isfinite",
-    "isinf",
-    "isnan",
-    "less",
-    "linear",
-    "log",
-    "logistic",
-    "make_complex",
-    "matmul",
-    "maximum",
-    "minimum",
-    "moveaxis",
-    "multiply",
-    "negative",
-    "operators",
-    "power",
-    "real",
-    "reduce_all",
-    "reduce_any",
-    "reduce_max",
-    "reduce_min",
-    "reduce_prod",
-    "reduce_sum",
-    "reshape",
-    "same_type",
-    "scatter",
-    "scatter_add",
-    "select",
-    "sign",
-    "sin",
-    "slice_axis",
-    "sqrt",
-    "square",
-    "stack",
-    "stop_gradient",
-    "strong_multiply",
-    "subtract",
-    "sum_to",
-    "take_slice",
-    "transpose",
-    "update_slice",
-    "zeros",
-]
+from functrans._src.primitives.tangents import (
+    full as full,
+    instantiate as instantiate,
+    linear as linear,
+    zeros as zeros,
+)
+from functrans._src.primitives.transcendental import (
+    cos as cos,
+    exp as exp,
+    log as log,
+    logistic as logistic,
+    power as power,
+    sin as sin,
+)

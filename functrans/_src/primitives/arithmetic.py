@@ -1,29 +1,33 @@
-"""Arithmetic, powers, kinks, selection, conversion, and the parts of complex numbers.
+"""Arithmetic, roots, integer powers, kinks, and the parts of complex numbers.
 
 In the rules, `y` is the result. Operators serve as `impl` because they are far faster than ufuncs on scalars.
 """
 
-import functools
 import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from functrans._src import primitives as ops
 from functrans._src.core import Linear, Tangent, Value, no_derivative
-from functrans._src.ir import BOOL, DType, real_dtype
-from functrans._src.primitives.pointwise import Elementwise, elementwise
-from functrans._src.primitives.strong_zeros import (
-    has_nan as has_nan,
-    specialize_strong_product,
-    strong_product,
+from functrans._src.ir import DType, real_dtype
+from functrans._src.primitives.logic import floor, isinf, isnan
+from functrans._src.primitives.pointwise import (
+    PRODUCT_RULE,
+    Elementwise,
+    common_dtype,
+    conj,
+    convert,
+    elementwise,
+    is_complex,
+    part_signature,
+    product_transpose,
+    real,
+    select,
+    strong_multiply,
 )
+from functrans._src.primitives.tangents import zeros
 from functrans.errors import FunctransTypeError
-
-
-def _is_complex(x: Any) -> bool:
-    return bool(x.dtype.kind == "c")
 
 
 def _wrapping(operation: Any, ufunc: np.ufunc) -> Any:
@@ -56,30 +60,11 @@ negative = elementwise(
 )
 
 
-def _product_transpose(ct: Value, a: Any, b: Any) -> tuple[Tangent, Tangent]:
-    if isinstance(a, Linear) and isinstance(b, Linear):
-        raise FunctransTypeError("A product of two tangents is not linear, so it has no transpose.")
-    if isinstance(a, Linear):
-        return strong_multiply(conj(b), ct), None
-    return None, strong_multiply(conj(a), ct)
-
-
-_PRODUCT_RULE = (lambda y, a, b: b, lambda y, a, b: a)
 multiply = elementwise(
     np.multiply,
-    derivative=_PRODUCT_RULE,
-    transpose=_product_transpose,
+    derivative=PRODUCT_RULE,
+    transpose=product_transpose,
     specialize=_wrapping(operator.mul, np.multiply),
-)
-# The product of the chain rule: 0 * inf must stay 0, or the unselected side of a where leaks NaN.
-strong_multiply = elementwise(
-    "strong_multiply",
-    impl=strong_product,
-    specialize=specialize_strong_product,
-    like=np.multiply,
-    derivative=_PRODUCT_RULE,
-    transpose=_product_transpose,
-    expand=lambda a, b: select((a == 0) | (b == 0), a.dtype.type(0), a * b),
 )
 
 
@@ -103,14 +88,6 @@ reciprocal = elementwise(
 square = elementwise(np.square, derivative=lambda y, x: 2 * x, expand=lambda x: x * x)
 sqrt = elementwise(np.sqrt, derivative=lambda y, x: 0.5 / (y + 0))  # + 0 turns sqrt(-0.0) into +0.0
 cbrt = elementwise(np.cbrt, derivative=lambda y, x: (1 / y) * (1 / y / 3))
-power: Elementwise = elementwise(
-    np.power,
-    derivative=(
-        lambda y, x, n: strong_multiply(n, power(x, n - 1)),
-        lambda y, x, n: strong_multiply(y, ops.log(x)),
-    ),
-    total="fc",  # an integer to a negative power raises
-)
 
 
 def _repeated_product(x: Any, *, exponent: int) -> Any:
@@ -137,7 +114,7 @@ def integer_power(x: Value, exponent: int) -> Value:
 
 def _quotient(y: Value, a: Value, b: Value) -> Value:
     """How many times `b` was taken from `a` to leave `y`."""
-    return ops.floor((a - y) / b + 0.5)
+    return floor((a - y) / b + 0.5)
 
 
 remainder = elementwise(np.remainder, derivative=(lambda y, a, b: 1, lambda y, a, b: -_quotient(y, a, b)))
@@ -162,14 +139,14 @@ def _over(x: Value, length: Value) -> Value:
 
 
 def _sign_jvp(tangents: Sequence[Tangent], y: Value, x: Value) -> Tangent:
-    if not _is_complex(x):
+    if not is_complex(x):
         return None
     turn = strong_multiply(_over(1, absolute(x)), imag(strong_multiply(conj(y), tangents[0])))
     return strong_multiply(1j * y, turn)
 
 
 def _hypot_slope(y: Value, x: Value) -> Value:
-    return select(ops.isinf(x), sign(x), _over(x, y))
+    return select(isinf(x), sign(x), _over(x, y))
 
 
 sign: Elementwise = elementwise(
@@ -215,7 +192,7 @@ minimum = elementwise(
 
 
 def _skipping_nan(a: Value, b: Value, slope: Value) -> Value:
-    return select(ops.isnan(a) == ops.isnan(b), slope, convert(ops.isnan(b), a.dtype))
+    return select(isnan(a) == isnan(b), slope, convert(isnan(b), a.dtype))
 
 
 fmax = elementwise(
@@ -233,53 +210,7 @@ fmin = elementwise(
     ),
 )
 
-# Selection and conversion
-
-
-def common_dtype(kinds: Sequence[Any]) -> DType:
-    """The promotion of dtypes and weak kinds."""
-    return _common_dtype(*kinds)
-
-
-@functools.lru_cache(maxsize=256, typed=True)
-def _common_dtype(*kinds: Any) -> DType:
-    return np.result_type(*[kind(0) if isinstance(kind, type) else kind for kind in kinds])
-
-
-def _select_jvp(tangents: Sequence[Tangent], y: Value, condition: Value, a: Value, b: Value) -> Tangent:
-    return select(condition, *[0 if t is None else t for t in tangents[1:]])
-
-
-select: Elementwise = elementwise(
-    "select",
-    impl=lambda condition, a, b: np.asarray(np.where(condition, a, b))[()],
-    signature=lambda kinds: (BOOL, *[common_dtype(kinds[1:])] * 3),
-    jvp=_select_jvp,
-    transpose=lambda ct, condition, a, b: (None, select(condition, ct, 0), select(condition, 0, ct)),
-)
-convert_p = elementwise(
-    "convert",
-    impl=lambda x, dtype: x.astype(dtype),
-    signature=lambda kinds: (kinds[0], kinds[0]),
-    jvp=lambda tangents, y, x, dtype: tangents[0],
-    transpose=lambda ct, x, dtype: (convert(ct, x.dtype),),
-)
-
-
-def convert(x: Value, dtype: DType) -> Value:
-    """`x` as another dtype. A real dtype keeps the real part."""
-    if x.dtype == dtype:
-        return x
-    if _is_complex(x) and dtype.kind not in "cb":
-        return convert(real(x), dtype)
-    return convert_p(x, dtype=dtype)
-
-
-# Complex numbers. Transposes are adjoints under Re<a, b>.
-
-
-def _part_signature(kinds: tuple[Any, ...]) -> tuple[DType, ...]:
-    return kinds[0], real_dtype(kinds[0])
+# Complex numbers
 
 
 def _complex_signature(kinds: tuple[Any, ...]) -> tuple[DType, ...]:
@@ -293,19 +224,11 @@ def _from_parts(re: Any, im: Any) -> Any:
     return result[()]
 
 
-real_p = elementwise(
-    "real",
-    impl=lambda z: z.real,
-    view=True,
-    signature=_part_signature,
-    jvp=lambda tangents, y, z: real(tangents[0]),
-    transpose=lambda ct, z: (convert(ct, z.dtype),),
-)
 imag_p = elementwise(
     "imag",
     impl=lambda z: z.imag,
     view=True,
-    signature=_part_signature,
+    signature=part_signature,
     jvp=lambda tangents, y, z: imag(tangents[0]),
     transpose=lambda ct, z: (make_complex(0, ct),),
 )
@@ -316,18 +239,7 @@ make_complex: Elementwise = elementwise(
     jvp=lambda tangents, y, re, im: make_complex(*[0 if t is None else t for t in tangents]),
     transpose=lambda ct, re, im: (real(ct), imag(ct)),
 )
-conjugate = elementwise(
-    np.conjugate, jvp=lambda tangents, y, z: conj(tangents[0]), transpose=lambda ct, z: (conj(ct),)
-)
-
-
-def real(x: Value) -> Value:
-    return real_p(x) if _is_complex(x) else x
 
 
 def imag(x: Value) -> Value:
-    return imag_p(x) if _is_complex(x) else ops.zeros(x.shape, x.dtype)
-
-
-def conj(x: Value) -> Value:
-    return conjugate(x) if _is_complex(x) else x
+    return imag_p(x) if is_complex(x) else zeros(x.shape, x.dtype)

@@ -1,13 +1,12 @@
 """How many bins one of NumPy's rules of thumb gives to the samples along the last axis."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from functrans._src import primitives as ops
-from functrans._src.core import Primitive, Value, no_derivative
+from functrans._src.core import Primitive, no_derivative
 from functrans._src.ir import INDEX, ArrayType
+from functrans._src.primitives.rules import stacking
 
 
 def _bin_count(samples: Any, limits: Any = None, *, rule: Any) -> Any:
@@ -19,15 +18,11 @@ def _bin_count(samples: Any, limits: Any = None, *, rule: Any) -> Any:
     return counts[()]
 
 
-def _batch(batched: Sequence[bool], *operands: Value, rule: str) -> Value:
-    return bin_count(*ops.batch_all(batched, operands), rule=rule)
-
-
 # An optional second operand holds the two ends of the range.
-bin_count: Primitive = Primitive(
+bin_count = Primitive(
     "bin_count",
     impl=_bin_count,
     type_rule=lambda samples, *limits, rule: ArrayType(samples.shape[:-1], INDEX),
     jvp=no_derivative,
-    batch=_batch,
+    batch=stacking,
 )

@@ -4,15 +4,13 @@ from typing import Any
 
 from functrans._src.core import Primitive, no_derivative
 from functrans._src.ir import Role
-from functrans._src.primitives.rules import linear, same_type
+from functrans._src.primitives.rules import same_type, stacking
+from functrans._src.primitives.tangents import linear
 
 
 def _identity(name: str, **fields: Any) -> Primitive:
-    fields = {"impl": lambda x: x, "jvp": linear(name), "transpose": lambda ct, x: (ct,)} | fields
-    primitive: Primitive = Primitive(
-        name, type_rule=same_type, batch=lambda batched, x: primitive(x), **fields
-    )
-    return primitive
+    fields = {"impl": lambda x: x, "jvp": linear, "transpose": lambda ct, x: (ct,)} | fields
+    return Primitive(name, type_rule=same_type, batch=stacking, **fields)
 
 
 stop_gradient = _identity("stop_gradient", jvp=no_derivative, transpose=None, role=Role.MOVE, view=True)

@@ -13,11 +13,13 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from functrans._src import primitives as ops
 from functrans._src.core import Linear, Primitive, Tangent, Value, bind, type_of
 from functrans._src.ir import ALL_KINDS, ArrayType, Shape, broadcast_shapes
-from functrans._src.primitives.arithmetic import has_nan
-from functrans._src.primitives.rules import bilinear
+from functrans._src.primitives.arithmetic import multiply
+from functrans._src.primitives.pointwise import conj, convert, strong_multiply
+from functrans._src.primitives.shape import reduce_sum, reshape, transpose
+from functrans._src.primitives.strong_zeros import has_nan
+from functrans._src.primitives.tangents import bilinear
 from functrans._src.usercode import user_line
 from functrans.errors import FunctransTypeError, FunctransValueError
 
@@ -118,7 +120,7 @@ def _specialize(a: Any, b: Any, *, labels: Labels, strong: bool) -> Callable[[An
     swapped, left_order, left_shape, right_order, right_shape, shape, order = layout(a.shape, b.shape, labels)
     left = _arranging((b if swapped else a).shape, left_order, left_shape)
     right = _arranging((a if swapped else b).shape, right_order, right_shape)
-    multiply = np.multiply if left_shape[-1] == 1 and a.dtype.kind != "b" else np.matmul
+    routine = np.multiply if left_shape[-1] == 1 and a.dtype.kind != "b" else np.matmul
     is_finished = shape == (*left_shape[:-1], right_shape[-1]) and order == tuple(range(len(order)))
 
     def run(a: Any, b: Any) -> Any:
@@ -126,7 +128,7 @@ def _specialize(a: Any, b: Any, *, labels: Labels, strong: bool) -> Callable[[An
             a, b = b, a
         a = _for_blas(a if left is None else left(a))
         b = _for_blas(b if right is None else right(b))
-        product = multiply(a, b)
+        product = routine(a, b)
         if strong and has_nan(product):
             product = _strong_matmul(a, b)
         return product if is_finished else product.reshape(shape).transpose(order)[()]
@@ -176,8 +178,8 @@ def _transpose(ct: Value, a: Any, b: Any, *, labels: Labels, strong: bool) -> tu
     if isinstance(a, Linear) and isinstance(b, Linear):
         raise FunctransTypeError("A product of two tangents is not linear, so it has no transpose.")
     if isinstance(a, Linear):
-        return contract(ct, ops.conj(b), result, right, left, strong=True), None
-    return None, contract(ops.conj(a), ct, left, result, right, strong=True)
+        return contract(ct, conj(b), result, right, left, strong=True), None
+    return None, contract(conj(a), ct, left, result, right, strong=True)
 
 
 def _batch(batched: Sequence[bool], a: Value, b: Value, *, labels: Labels, strong: bool) -> Value:
@@ -193,11 +195,11 @@ def _expand(a: Value, b: Value, *, labels: Labels, strong: bool) -> Value:
     every = [*result, *[label for label in left if label not in result]]
 
     def spread(x: Value, own: tuple[int, ...]) -> Value:
-        ordered = ops.transpose(x, [own.index(label) for label in every if label in own])
-        return ops.reshape(ordered, [x.shape[own.index(label)] if label in own else 1 for label in every])
+        ordered = transpose(x, [own.index(label) for label in every if label in own])
+        return reshape(ordered, [x.shape[own.index(label)] if label in own else 1 for label in every])
 
-    terms = (ops.strong_multiply if strong else ops.multiply)(spread(a, left), spread(b, right))
-    return ops.reduce_sum(terms, range(len(result), len(every))) if len(every) > len(result) else terms
+    terms = (strong_multiply if strong else multiply)(spread(a, left), spread(b, right))
+    return reduce_sum(terms, range(len(result), len(every))) if len(every) > len(result) else terms
 
 
 contract_p = Primitive(
@@ -206,7 +208,7 @@ contract_p = Primitive(
     specialize=_specialize,
     type_rule=_type,
     total=ALL_KINDS,
-    jvp=bilinear("contract"),
+    jvp=bilinear,
     transpose=_transpose,
     batch=_batch,
     expand=_expand,
@@ -253,7 +255,7 @@ def matmul(a: Value, b: Value, *, strong: bool = False) -> Value:
     new_a, new_b, labels = _matmul_labels(a_shape, b_shape)
     if a_dtype != b_dtype:
         dtype = np.promote_types(a_dtype, b_dtype)
-        a, b = ops.convert(a, dtype), ops.convert(b, dtype)
+        a, b = convert(a, dtype), convert(b, dtype)
     if new_a != a_shape or new_b != b_shape:
-        a, b = ops.reshape(a, new_a), ops.reshape(b, new_b)
+        a, b = reshape(a, new_a), reshape(b, new_b)
     return bind(contract_p, (a, b), {"labels": labels, "strong": strong})

@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from functrans._src import primitives as ops
 from functrans._src.core import Value, no_derivative
 from functrans._src.ir import BOOL, INDEX, Degree, DType, Rule
-from functrans._src.primitives.pointwise import Elementwise, elementwise, ufunc_signature
+from functrans._src.primitives.pointwise import Elementwise, convert, elementwise, ufunc_signature
 
 
 def _constant(ufunc: np.ufunc, **fields: Any) -> Elementwise:
@@ -15,7 +14,7 @@ def _constant(ufunc: np.ufunc, **fields: Any) -> Elementwise:
 
 
 def _truth(x: Value) -> Value:
-    return ops.convert(x, BOOL)
+    return convert(x, BOOL)
 
 
 def _comparison(ufunc: np.ufunc) -> Elementwise:
@@ -73,3 +72,12 @@ floor_divide = _constant(np.floor_divide)
 spacing = _constant(np.spacing)
 gcd = _constant(np.gcd)
 lcm = _constant(np.lcm)
+
+
+_real_loop = ufunc_signature(np.cbrt)
+binary_exponent = elementwise(
+    "binary_exponent",
+    impl=lambda x: np.frexp(x)[1],
+    signature=lambda kinds: (_real_loop(kinds)[0], np.dtype(np.intc)),
+    jvp=no_derivative,
+)

@@ -5,8 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from functrans._src import primitives as ops
 from functrans._src.core import Tracer, Value
+from functrans._src.primitives.arithmetic import integer_power
+from functrans._src.primitives.contraction import matmul
+from functrans._src.primitives.indexing.slicing import Slice, take_slice
+from functrans._src.primitives.pointwise import BY_UFUNC
+from functrans._src.primitives.shape import moveaxis, reshape
+from functrans._src.primitives.transcendental import power
 
 BINARY: dict[str, np.ufunc] = {
     "add": np.add,
@@ -33,13 +38,11 @@ UNARY: dict[str, np.ufunc] = {"neg": np.negative, "abs": np.absolute, "invert": 
 
 
 def _method(ufunc: np.ufunc, order: int = 1) -> Callable[..., Value]:
-    return lambda *operands: ops.BY_UFUNC[ufunc](*operands[::order])
+    return lambda *operands: BY_UFUNC[ufunc](*operands[::order])
 
 
 def _power(x: Value, exponent: Any) -> Value:
-    return (
-        ops.integer_power(x, exponent) if type(exponent) is int and exponent > 0 else ops.power(x, exponent)
-    )
+    return integer_power(x, exponent) if type(exponent) is int and exponent > 0 else power(x, exponent)
 
 
 def _getitem(x: Value, index: Any) -> Value:
@@ -53,11 +56,9 @@ def _getitem(x: Value, index: Any) -> Value:
     picks = [
         item % size if isinstance(item, int) else item for item, size in zip(picks, x.shape, strict=True)
     ]
-    part = ops.take_slice(x, ops.Slice.of(x.shape, picks))
+    part = take_slice(x, Slice.of(x.shape, picks))
     sizes = iter(part.shape)
-    return ops.reshape(
-        part, [1 if item is None else next(sizes) for item in items if not isinstance(item, int)]
-    )
+    return reshape(part, [1 if item is None else next(sizes) for item in items if not isinstance(item, int)])
 
 
 _METHODS: dict[str, Any] = {
@@ -65,11 +66,11 @@ _METHODS: dict[str, Any] = {
     **{f"__r{name}__": _method(ufunc, -1) for name, ufunc in BINARY.items()},
     "__pow__": _power,
     "__rpow__": _method(np.power, -1),
-    "__matmul__": lambda a, b: ops.matmul(a, b),
-    "__rmatmul__": lambda b, a: ops.matmul(a, b),
+    "__matmul__": lambda a, b: matmul(a, b),
+    "__rmatmul__": lambda b, a: matmul(a, b),
     "__getitem__": _getitem,
     "__iter__": None,
-    "mT": property(lambda x: ops.moveaxis(x, -1, -2)),
+    "mT": property(lambda x: moveaxis(x, -1, -2)),
 }
 for _name, _function in _METHODS.items():
     setattr(Tracer, _name, _function)

@@ -8,7 +8,7 @@ import numpy as np
 from functrans._src import primitives as ops
 from functrans._src.core import Primitive, Tangent, Value, no_derivative
 from functrans._src.ir import INDEX, ArrayType, Rule
-from functrans._src.primitives.rules import same_type
+from functrans._src.primitives.rules import same_type, stacking
 from functrans.errors import FunctransTypeError
 
 # From this length on, NumPy's vectorised sort and a look for ties together beat its stable sort.
@@ -24,14 +24,7 @@ def pick(x: Value, positions: Value) -> Value:
 
 
 def _rowwise(name: str, impl: Rule, type_rule: Rule, jvp: Rule) -> Primitive:
-    primitive: Primitive = Primitive(
-        name,
-        impl=impl,
-        type_rule=type_rule,
-        jvp=jvp,
-        batch=lambda batched, x, **params: primitive(x, **params),
-    )
-    return primitive
+    return Primitive(name, impl=impl, type_rule=type_rule, jvp=jvp, batch=stacking)
 
 
 def _positions_type(x: ArrayType, **params: Any) -> ArrayType:

@@ -1,4 +1,7 @@
-"""What elementwise primitives share. Their promotion and broadcasting happen here, and nowhere else."""
+"""What elementwise primitives share. Their promotion and broadcasting happen here, and nowhere else.
+
+The few primitives that this takes are declared here too, since their own rules need it in turn.
+"""
 
 import dataclasses
 import functools
@@ -7,10 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from functrans._src import primitives as ops
 from functrans._src.core import Linear, Primitive, Tangent, Value, bind, no_derivative
-from functrans._src.ir import ALL_KINDS, BOOL, ArrayType, DType, Rule, broadcast_shapes
-from functrans._src.primitives.rules import align_batch
+from functrans._src.ir import ALL_KINDS, BOOL, ArrayType, DType, Rule, broadcast_shapes, real_dtype
+from functrans._src.primitives.rules import broadcasting
+from functrans._src.primitives.shape import broadcast, sum_to
+from functrans._src.primitives.strong_zeros import specialize_strong_product, strong_product
+from functrans._src.primitives.tangents import total
 from functrans._src.usercode import user_line
 from functrans.errors import FunctransTypeError
 
@@ -34,9 +39,19 @@ class Elementwise(Primitive):
 
     def promote(self, operands: Sequence[Value], kinds: tuple[Any, ...]) -> list[Value]:
         return [
-            dtype.type(x) if type(x) in WEAK_KINDS else x if x.dtype is dtype else ops.convert(x, dtype)
+            dtype.type(x) if type(x) in WEAK_KINDS else x if x.dtype is dtype else convert(x, dtype)
             for x, dtype in zip(operands, self.signature(kinds), strict=False)
         ]
+
+
+def common_dtype(kinds: Sequence[Any]) -> DType:
+    """The promotion of dtypes and weak kinds."""
+    return _common_dtype(*kinds)
+
+
+@functools.lru_cache(maxsize=256, typed=True)
+def _common_dtype(*kinds: Any) -> DType:
+    return np.result_type(*[kind(0) if isinstance(kind, type) else kind for kind in kinds])
 
 
 def ufunc_signature(ufunc: np.ufunc) -> Callable[[tuple[Any, ...]], tuple[DType, ...]]:
@@ -65,7 +80,7 @@ def scale(coefficient: Any, tangent: Value) -> Value:
     """One term of the chain rule."""
     if type(coefficient) in (int, float):
         return tangent if coefficient == 1 else -tangent if coefficient == -1 else tangent * coefficient
-    return ops.strong_multiply(coefficient, tangent)
+    return strong_multiply(coefficient, tangent)
 
 
 def _chain_rule(derivatives: Sequence[Rule | None]) -> Rule:
@@ -75,7 +90,7 @@ def _chain_rule(derivatives: Sequence[Rule | None]) -> Rule:
             for derivative, tangent in zip(derivatives, tangents, strict=True)
             if derivative is not None and tangent is not None
         ]
-        return functools.reduce(ops.add, terms) if terms else None
+        return total(*terms)
 
     return jvp
 
@@ -115,12 +130,12 @@ def elementwise(
 
     def broadcast_jvp(tangents: Sequence[Tangent], result: Value, *operands: Value, **params: Any) -> Tangent:
         tangent = jvp(tangents, result, *operands, **params)
-        return None if tangent is None else ops.broadcast(ops.convert(tangent, result.dtype), result.shape)
+        return None if tangent is None else broadcast(convert(tangent, result.dtype), result.shape)
 
     def unbroadcast_transpose(cotangent: Value, *operands: Any, **params: Any) -> list[Tangent]:
         assert transpose is not None
         pairs = zip(transpose(cotangent, *operands, **params), operands, strict=False)
-        return [ops.sum_to(ct, x.shape) if isinstance(x, Linear) else None for ct, x in pairs]
+        return [sum_to(ct, x.shape) if isinstance(x, Linear) else None for ct, x in pairs]
 
     primitive: Elementwise = Elementwise(
         name or (function if isinstance(function, str) else function.__name__),
@@ -128,7 +143,7 @@ def elementwise(
         type_rule=type_rule,
         jvp=no_derivative if jvp is no_derivative else broadcast_jvp,
         transpose=unbroadcast_transpose if transpose else None,
-        batch=lambda batched, *operands, **params: primitive(*align_batch(batched, operands), **params),
+        batch=broadcasting,
         ufunc=ufunc,
         signature=resolve,
         **fields,
@@ -136,3 +151,85 @@ def elementwise(
     if ufunc is not None:
         BY_UFUNC[ufunc] = primitive
     return primitive
+
+
+# What promotion and the chain rule are made of. Transposes are adjoints under Re<a, b>.
+
+
+def is_complex(x: Value) -> bool:
+    return x.dtype.kind == "c"
+
+
+def _select_jvp(tangents: Sequence[Tangent], y: Value, condition: Value, a: Value, b: Value) -> Tangent:
+    return select(condition, *[0 if t is None else t for t in tangents[1:]])
+
+
+select: Elementwise = elementwise(
+    "select",
+    impl=lambda condition, a, b: np.asarray(np.where(condition, a, b))[()],
+    signature=lambda kinds: (BOOL, *[common_dtype(kinds[1:])] * 3),
+    jvp=_select_jvp,
+    transpose=lambda ct, condition, a, b: (None, select(condition, ct, 0), select(condition, 0, ct)),
+)
+convert_p = elementwise(
+    "convert",
+    impl=lambda x, dtype: x.astype(dtype),
+    signature=lambda kinds: (kinds[0], kinds[0]),
+    jvp=lambda tangents, y, x, dtype: tangents[0],
+    transpose=lambda ct, x, dtype: (convert(ct, x.dtype),),
+)
+
+
+def convert(x: Value, dtype: DType) -> Value:
+    """`x` as another dtype. A real dtype keeps the real part."""
+    if x.dtype == dtype:
+        return x
+    if is_complex(x) and dtype.kind not in "cb":
+        return convert(real(x), dtype)
+    return convert_p(x, dtype=dtype)
+
+
+def part_signature(kinds: tuple[Any, ...]) -> tuple[DType, ...]:
+    return kinds[0], real_dtype(kinds[0])
+
+
+real_p = elementwise(
+    "real",
+    impl=lambda z: z.real,
+    view=True,
+    signature=part_signature,
+    jvp=lambda tangents, y, z: real(tangents[0]),
+    transpose=lambda ct, z: (convert(ct, z.dtype),),
+)
+conjugate = elementwise(
+    np.conjugate, jvp=lambda tangents, y, z: conj(tangents[0]), transpose=lambda ct, z: (conj(ct),)
+)
+
+
+def real(x: Value) -> Value:
+    return real_p(x) if is_complex(x) else x
+
+
+def conj(x: Value) -> Value:
+    return conjugate(x) if is_complex(x) else x
+
+
+def product_transpose(ct: Value, a: Any, b: Any) -> tuple[Tangent, Tangent]:
+    if isinstance(a, Linear) and isinstance(b, Linear):
+        raise FunctransTypeError("A product of two tangents is not linear, so it has no transpose.")
+    if isinstance(a, Linear):
+        return strong_multiply(conj(b), ct), None
+    return None, strong_multiply(conj(a), ct)
+
+
+PRODUCT_RULE = (lambda y, a, b: b, lambda y, a, b: a)
+# The product of the chain rule: 0 * inf must stay 0, or the unselected side of a where leaks NaN.
+strong_multiply = elementwise(
+    "strong_multiply",
+    impl=strong_product,
+    specialize=specialize_strong_product,
+    like=np.multiply,
+    derivative=PRODUCT_RULE,
+    transpose=product_transpose,
+    expand=lambda a, b: select((a == 0) | (b == 0), a.dtype.type(0), a * b),
+)

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from functrans._src.core import Primitive, Value, no_derivative
-from functrans._src.primitives.rules import same_type
+from functrans._src.core import Primitive, no_derivative
+from functrans._src.primitives.rules import same_type, stacking
 
 
 def _require(condition: Any, *, error: type[Exception], message: str) -> Any:
@@ -12,11 +12,7 @@ def _require(condition: Any, *, error: type[Exception], message: str) -> Any:
     return condition.copy()
 
 
-def _batch(batched: Any, condition: Value, **params: Any) -> Value:
-    return require_p(condition, **params)
-
-
 # The boolean operand itself. Raises the error unless it is true everywhere.
-require_p: Primitive = Primitive(
-    "require", impl=_require, type_rule=same_type, jvp=no_derivative, batch=_batch, effect=True
+require_p = Primitive(
+    "require", impl=_require, type_rule=same_type, jvp=no_derivative, batch=stacking, effect=True
 )

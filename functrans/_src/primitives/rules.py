@@ -1,12 +1,11 @@
-"""Rules that many primitives share."""
+"""Type rules and batch rules that many primitives share."""
 
 from collections.abc import Sequence
 from typing import Any
 
-from functrans._src import primitives as ops
-from functrans._src.core import Tangent, Value
-from functrans._src.ir import ArrayType, Rule, is_inexact
-from functrans._src.ir.declaration import REGISTRY
+from functrans._src.core import Primitive, Value
+from functrans._src.ir import ArrayType, SharedRule
+from functrans._src.primitives.shape import broadcast, reshape
 
 
 def same_type(x: ArrayType, *rest: ArrayType, **params: Any) -> ArrayType:
@@ -14,38 +13,12 @@ def same_type(x: ArrayType, *rest: ArrayType, **params: Any) -> ArrayType:
     return x
 
 
-def instantiate(tangent: Tangent, like: Any) -> Value:
-    """`tangent`, with a symbolic zero turned into zeros of the shape and dtype of `like`."""
-    return ops.zeros(like.shape, like.dtype) if tangent is None else tangent
-
-
-def bilinear(name: str) -> Rule:
-    """The product rule, for the primitive `name` of two operands, whose zeros a param makes `strong`."""
-
-    def jvp(tangents: Sequence[Tangent], result: Value, a: Value, b: Value, **params: Any) -> Tangent:
-        pairs = [(p, q) for p, q in ((tangents[0], b), (a, tangents[1])) if p is not None and q is not None]
-        terms = [REGISTRY[name](*pair, **params | {"strong": True}) for pair in pairs]
-        return terms[0] if len(terms) == 1 else ops.add(*terms)
-
-    return jvp
-
-
-def linear(name: str) -> Rule:
-    """The jvp rule of the primitive `name`, which is linear in all its inexact operands together."""
-
-    def jvp(tangents: Sequence[Tangent], result: Value, *operands: Value, **params: Any) -> Tangent:
-        pairs = zip(tangents, operands, strict=True)
-        return REGISTRY[name](*[instantiate(t, x) if is_inexact(x.dtype) else x for t, x in pairs], **params)
-
-    return jvp
-
-
 def batch_size(batched: Sequence[bool], operands: Sequence[Value]) -> int:
     return int(operands[list(batched).index(True)].shape[0])
 
 
 def with_batch(x: Value, is_batched: bool, size: int) -> Value:
-    return x if is_batched else ops.broadcast(x, (size, *x.shape))
+    return x if is_batched else broadcast(x, (size, *x.shape))
 
 
 def batch_all(batched: Sequence[bool], operands: Sequence[Value]) -> list[Value]:
@@ -59,6 +32,26 @@ def align_batch(batched: Sequence[bool], operands: Sequence[Value]) -> list[Valu
     pairs = list(zip(operands, batched, strict=True))
     rank = max(x.ndim - flag for x, flag in pairs)
     return [
-        ops.reshape(x, (x.shape[0], *(1,) * (rank + 1 - x.ndim), *x.shape[1:])) if flag else x
+        reshape(x, (x.shape[0], *(1,) * (rank + 1 - x.ndim), *x.shape[1:])) if flag else x
         for x, flag in pairs
     ]
+
+
+@SharedRule
+def stacking(primitive: Primitive, batched: Sequence[bool], *operands: Value, **params: Any) -> Value:
+    """The batch rule of a primitive that maps over any leading axes, which all its operands have."""
+    return primitive(*batch_all(batched, operands), **params)
+
+
+@SharedRule
+def broadcasting(primitive: Primitive, batched: Sequence[bool], *operands: Value, **params: Any) -> Value:
+    """The batch rule of a primitive whose operands' leading axes broadcast."""
+    return primitive(*align_batch(batched, operands), **params)
+
+
+@SharedRule
+def along_axis(
+    primitive: Primitive, batched: Sequence[bool], *operands: Value, axis: int, **params: Any
+) -> Value:
+    """The batch rule of a primitive that works along the param `axis`, and maps over the other axes."""
+    return primitive(*batch_all(batched, operands), axis=axis + 1, **params)

@@ -1,6 +1,5 @@
-"""Primitives that rearrange entries: reshape, transpose, broadcast, and joining."""
+"""Reshape, transpose and broadcast, and the sum over axes, which is the transpose of broadcast."""
 
-import itertools
 import math
 import operator
 from collections.abc import Sequence
@@ -8,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from functrans._src import primitives as ops
-from functrans._src.core import Linear, Primitive, Tangent, Value, bind
-from functrans._src.ir import ALL_KINDS, ArrayType, DType, Role, Shape, broadcast_shapes
-from functrans._src.primitives.rules import batch_all, linear
+from functrans._src.core import Primitive, Value, bind
+from functrans._src.ir import ArrayType, Role, Shape, broadcast_shapes
+from functrans._src.primitives.reduction import Reduction, reduced_shape, reduction
+from functrans._src.primitives.tangents import full, linear
 from functrans._src.usercode import user_line
 from functrans.errors import FunctransValueError
 
@@ -33,7 +32,7 @@ reshape_p = Primitive(
     role=Role.MOVE,
     view=True,
     type_rule=_reshape_type,
-    jvp=linear("reshape"),
+    jvp=linear,
     transpose=lambda ct, x, shape: (reshape(ct, x.shape),),
     batch=lambda batched, x, shape: reshape(x, (x.shape[0], *shape)),
 )
@@ -63,7 +62,7 @@ transpose_p = Primitive(
     role=Role.MOVE,
     view=True,
     type_rule=_transpose_type,
-    jvp=linear("transpose"),
+    jvp=linear,
     transpose=lambda ct, x, order: (transpose(ct, inverse_permutation(order)),),
     batch=lambda batched, x, order: transpose(x, (0, *[axis + 1 for axis in order])),
 )
@@ -119,8 +118,8 @@ broadcast_p = Primitive(
     role=Role.REPEAT,
     view=True,
     type_rule=_broadcast_type,
-    jvp=linear("broadcast"),
-    transpose=lambda ct, x, shape: (ops.sum_to(ct, x.shape),),
+    jvp=linear,
+    transpose=lambda ct, x, shape: (sum_to(ct, x.shape),),
     batch=_broadcast_batch,
 )
 
@@ -133,78 +132,23 @@ def broadcast(x: Value, shape: Sequence[int]) -> Value:
     return bind(broadcast_p, (x,), {"shape": shape})
 
 
-def full(shape: Sequence[int], value: Any, dtype: DType) -> Value:
-    """One number everywhere. A plain result is read-only and takes no memory, and is staged as a broadcast."""
-    scalar = dtype.type(value)
-    return np.ndarray(tuple(shape), dtype, scalar.tobytes(), 0, (0,) * len(shape)) if shape else scalar
+def restore_axes(y: Value, x: Any, axes: Sequence[int]) -> Value:
+    """A reduction's result, shaped to broadcast against its operand."""
+    return reshape(y, reduced_shape(x.shape, axes, keepdims=True)) if y.ndim else y
 
 
-def zeros(shape: Sequence[int], dtype: DType) -> Value:
-    return full(shape, 0, dtype)
-
-
-def _concatenate_type(*parts: ArrayType, axis: int) -> ArrayType:
-    first = parts[0]
-    others = {(p.shape[:axis], p.shape[axis + 1 :], p.ndim, p.dtype) for p in parts}
-    if len(others) > 1:
-        raise FunctransValueError(
-            f"Cannot concatenate {', '.join(map(str, dict.fromkeys(parts)))} along axis {axis} (at {user_line()}): "
-            "the other axes must match exactly."
-        )
-    length = sum(p.shape[axis] for p in parts)
-    return ArrayType((*first.shape[:axis], length, *first.shape[axis + 1 :]), first.dtype)
-
-
-def _concatenate_transpose(ct: Value, *parts: Any, axis: int) -> list[Tangent]:
-    bounds = itertools.pairwise([0, *itertools.accumulate(p.shape[axis] for p in parts)])
-    return [
-        ops.slice_axis(ct, axis, slice(*bound)) if isinstance(part, Linear) else None
-        for part, bound in zip(parts, bounds, strict=True)
-    ]
-
-
-concatenate_p = Primitive(
-    "concatenate",
-    impl=lambda *parts, axis: np.concatenate(parts, axis),
-    total=ALL_KINDS,
-    type_rule=_concatenate_type,
-    jvp=linear("concatenate"),
-    transpose=_concatenate_transpose,
-    batch=lambda batched, *parts, axis: concatenate(batch_all(batched, parts), axis + 1),
+reduce_sum: Reduction = reduction(
+    "reduce_sum",
+    np.add,
+    jvp=lambda tangents, y, x, axes, keepdims: reduce_sum(tangents[0], axes, keepdims),
+    transpose=lambda ct, x, axes, keepdims: (broadcast(restore_axes(ct, x, axes), x.shape),),
 )
 
 
-def concatenate(parts: Sequence[Value], axis: int) -> Value:
-    """Join parts of one dtype along an existing axis."""
-    return bind(concatenate_p, parts, {"axis": axis})
-
-
-def _stack_type(*parts: ArrayType, axis: int) -> ArrayType:
-    if len(set(parts)) > 1:
-        raise FunctransValueError(
-            f"Cannot stack {', '.join(map(str, dict.fromkeys(parts)))} (at {user_line()}): "
-            "all arrays must have the same shape."
-        )
-    shape = parts[0].shape
-    return ArrayType((*shape[:axis], len(parts), *shape[axis:]), parts[0].dtype)
-
-
-stack_p = Primitive(
-    "stack",
-    impl=lambda *parts, axis: np.stack(parts, axis) if parts[0].ndim else np.array(parts),
-    total=ALL_KINDS,
-    type_rule=_stack_type,
-    jvp=linear("stack"),
-    transpose=lambda ct, *parts, axis: [
-        ops.slice_axis(ct, axis, i) if isinstance(part, Linear) else None for i, part in enumerate(parts)
-    ],
-    batch=lambda batched, *parts, axis: stack(batch_all(batched, parts), axis + 1),
-    expand=lambda *parts, axis: concatenate(
-        [reshape(p, (*p.shape[:axis], 1, *p.shape[axis:])) for p in parts], axis
-    ),
-)
-
-
-def stack(parts: Sequence[Value], axis: int) -> Value:
-    """Join parts of one shape and dtype along a new axis."""
-    return bind(stack_p, parts, {"axis": axis})
+def sum_to(x: Value, shape: Shape) -> Value:
+    """The transpose of broadcasting from `shape`."""
+    if x.shape == shape:
+        return x
+    lead = x.ndim - len(shape)
+    inner = [lead + i for i, size in enumerate(shape) if size != x.shape[lead + i]]
+    return reshape(reduce_sum(x, [*range(lead), *inner], keepdims=not lead), shape)

@@ -1,4 +1,4 @@
-"""Exponentials, logarithms, and the circular and hyperbolic functions.
+"""Exponentials, logarithms, powers, and the circular and hyperbolic functions.
 
 In the rules, `y` is the result. Each slope is written so that it neither cancels nor overflows early.
 """
@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from functrans._src import primitives as ops
 from functrans._src.core import Value
-from functrans._src.primitives.arithmetic import hypot, select, sqrt
-from functrans._src.primitives.pointwise import Elementwise, elementwise
+from functrans._src.primitives.arithmetic import absolute, hypot, imag, make_complex, maximum, sqrt
+from functrans._src.primitives.logic import isinf
+from functrans._src.primitives.pointwise import Elementwise, elementwise, real, select, strong_multiply
 
 LN2, LN10 = math.log(2), math.log(10)
 
@@ -22,6 +22,14 @@ log: Elementwise = elementwise(np.log, derivative=lambda y, x: 1 / x)
 log2 = elementwise(np.log2, derivative=lambda y, x: (1 / LN2) / x)
 log10 = elementwise(np.log10, derivative=lambda y, x: (1 / LN10) / x)
 log1p = elementwise(np.log1p, derivative=lambda y, x: 1 / (1 + x))
+power: Elementwise = elementwise(
+    np.power,
+    derivative=(
+        lambda y, x, n: strong_multiply(n, power(x, n - 1)),
+        lambda y, x, n: strong_multiply(y, log(x)),
+    ),
+    total="fc",  # an integer to a negative power raises
+)
 
 sin = elementwise(np.sin, derivative=lambda y, x: cos(x))
 cos: Elementwise = elementwise(np.cos, derivative=lambda y, x: -sin(x))
@@ -45,9 +53,7 @@ def _arcsin_slope(x: Value) -> Value:
 
 
 def _arcsinh_slope(x: Value) -> Value:
-    return (
-        _arcsin_slope(ops.make_complex(-ops.imag(x), ops.real(x))) if x.dtype.kind == "c" else 1 / hypot(x, 1)
-    )
+    return _arcsin_slope(make_complex(-imag(x), real(x))) if x.dtype.kind == "c" else 1 / hypot(x, 1)
 
 
 def _arctan_slope(x: Value) -> Value:
@@ -56,7 +62,7 @@ def _arctan_slope(x: Value) -> Value:
 
 def _over_squared_radius(x: Value, other: Value) -> Value:
     radius = hypot(x, other)
-    return select(ops.isinf(radius), 0, x / radius / radius)
+    return select(isinf(radius), 0, x / radius / radius)
 
 
 arcsin = elementwise(np.arcsin, derivative=lambda y, x: _arcsin_slope(x))
@@ -80,7 +86,7 @@ def _logistic(x: Any) -> Any:
 
 
 def _expand_logistic(x: Value) -> Value:
-    small = exp(-ops.absolute(x))
+    small = exp(-absolute(x))
     return select(x < 0, small, 1) / (1 + small)
 
 
@@ -95,11 +101,11 @@ logistic: Elementwise = elementwise(
 
 def _gap(a: Value, b: Value) -> Value:
     """`a - b`, where equal infinities tie."""
-    return select(ops.isinf(a) & (a == b), 0, a - b)
+    return select(isinf(a) & (a == b), 0, a - b)
 
 
 def _expand_logaddexp(a: Value, b: Value) -> Value:
-    return ops.maximum(a, b) + log1p(exp(-ops.absolute(_gap(a, b))))
+    return maximum(a, b) + log1p(exp(-absolute(_gap(a, b))))
 
 
 logaddexp = elementwise(

@@ -7,9 +7,9 @@ import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.ir import ArrayType, Atom, Declaration, Equation, Literal, Shape
-from functrans._src.primitives.arithmetic import convert_p
 from functrans._src.primitives.indexing.gathering import scatter_add_p
 from functrans._src.primitives.indexing.slicing import add_slice_p
+from functrans._src.primitives.pointwise import convert_p
 from functrans._src.primitives.shape import broadcast_p, inverse_permutation, reshape_p, transpose_p
 from functrans._src.rewrites.builder import Builder, Rewrite
 

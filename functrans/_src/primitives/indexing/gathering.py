@@ -10,10 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from functrans._src import primitives as ops
 from functrans._src.core import Linear, Primitive, Tangent, Value, bind, no_derivative
 from functrans._src.ir import BOOL, INDEX, ArrayType, Role, Shape, broadcast_shapes
-from functrans._src.primitives.rules import align_batch, batch_size, linear, same_type, with_batch
+from functrans._src.primitives.pointwise import convert, select
+from functrans._src.primitives.rules import align_batch, batch_size, same_type, stacking, with_batch
+from functrans._src.primitives.shape import moveaxis, reshape
+from functrans._src.primitives.tangents import linear, zeros
 from functrans.errors import FunctransIndexError, FunctransTypeError
 
 _MANY = 512
@@ -27,19 +29,19 @@ def _check_index(index: Any, *, size: int, axis: int) -> Any:
     return np.where(index < 0, index + size, index)[()] if low < 0 else index.copy()
 
 
-check_index_p: Primitive = Primitive(
+check_index_p = Primitive(
     "check_index",
     impl=_check_index,
     effect=True,
     type_rule=same_type,
     jvp=no_derivative,
-    batch=lambda batched, index, **params: check_index_p(index, **params),
+    batch=stacking,
 )
 
 
 def check_index(index: Value, size: int, axis: int = 0) -> Value:
     """`index` counted from the front. Raises IndexError where it is outside an axis of this size."""
-    return check_index_p(ops.convert(index, INDEX), size=size, axis=axis)
+    return check_index_p(convert(index, INDEX), size=size, axis=axis)
 
 
 def _to_front(x: Any, axes: Sequence[int]) -> Any:
@@ -77,7 +79,7 @@ def _own_rows(indices: list[Value], axes: Sequence[int]) -> tuple[list[Value], l
 
 def _gather_batch(batched: Sequence[bool], x: Value, *indices: Value, axes: tuple[int, ...]) -> Value:
     if not any(batched[1:]):
-        return ops.moveaxis(gather(x, indices, [axis + 1 for axis in axes]), len(index_shape(indices)), 0)
+        return moveaxis(gather(x, indices, [axis + 1 for axis in axes]), len(index_shape(indices)), 0)
     aligned = align_batch(batched[1:], indices)
     return gather(x, *_own_rows(aligned, axes)) if batched[0] else gather(x, aligned, axes)
 
@@ -87,8 +89,8 @@ gather_p = Primitive(
     impl=_gather,
     role=Role.READ,
     type_rule=_gather_type,
-    jvp=linear("gather"),
-    transpose=lambda ct, x, *indices, axes: (scatter_add(ops.zeros(*x), ct, indices, axes),),
+    jvp=linear,
+    transpose=lambda ct, x, *indices, axes: (scatter_add(zeros(*x), ct, indices, axes),),
     batch=_gather_batch,
 )
 
@@ -100,7 +102,7 @@ def _scatterer(name: str, in_place: Any, transpose: Any) -> Primitive:
         size = batch_size(batched, (x, part, *indices))
         x, part = with_batch(x, batched[0], size), with_batch(part, batched[1], size)
         if not any(batched[2:]):
-            part = ops.moveaxis(part, 0, len(index_shape(indices)))
+            part = moveaxis(part, 0, len(index_shape(indices)))
             return primitive(x, part, *indices, axes=tuple(axis + 1 for axis in axes))
         all_indices, all_axes = _own_rows(align_batch(batched[2:], indices), axes)
         return primitive(x, part, *all_indices, axes=tuple(all_axes))
@@ -111,7 +113,7 @@ def _scatterer(name: str, in_place: Any, transpose: Any) -> Primitive:
         role=Role.WRITE,
         in_place=in_place,
         type_rule=_scatter_type,
-        jvp=linear(name),
+        jvp=linear,
         transpose=transpose,
         batch=batch,
     )
@@ -158,12 +160,12 @@ def _last_occurrence(keys: Any) -> Any:
 
 
 # Whether no later entry along the last axis is equal.
-last_occurrence: Primitive = Primitive(
+last_occurrence = Primitive(
     "last_occurrence",
     impl=_last_occurrence,
     type_rule=lambda keys: ArrayType(keys.shape, BOOL),
     jvp=no_derivative,
-    batch=lambda batched, keys: last_occurrence(keys),
+    batch=stacking,
 )
 
 
@@ -175,9 +177,9 @@ def _scatter_transpose(ct: Value, x: Any, part: Any, *indices: Value, axes: tupl
             keys = indices[0]
             for index, axis in zip(indices[1:], axes[1:], strict=True):
                 keys = keys * x.shape[axis] + index
-            survives = last_occurrence(ops.reshape(keys, (math.prod(shape),)))
-            ct_part = ops.select(ops.reshape(survives, shape + (1,) * (part.ndim - len(shape))), ct_part, 0)
-    blank = ops.zeros(part.shape, part.dtype)
+            survives = last_occurrence(reshape(keys, (math.prod(shape),)))
+            ct_part = select(reshape(survives, shape + (1,) * (part.ndim - len(shape))), ct_part, 0)
+    blank = zeros(part.shape, part.dtype)
     return [scatter(ct, blank, indices, axes) if isinstance(x, Linear) else None, ct_part]
 
 

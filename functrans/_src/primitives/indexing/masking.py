@@ -6,6 +6,7 @@ import numpy as np
 
 from functrans._src.core import Primitive, no_derivative
 from functrans._src.ir import INDEX, ArrayType
+from functrans._src.primitives.rules import stacking
 
 
 def _true_positions(mask: Any, *, count: int) -> Any:
@@ -16,10 +17,10 @@ def _true_positions(mask: Any, *, count: int) -> Any:
 
 # The positions of the first `count` true entries along the last axis. If there are fewer, those of false
 # ones follow, so that the result is in range whatever the mask.
-true_positions: Primitive = Primitive(
+true_positions = Primitive(
     "true_positions",
     impl=_true_positions,
     type_rule=lambda mask, count: ArrayType((*mask.shape[:-1], count), INDEX),
     jvp=no_derivative,
-    batch=lambda batched, mask, count: true_positions(mask, count=count),
+    batch=stacking,
 )

@@ -5,16 +5,18 @@ and always in range. The rest is the param `window`, with one entry for each axi
 which has no start; `ENTRY` for one entry, which drops the axis; or `(length, step)`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from functrans._src import primitives as ops
 from functrans._src.core import Linear, Primitive, Tangent, Value, bind
-from functrans._src.ir import INDEX, ArrayType, Role, Shape
-from functrans._src.primitives.rules import batch_all, linear
-from functrans._src.primitives.shape import inverse_permutation
+from functrans._src.ir import INDEX, ArrayType, Role, Rule, Shape
+from functrans._src.primitives.buffers import copy
+from functrans._src.primitives.indexing.gathering import gather, scatter, scatter_add
+from functrans._src.primitives.rules import batch_all
+from functrans._src.primitives.shape import inverse_permutation, transpose
+from functrans._src.primitives.tangents import linear, zeros
 from functrans.errors import FunctransTypeError
 
 Window: TypeAlias = tuple[tuple[int, int] | None, ...]
@@ -120,7 +122,7 @@ def _as_indices(window: Window, starts: Sequence[Value]) -> tuple[list[Value], l
 
 def _slice_by_gather(x: Value, *starts: Value, window: Window) -> Value:
     indices, axes, order = _as_indices(window, starts)
-    return ops.transpose(ops.gather(x, indices, axes), order)
+    return transpose(gather(x, indices, axes), order)
 
 
 def _slice_batch(batched: Sequence[bool], x: Value, *starts: Value, window: Window) -> Value:
@@ -145,14 +147,14 @@ slice_p = Primitive(
     role=Role.READ,
     view=True,
     type_rule=_slice_type,
-    jvp=linear("slice"),
-    transpose=lambda ct, x, *starts, window: (add_slice_p(ops.zeros(*x), ct, *starts, window=window),),
+    jvp=linear,
+    transpose=lambda ct, x, *starts, window: (add_slice_p(zeros(*x), ct, *starts, window=window),),
     batch=_slice_batch,
     expand=_slice_by_gather,
 )
 
 
-def _writer(name: str, in_place: Any, scatter: str, transpose: Any) -> Primitive:
+def _writer(name: str, in_place: Any, scatter: Callable[..., Value], transpose_rule: Rule) -> Primitive:
     def batch(batched: Sequence[bool], x: Value, part: Value, *starts: Value, window: Window) -> Value:
         if any(batched[2:]):
             return NotImplemented
@@ -160,7 +162,7 @@ def _writer(name: str, in_place: Any, scatter: str, transpose: Any) -> Primitive
 
     def by_scatter(x: Value, part: Value, *starts: Value, window: Window) -> Value:
         indices, axes, order = _as_indices(window, starts)
-        return getattr(ops, scatter)(x, ops.transpose(part, inverse_permutation(order)), indices, axes)
+        return scatter(x, transpose(part, inverse_permutation(order)), indices, axes)
 
     primitive: Primitive = Primitive(
         name,
@@ -168,8 +170,8 @@ def _writer(name: str, in_place: Any, scatter: str, transpose: Any) -> Primitive
         role=Role.WRITE,
         in_place=in_place,
         type_rule=_write_type,
-        jvp=linear(name),
-        transpose=transpose,
+        jvp=linear,
+        transpose=transpose_rule,
         batch=batch,
         expand=by_scatter,
     )
@@ -191,16 +193,16 @@ def _update_transpose(
     ct: Value, x: Any, part: Any, *starts: Value, window: Window
 ) -> tuple[Tangent, Tangent]:
     ct_part = slice_p(ct, *starts, window=window) if isinstance(part, Linear) else None
-    blank = ops.zeros(part.shape, part.dtype)
+    blank = zeros(part.shape, part.dtype)
     return update_slice_p(ct, blank, *starts, window=window) if isinstance(x, Linear) else None, ct_part
 
 
-update_slice_p = _writer("update_slice", _overwrite, "scatter", _update_transpose)
+update_slice_p = _writer("update_slice", _overwrite, scatter, _update_transpose)
 add_slice_p: Primitive = _writer(
     "add_slice",
     _accumulate,
-    "scatter_add",
-    lambda ct, x, part, *starts, window: (ct, ops.copy(slice_p(ct, *starts, window=window))),
+    scatter_add,
+    lambda ct, x, part, *starts, window: (ct, copy(slice_p(ct, *starts, window=window))),
 )
 
 

@@ -15,12 +15,12 @@ from functrans._src.primitives.linalg.matrices import (
     entrywise_inner,
     not_finite,
     square_type,
-    stacking,
-    total,
     transposed,
     with_identity,
 )
 from functrans._src.primitives.linalg.systems import inverse, inverse_or_nan
+from functrans._src.primitives.rules import stacking
+from functrans._src.primitives.tangents import total
 from functrans.errors import FunctransTypeError
 
 # The factor by which the formula with the inverse may magnify rounding errors before the SVD takes over.
@@ -127,7 +127,7 @@ cofactors: Primitive = Primitive(
     type_rule=square_type,
     jvp=_cofactors_jvp,
     transpose=_cofactors_transpose,
-    batch=stacking("cofactors"),
+    batch=stacking,
 )
 
 
@@ -156,7 +156,7 @@ det = Primitive(
     impl=np.linalg.det,
     type_rule=_det_type,
     jvp=lambda tangents, y, a: entrywise_inner(_det_slope(a), tangents[0]),
-    batch=stacking("det"),
+    batch=stacking,
 )
 
 
@@ -177,5 +177,5 @@ slogdet = MultiPrimitive(
     specialize=lambda a: _slogdet_by_factors if is_shareable(a) else np.linalg.slogdet,
     type_rule=lambda a: (_det_type(a), ArrayType(a.shape[:-2], real_dtype(a.dtype))),
     jvp=_slogdet_jvp,
-    batch=stacking("slogdet"),
+    batch=stacking,
 )

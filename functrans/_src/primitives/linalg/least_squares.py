@@ -13,17 +13,11 @@ import numpy as np
 from functrans._src import primitives as ops
 from functrans._src.core import Linear, MultiPrimitive, Primitive, Tangent, Value
 from functrans._src.ir import INDEX, ArrayType, Degree, Degrees, real_dtype
-from functrans._src.primitives.linalg.matrices import (
-    adjoint,
-    check_matrices,
-    not_finite,
-    product,
-    stacking,
-    total,
-    transposed,
-)
+from functrans._src.primitives.linalg.matrices import adjoint, check_matrices, not_finite, product, transposed
 from functrans._src.primitives.linalg.perturbation import change_of
 from functrans._src.primitives.linalg.spectral import svdvals
+from functrans._src.primitives.rules import stacking
+from functrans._src.primitives.tangents import total
 from functrans.errors import FunctransTypeError
 
 
@@ -61,7 +55,7 @@ null_projector = Primitive(
     impl=_null_projector,
     type_rule=_gram_type,
     jvp=lambda tangents, z, a, rank: _projector_change(a, tangents[0], rank),
-    batch=stacking("null_projector"),
+    batch=stacking,
 )
 
 
@@ -108,7 +102,7 @@ across_cutoff: Primitive = Primitive(
     type_rule=_gram_type,
     jvp=_across_cutoff_jvp,
     transpose=_across_cutoff_transpose,
-    batch=stacking("across_cutoff"),
+    batch=stacking,
 )
 
 
@@ -145,7 +139,7 @@ def _pinv_jvp(tangents: Sequence[Tangent], results: Sequence[Value], a: Value, *
 
 # The pseudoinverse and its rank: at most `limit` values are kept, those above `cutoff` times the largest.
 # Both have the shape of the stack.
-pinv = MultiPrimitive("pinv", impl=_pinv, type_rule=_pinv_type, jvp=_pinv_jvp, batch=stacking("pinv"))
+pinv = MultiPrimitive("pinv", impl=_pinv, type_rule=_pinv_type, jvp=_pinv_jvp, batch=stacking)
 
 
 def _lstsq_type(a: ArrayType, b: ArrayType, cutoff: ArrayType) -> tuple[ArrayType, ...]:
@@ -200,6 +194,6 @@ lstsq = MultiPrimitive(
     impl=_lstsq,
     type_rule=_lstsq_type,
     jvp=_lstsq_jvp,
-    batch=stacking("lstsq"),
+    batch=stacking,
     linearity=_lstsq_linearity,
 )

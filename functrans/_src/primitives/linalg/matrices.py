@@ -8,8 +8,8 @@ import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.core import ProgramPrimitive, Tangent, Value
-from functrans._src.ir import ArrayType, Rule
-from functrans._src.ir.declaration import REGISTRY
+from functrans._src.ir import ArrayType, Rule, SharedRule
+from functrans._src.primitives.rules import stacking
 from functrans._src.usercode import user_line
 from functrans.errors import FunctransError
 
@@ -30,11 +30,6 @@ def check_matrices(a: Any, *, square: bool = False) -> None:
 def square_type(a: ArrayType, *rest: ArrayType, **params: Any) -> ArrayType:
     check_matrices(a, square=True)
     return a
-
-
-def stacking(name: str) -> Rule:
-    """The batch rule of a primitive whose operands all have the same stack axes."""
-    return lambda batched, *operands, **params: REGISTRY[name](*ops.batch_all(batched, operands), **params)
 
 
 def whole_rules(name: str, *, impl: Rule, type_rule: Rule, jvp: Rule, batch: Rule) -> ProgramPrimitive:
@@ -59,8 +54,9 @@ def replaced_when_differentiated(name: str, *, impl: Rule, type_rule: Rule, jvp:
         result, tangent = jvp(tangents, *operands, **params)
         return [result], [tangent]
 
+    @SharedRule
     def batch(*args: Any, **params: Any) -> Any:
-        return stacking(name)(*args, **params), (True,)
+        return stacking(*args, **params), (True,)
 
     return whole_rules(name, impl=impl, type_rule=type_rule, jvp=both, batch=batch)
 
@@ -86,12 +82,6 @@ def adjoint(a: Value) -> Value:
 def product(*factors: Value) -> Value:
     """The matrix product of the chain rule, from left to right."""
     return functools.reduce(lambda a, b: ops.matmul(a, b, strong=True), factors)
-
-
-def total(*terms: Tangent) -> Tangent:
-    """The sum of the terms that are not symbolic zeros."""
-    present = [term for term in terms if term is not None]
-    return functools.reduce(ops.add, present) if present else None
 
 
 def entrywise_inner(a: Value, b: Value, axes: Sequence[int] = (-2, -1)) -> Value:

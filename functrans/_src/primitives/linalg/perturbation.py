@@ -17,7 +17,6 @@ import numpy as np
 from functrans._src import primitives as ops
 from functrans._src.core import Linear, MultiPrimitive, Tangent, Value
 from functrans._src.ir import DType
-from functrans._src.ir.declaration import REGISTRY
 from functrans._src.primitives.linalg.matrices import (
     adjoint,
     column_inner,
@@ -26,10 +25,10 @@ from functrans._src.primitives.linalg.matrices import (
     product,
     replaced_when_differentiated,
     scale_columns,
-    stacking,
-    total,
 )
 from functrans._src.primitives.linalg.systems import inverse_or_nan, solve_p
+from functrans._src.primitives.rules import stacking
+from functrans._src.primitives.tangents import linear, total
 from functrans.errors import FunctransTypeError
 
 
@@ -132,7 +131,7 @@ bordered: MultiPrimitive = MultiPrimitive(
     type_rule=lambda a, w, v, y, c, **params: (y, c),
     jvp=_bordered_jvp,
     transpose=_bordered_transpose,
-    batch=stacking("bordered_solve"),
+    batch=stacking,
 )
 
 
@@ -177,19 +176,15 @@ def _beside_vectors_transpose(cts: Sequence[Tangent], *operands: Any) -> list[Ta
     return [None if all(ct is None for ct in cts[1:]) else cts[0], *cts]
 
 
-def _beside_vectors_jvp(tangents: Sequence[Tangent], results: Sequence[Value], *operands: Value) -> Any:
-    return REGISTRY["beside_vectors"](*map(ops.instantiate, tangents, operands))
-
-
 # (poison, dw, *dv) -> (dw + poison, *dv), for a poison of 0 or NaN. Reverse mode sees when no vector is used,
 # and then leaves the poison out.
 beside_vectors = MultiPrimitive(
     "beside_vectors",
     impl=lambda poison, dw, *dv: [dw + poison, *[x.copy() for x in dv]],
     type_rule=lambda poison, *types: types,
-    jvp=_beside_vectors_jvp,
+    jvp=linear,
     transpose=_beside_vectors_transpose,
-    batch=stacking("beside_vectors"),
+    batch=stacking,
 )
 
 

@@ -13,11 +13,11 @@ from functrans._src.primitives.linalg.matrices import (
     check_matrices,
     halved_lower,
     product,
-    stacking,
     transposed,
     triangle,
 )
 from functrans._src.primitives.linalg.systems import solve_triangular
+from functrans._src.primitives.rules import stacking
 
 
 def _diagonal(a: Value) -> Value:
@@ -102,7 +102,7 @@ qr = MultiPrimitive(
     impl=lambda a, complete: np.linalg.qr(a, "complete" if complete else "reduced"),
     type_rule=_qr_type,
     jvp=_qr_jvp,
-    batch=stacking("qr"),
+    batch=stacking,
 )
 
 
@@ -134,5 +134,5 @@ householder: MultiPrimitive = MultiPrimitive(
     impl=_householder,
     type_rule=lambda a: (a, ArrayType((*a.shape[:-2], min(a.shape[-2:])), a.dtype)),
     jvp=_householder_jvp,
-    batch=stacking("householder"),
+    batch=stacking,
 )

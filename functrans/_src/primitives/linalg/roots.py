@@ -8,6 +8,7 @@ import numpy as np
 from functrans._src import primitives as ops
 from functrans._src.core import Primitive, Tangent, Value
 from functrans._src.ir import ArrayType
+from functrans._src.primitives.rules import stacking
 from functrans.errors import FunctransTypeError
 
 
@@ -41,6 +42,4 @@ def _jvp(tangents: Sequence[Tangent], y: Value, p: Value) -> Tangent:
     return ops.strong_multiply(-1 / slopes, _horner(tangents[0], y))
 
 
-roots: Primitive = Primitive(
-    "roots", impl=_roots, type_rule=_type, jvp=_jvp, batch=lambda batched, p: roots(p)
-)
+roots = Primitive("roots", impl=_roots, type_rule=_type, jvp=_jvp, batch=stacking)

@@ -21,7 +21,6 @@ from functrans._src.primitives.linalg.matrices import (
     product,
     replaced_when_differentiated,
     scale_columns,
-    stacking,
     with_identity,
 )
 from functrans._src.primitives.linalg.perturbation import (
@@ -33,6 +32,7 @@ from functrans._src.primitives.linalg.perturbation import (
     resolution,
     with_ties_marked,
 )
+from functrans._src.primitives.rules import stacking
 
 
 def _sparing(decompose: Callable[[Any], Any], values: Callable[[Any], Any], a: Any, broken: Any) -> Any:
@@ -95,7 +95,7 @@ eigh = MultiPrimitive(
     impl=_eigh,
     type_rule=lambda a, **params: (_eigvalsh_type(a), a),
     jvp=_eigh_jvp,
-    batch=stacking("eigh"),
+    batch=stacking,
 )
 eigvalsh = replaced_when_differentiated(
     "eigvalsh", impl=_eigvalsh, type_rule=_eigvalsh_type, jvp=_eigvalsh_jvp
@@ -140,7 +140,7 @@ eig = MultiPrimitive(
     impl=lambda a: [*map(_complex, np.linalg.eig(a))],
     type_rule=lambda a: (_eigvals_type(a), ArrayType(a.shape, _eigvals_type(a).dtype)),
     jvp=_eig_jvp,
-    batch=stacking("eig"),
+    batch=stacking,
 )
 eigvals = replaced_when_differentiated(
     "eigvals", impl=lambda a: _complex(np.linalg.eigvals(a)), type_rule=_eigvals_type, jvp=_eigvals_jvp
@@ -233,7 +233,7 @@ def _svdvals_jvp(tangents: Sequence[Tangent], a: Value) -> tuple[Value, Tangent]
     return s, _singular_value_changes(u, s, product(tangents[0], adjoint(vh)))[0]
 
 
-svd = MultiPrimitive("svd", impl=_svd, type_rule=_svd_type, jvp=_svd_jvp, batch=stacking("svd"))
+svd = MultiPrimitive("svd", impl=_svd, type_rule=_svd_type, jvp=_svd_jvp, batch=stacking)
 svdvals = replaced_when_differentiated(
     "svdvals", impl=np.linalg.svdvals, type_rule=_svdvals_type, jvp=_svdvals_jvp
 )

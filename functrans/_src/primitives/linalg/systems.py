@@ -14,7 +14,6 @@ import numpy as np
 from functrans._src import primitives as ops
 from functrans._src.core import Linear, Primitive, Tangent, Value
 from functrans._src.ir import ArrayType, broadcast_shapes
-from functrans._src.primitives.arithmetic import has_nan
 from functrans._src.primitives.contraction import contract_p
 from functrans._src.primitives.linalg.lu import factors_of, is_shareable
 from functrans._src.primitives.linalg.matrices import (
@@ -25,11 +24,12 @@ from functrans._src.primitives.linalg.matrices import (
     hermitian_from_lower,
     product,
     square_type,
-    stacking,
-    total,
     triangle,
     with_identity,
 )
+from functrans._src.primitives.rules import stacking
+from functrans._src.primitives.strong_zeros import has_nan
+from functrans._src.primitives.tangents import total
 from functrans._src.usercode import user_line
 from functrans.errors import FunctransTypeError, FunctransValueError
 
@@ -75,7 +75,7 @@ inverse = Primitive(
     specialize=_specialize_inverse,
     type_rule=square_type,
     jvp=_inverse_jvp,
-    batch=stacking("inverse"),
+    batch=stacking,
 )
 
 
@@ -232,6 +232,6 @@ cholesky = Primitive(
     impl=np.linalg.cholesky,
     type_rule=square_type,
     jvp=_cholesky_jvp,
-    batch=stacking("cholesky"),
+    batch=stacking,
     effect=True,
 )

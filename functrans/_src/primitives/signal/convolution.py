@@ -13,8 +13,9 @@ import numpy as np
 from functrans._src import primitives as ops
 from functrans._src.core import Linear, Primitive, Tangent, Value
 from functrans._src.ir import ArrayType, broadcast_shapes
-from functrans._src.primitives.arithmetic import has_nan
-from functrans._src.primitives.rules import align_batch, bilinear
+from functrans._src.primitives.rules import align_batch
+from functrans._src.primitives.strong_zeros import has_nan
+from functrans._src.primitives.tangents import bilinear
 from functrans.errors import FunctransTypeError
 
 # Below this many products in a row, a call of np.convolve for each costs more than the arithmetic.
@@ -108,7 +109,7 @@ convolve_p: Primitive = Primitive(
     "convolve",
     impl=_convolve,
     type_rule=_type,
-    jvp=bilinear("convolve"),
+    jvp=bilinear,
     transpose=_transpose,
     batch=lambda batched, *operands, **params: convolve_p(*align_batch(batched, operands), **params),
 )

@@ -3,7 +3,6 @@
 The params are NumPy's: `n` is the length of the signal, to which the operand is cut or padded with zeros.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,8 @@ import numpy as np
 from functrans._src import primitives as ops
 from functrans._src.core import Linear, Primitive, Tangent, Value
 from functrans._src.ir import ArrayType, Rule, real_dtype
-from functrans._src.primitives.rules import linear
+from functrans._src.primitives.rules import along_axis
+from functrans._src.primitives.tangents import linear
 from functrans.errors import FunctransTypeError
 
 # The norm under which the transform in the other direction has the same scale.
@@ -32,36 +32,34 @@ def _multiplicities(like: Any, n: int, axis: int) -> Any:
     return counts.reshape(-1, *(1,) * (like.ndim - 1 - axis))
 
 
-def _transform(name: str, adjoint: Rule) -> Primitive:
+def _transform(function: Rule, adjoint: Rule) -> Primitive:
+    from_real, to_real = function is np.fft.rfft, function is np.fft.irfft
+
     def type_rule(x: ArrayType, *, n: int, axis: int, norm: str) -> ArrayType:
-        if x.dtype.char not in ("fd" if name == "rfft" else "FD"):
-            raise FunctransTypeError(f"{name} cannot take {x}")
-        shape = (*x.shape[:axis], n // 2 + 1 if name == "rfft" else n, *x.shape[axis + 1 :])
-        return ArrayType(shape, real_dtype(x.dtype) if name == "irfft" else np.dtype(x.dtype.char.upper()))
+        if x.dtype.char not in ("fd" if from_real else "FD"):
+            raise FunctransTypeError(f"{function.__name__} cannot take {x}")
+        shape = (*x.shape[:axis], n // 2 + 1 if from_real else n, *x.shape[axis + 1 :])
+        return ArrayType(shape, real_dtype(x.dtype) if to_real else np.dtype(x.dtype.char.upper()))
 
     def transpose(ct: Value, x: Linear, *, n: int, axis: int, norm: str) -> tuple[Tangent]:
         return (_resize(adjoint(ct, n=n, axis=axis, norm=OPPOSITE_NORM[norm]), axis, x.shape[axis]),)
 
-    def batch(batched: Sequence[bool], x: Value, *, axis: int, **params: Any) -> Value:
-        return primitive(x, axis=axis + 1, **params)
-
-    primitive = Primitive(
-        name,
-        impl=lambda x, **params: getattr(np.fft, name)(x, **params),
+    return Primitive(
+        function.__name__,
+        impl=function,
         type_rule=type_rule,
-        jvp=linear(name),
+        jvp=linear,
         transpose=transpose,
-        batch=batch,
+        batch=along_axis,
     )
-    return primitive
 
 
-fft: Primitive = _transform("fft", lambda ct, **params: ifft(ct, **params))
-ifft: Primitive = _transform("ifft", fft)
+fft: Primitive = _transform(np.fft.fft, lambda ct, **params: ifft(ct, **params))
+ifft: Primitive = _transform(np.fft.ifft, fft)
 rfft: Primitive = _transform(
-    "rfft",
+    np.fft.rfft,
     lambda ct, n, axis, norm: irfft(ct * (1 / _multiplicities(ct, n, axis)), n=n, axis=axis, norm=norm),
 )
 irfft: Primitive = _transform(
-    "irfft", lambda ct, n, axis, norm: rfft(ct, n=n, axis=axis, norm=norm) * _multiplicities(ct, n, axis)
+    np.fft.irfft, lambda ct, n, axis, norm: rfft(ct, n=n, axis=axis, norm=norm) * _multiplicities(ct, n, axis)
 )

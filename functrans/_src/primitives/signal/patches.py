@@ -11,8 +11,9 @@ import numpy as np
 from functrans._src import primitives as ops
 from functrans._src.core import Primitive, Value
 from functrans._src.ir import ArrayType, Shape
-from functrans._src.primitives.rules import linear
+from functrans._src.primitives.rules import along_axis
 from functrans._src.primitives.signal.windowing import windows
+from functrans._src.primitives.tangents import linear
 from functrans.errors import FunctransTypeError
 
 # More additions than this are not written out, since they would bloat the Program.
@@ -57,9 +58,9 @@ unfold: Primitive = Primitive(
     impl=_unfold,
     view=True,
     type_rule=_unfolded_type,
-    jvp=linear("unfold"),
+    jvp=linear,
     transpose=lambda ct, x, axis, taps, **steps: (fold(ct, axis=axis, length=x.shape[axis], **steps),),
-    batch=lambda batched, x, axis, **params: unfold(x, axis=axis + 1, **params),
+    batch=along_axis,
     expand=_unfold_by_views,
 )
 
@@ -120,10 +121,10 @@ fold: Primitive = Primitive(
     "fold",
     impl=_fold,
     type_rule=_folded_type,
-    jvp=linear("fold"),
+    jvp=linear,
     transpose=lambda ct, runs, axis, length, **steps: (
         unfold(ct, axis=axis, taps=runs.shape[axis + 1], **steps),
     ),
-    batch=lambda batched, runs, axis, **params: fold(runs, axis=axis + 1, **params),
+    batch=along_axis,
     expand=_fold_by_slices,
 )

@@ -7,7 +7,8 @@ import numpy as np
 from functrans._src import primitives as ops
 from functrans._src.core import Primitive, Value
 from functrans._src.ir import ArrayType, Shape
-from functrans._src.primitives.rules import linear
+from functrans._src.primitives.rules import along_axis
+from functrans._src.primitives.tangents import linear
 from functrans.errors import FunctransTypeError
 
 # A window up to this long is written out as slices, which fuse. A longer one would bloat the Program.
@@ -37,9 +38,9 @@ windows: Primitive = Primitive(
     impl=lambda x, axis, size: np.lib.stride_tricks.sliding_window_view(x, size, axis),
     view=True,
     type_rule=_windows_type,
-    jvp=linear("windows"),
+    jvp=linear,
     transpose=lambda ct, x, axis, size: (overlap_add(ct, axis=axis),),
-    batch=lambda batched, x, axis, size: windows(x, axis=axis + 1, size=size),
+    batch=along_axis,
     expand=_windows_by_slices,
 )
 
@@ -72,8 +73,8 @@ overlap_add: Primitive = Primitive(
     "overlap_add",
     impl=_overlap_add,
     type_rule=_summed_type,
-    jvp=linear("overlap_add"),
+    jvp=linear,
     transpose=lambda ct, runs, axis: (windows(ct, axis=axis, size=runs.shape[-1]),),
-    batch=lambda batched, runs, axis: overlap_add(runs, axis=axis + 1),
+    batch=along_axis,
     expand=_overlap_add_by_slices,
 )

@@ -11,7 +11,8 @@ from functrans._src.array.handle import Array
 from functrans._src.array.validation import invalid
 from functrans._src.core import Linear, Primitive, Tangent, Value
 from functrans._src.ir import ArrayType
-from functrans._src.primitives.linalg.matrices import stacking, total
+from functrans._src.primitives.rules import stacking
+from functrans._src.primitives.tangents import total
 from functrans._src.scipy.linalg.operands import common_stack, each, operands, solution
 from functrans._src.scipy.namespace import provides
 from functrans.errors import FunctransTypeError
@@ -62,7 +63,7 @@ solve_banded_p: Primitive = Primitive(
     type_rule=_type,
     jvp=_jvp,
     transpose=_transpose,
-    batch=stacking("scipy_solve_banded"),
+    batch=stacking,
 )
 
 

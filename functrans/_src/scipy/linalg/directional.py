@@ -4,7 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from functrans._src.core import Linear, Primitive, Tangent, Value
-from functrans._src.primitives.linalg.matrices import adjoint, square_type, stacking, total
+from functrans._src.primitives.linalg.matrices import adjoint, square_type
+from functrans._src.primitives.rules import stacking
+from functrans._src.primitives.tangents import total
 from functrans._src.scipy.linalg.operands import each
 from functrans.errors import FunctransTypeError
 
@@ -35,6 +37,6 @@ def matrix_function(name: str, value: Callable[[Any], Any], derivative: Callable
         type_rule=square_type,
         jvp=jvp,
         transpose=transpose,
-        batch=stacking(f"scipy_{name}"),
+        batch=stacking,
     )
     return primitive

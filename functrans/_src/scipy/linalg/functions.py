@@ -11,14 +11,9 @@ from functrans._src.array.handle import Array, wrap
 from functrans._src.array.validation import invalid
 from functrans._src.core import Linear, Primitive, Tangent, Value
 from functrans._src.ir import ArrayType
-from functrans._src.primitives.linalg.matrices import (
-    adjoint,
-    check_matrices,
-    product,
-    square_type,
-    stacking,
-    total,
-)
+from functrans._src.primitives.linalg.matrices import adjoint, check_matrices, product, square_type
+from functrans._src.primitives.rules import stacking
+from functrans._src.primitives.tangents import total
 from functrans._src.scipy.linalg.directional import matrix_function
 from functrans._src.scipy.linalg.operands import common_stack, each, operands, real_like, square
 from functrans._src.scipy.namespace import provides
@@ -74,7 +69,7 @@ sylvester: Primitive = Primitive(
     type_rule=_sylvester_type,
     jvp=_sylvester_jvp,
     transpose=_sylvester_transpose,
-    batch=stacking("scipy_sylvester"),
+    batch=stacking,
 )
 
 
@@ -88,7 +83,7 @@ sqrtm_p = Primitive(
     impl=lambda a: each(_sqrtm, a),
     type_rule=square_type,
     jvp=lambda tangents, root, a: sylvester(root, root, tangents[0]),
-    batch=stacking("scipy_sqrtm"),
+    batch=stacking,
 )
 
 

@@ -11,8 +11,9 @@ from functrans._src.array.promotion import to_value
 from functrans._src.array.validation import invalid
 from functrans._src.core import MultiPrimitive, Primitive, Tangent, Value, no_derivative
 from functrans._src.ir import BOOL, ArrayType
-from functrans._src.primitives.linalg.matrices import product, square_type, stacking, transposed, triangle
+from functrans._src.primitives.linalg.matrices import product, square_type, transposed, triangle
 from functrans._src.primitives.linalg.systems import solve_triangular
+from functrans._src.primitives.rules import stacking
 from functrans._src.scipy.linalg.operands import operands, solution, square
 from functrans._src.scipy.linalg.systems import transformed
 from functrans._src.scipy.namespace import provides
@@ -38,7 +39,7 @@ permutation = Primitive(
     impl=_permutation,
     type_rule=lambda pivots: ArrayType((*pivots.shape, pivots.shape[-1]), BOOL),
     jvp=no_derivative,
-    batch=stacking("scipy_permutation"),
+    batch=stacking,
 )
 
 
@@ -67,7 +68,7 @@ lu = MultiPrimitive(
     impl=_lu,
     type_rule=lambda a: (square_type(a), ArrayType(a.shape[:-1], _PIVOT)),
     jvp=_lu_jvp,
-    batch=stacking("scipy_lu"),
+    batch=stacking,
 )
 
 

@@ -13,8 +13,9 @@ import scipy.fft
 from functrans._src import primitives as ops
 from functrans._src.core import Linear, Primitive, Tangent, Value
 from functrans._src.ir import ArrayType, Shape, broadcast_shapes
-from functrans._src.primitives.arithmetic import has_nan
-from functrans._src.primitives.rules import align_batch, bilinear
+from functrans._src.primitives.rules import align_batch
+from functrans._src.primitives.strong_zeros import has_nan
+from functrans._src.primitives.tangents import bilinear
 from functrans.errors import FunctransTypeError
 
 # What the three transforms cost, in products of the direct sum: for each n·log₂ n, and to start.
@@ -119,7 +120,7 @@ convolve_p: Primitive = Primitive(
     "scipy_convolve",
     impl=_convolve,
     type_rule=_type,
-    jvp=bilinear("scipy_convolve"),
+    jvp=bilinear,
     transpose=_transpose,
     batch=lambda batched, *operands, **params: convolve_p(*align_batch(batched, operands), **params),
 )

@@ -9,7 +9,7 @@ from scipy import special
 from functrans._src import primitives as ops
 from functrans._src.core import Value
 from functrans._src.ir import DType, Rule
-from functrans._src.primitives.arithmetic import common_dtype
+from functrans._src.primitives.pointwise import common_dtype
 from functrans._src.scipy.fixed import refuse
 from functrans._src.scipy.namespace import NOTES
 from functrans._src.usercode import user_line

@@ -8,7 +8,7 @@ from functrans._src import primitives as ops
 from functrans._src.array.handle import TracedArray
 from functrans._src.core import Value, evaluate, inside_transform, type_of
 from functrans._src.ir import ArrayType, Program
-from functrans._src.primitives.arithmetic import common_dtype
+from functrans._src.primitives.pointwise import common_dtype
 from functrans._src.staging import Staging, stage
 from functrans._src.transforms.boundary.transformed import Function
 from functrans._src.transforms.boundary.values import (
