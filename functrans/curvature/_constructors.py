@@ -13,12 +13,12 @@ from functrans._src.transforms.boundary.values import describe, is_numeric
 from functrans._src.transforms.derivatives.reverse import grad, vjp
 from functrans._src.transforms.recompute import stop_gradient
 from functrans._src.transforms.vmap import vmap
+from functrans._src.tree.structure import paths
 from functrans.curvature._operator import Operator
 from functrans.curvature._operator_data import compiled_source
 from functrans.curvature._operator_kernel import Function, Kernel
 from functrans.curvature._operator_layout import Layout, real_array
 from functrans.errors import FunctransTypeError, FunctransValueError
-from functrans.tree._structure import paths
 
 
 def _gradient(loss: Function, x: Any, batch: Any) -> Any:

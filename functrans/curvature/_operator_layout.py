@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from functrans import tree
+from functrans._src.tree.structure import match, paths
 from functrans._src.usercode import user_line
 from functrans.errors import ConcretizationError, FunctransTypeError, FunctransValueError
-from functrans.tree._structure import match, paths
 
 Array: TypeAlias = NDArray[Any]
 

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from functrans import tree
+from functrans._src.tree.structure import paths
 from functrans.curvature._operator_layout import Array
 from functrans.curvature._plot import plot_density
 from functrans.errors import FunctransTypeError
-from functrans.tree._structure import paths
 
 _MOST_ROWS = 20
 

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from functrans import tree
+from functrans._src.tree.structure import paths
 from functrans.errors import FunctransTypeError, FunctransValueError
-from functrans.tree._structure import paths
 
 
 class Numbered(NamedTuple):

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from functrans import tree
+from functrans._src.tree.structure import paths
 from functrans.data._batch import length
 from functrans.errors import FunctransIndexError, FunctransTypeError, FunctransValueError
-from functrans.tree._structure import paths
 
 
 def _rows(leaf: Any, start: int, stop: int) -> Any:

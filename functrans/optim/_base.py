@@ -11,9 +11,9 @@ from functrans._src.array.handle import Array, TracedArray
 from functrans._src.array.promotion import asarray
 from functrans._src.array.validation import invalid
 from functrans._src.ir import DType
+from functrans._src.tree.structure import match, paths
 from functrans._src.usercode import user_line
 from functrans.errors import FunctransTypeError
-from functrans.tree._structure import match, paths
 
 Tree: TypeAlias = Any
 

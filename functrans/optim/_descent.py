@@ -9,6 +9,7 @@ import numpy as np
 from functrans import tree
 from functrans._src.array.handle import Array
 from functrans._src.array.validation import invalid
+from functrans._src.tree.structure import match
 from functrans.optim._base import (
     Optimizer,
     Tree,
@@ -23,7 +24,6 @@ from functrans.optim._base import (
     working_dtype,
     zeros,
 )
-from functrans.tree._structure import match
 
 Rate: TypeAlias = float | Callable[[Any], Any]
 

@@ -11,8 +11,8 @@ from functrans._src.rewrites.masks import Mask
 from functrans._src.transforms.boundary.staged import Staged, dynamic_values, is_dynamic, stage_call
 from functrans._src.transforms.boundary.transformed import Function, P, transform
 from functrans._src.transforms.boundary.values import describe, involves_handles, value_of
+from functrans._src.tree.structure import match, paths, same_static
 from functrans.errors import FunctransTypeError, FunctransValueError
-from functrans.tree._structure import match, paths, same_static
 
 
 class Program:

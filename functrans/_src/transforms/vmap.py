@@ -22,8 +22,8 @@ from functrans._src.transforms.boundary.values import (
     result,
     value_of,
 )
+from functrans._src.tree.structure import match, paths
 from functrans.errors import FunctransTypeError, FunctransValueError
-from functrans.tree._structure import match, paths
 
 
 def _is_axis(item: Any) -> bool:

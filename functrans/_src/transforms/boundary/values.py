@@ -14,8 +14,8 @@ from functrans._src.array.handle import TracedArray, new_array, wrap
 from functrans._src.array.promotion import has_handle, is_supported, to_value
 from functrans._src.core import Tangent, Tracer, Value, innermost
 from functrans._src.ir import ArrayType, DType, is_inexact
+from functrans._src.tree.structure import Structure, match, paths
 from functrans.errors import FunctransTypeError, FunctransValueError
-from functrans.tree._structure import Structure, match, paths
 
 FLOAT64: DType = np.dtype(np.float64)
 _PYTHON_NUMBERS = (bool, int, float, complex)

@@ -20,8 +20,8 @@ from functrans._src.transforms.boundary.values import (
     result,
     value_of,
 )
+from functrans._src.tree.structure import paths
 from functrans.errors import FunctransTypeError
-from functrans.tree._structure import paths
 
 _WEAK_KINDS = {"i": int, "f": float, "c": complex}
 

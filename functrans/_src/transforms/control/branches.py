@@ -20,8 +20,8 @@ from functrans._src.transforms.control.bodies import (
     scalar_value,
     trace_body,
 )
+from functrans._src.tree.structure import match, paths
 from functrans.errors import FunctransTypeError, FunctransValueError
-from functrans.tree._structure import match, paths
 
 
 def _branch(owner: str, index: Value, branches: dict[str, Callable[..., R]], operands: tuple[Any, ...]) -> R:

@@ -23,8 +23,8 @@ from functrans._src.transforms.boundary.values import (
     value_of,
 )
 from functrans._src.transforms.custom.closures import closure_error
+from functrans._src.tree.structure import match, paths
 from functrans.errors import EscapedValueError, FunctransTypeError, FunctransValueError
-from functrans.tree._structure import match, paths
 
 
 class Call:

@@ -19,8 +19,8 @@ from functrans._src.transforms.boundary.transformed import Decorator, Function, 
 from functrans._src.transforms.boundary.values import call_user, is_numeric, result
 from functrans._src.transforms.derivatives.forward import push
 from functrans._src.transforms.derivatives.recording import Recording
+from functrans._src.tree.structure import paths
 from functrans.errors import FunctransTypeError, FunctransValueError
-from functrans.tree._structure import paths
 
 # Up to this many inputs, forward mode takes them in one pass with no tape.
 _ONE_PASS = 64

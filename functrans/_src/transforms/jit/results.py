@@ -5,8 +5,8 @@ from typing import Any
 
 from functrans._src.ir import ArrayType
 from functrans._src.transforms.boundary.staged import Outputs
+from functrans._src.tree.kinds import KINDS
 from functrans._src.usercode import define
-from functrans.tree._kinds import KINDS
 
 
 def result_builder(outputs: Outputs, types: Sequence[ArrayType]) -> Callable[[Sequence[Any]], Any]:

@@ -14,9 +14,9 @@ from functrans._src.transforms.boundary.arguments import check_argnums
 from functrans._src.transforms.boundary.staged import is_dynamic
 from functrans._src.transforms.boundary.transformed import Function, name_of
 from functrans._src.transforms.boundary.values import FLOAT64, is_weak, value_of
+from functrans._src.tree.kinds import KINDS, Kind
+from functrans._src.tree.structure import MAX_DEPTH
 from functrans.errors import FunctransTypeError, FunctransValueError
-from functrans.tree._kinds import KINDS, Kind
-from functrans.tree._structure import MAX_DEPTH
 
 # Arrays and scalars of these are values as they are.
 _USABLE_DTYPES = frozenset(map(np.dtype, "?bBhHiIlLqQefdFD"))

@@ -35,8 +35,8 @@ from functrans._src.transforms.jit.watch.checks import (
     cell_contents,
     members,
 )
+from functrans._src.tree.kinds import KINDS
 from functrans._src.usercode import LIBRARIES, is_installed, package_of
-from functrans.tree._kinds import KINDS
 
 MAX_OBJECTS = 50_000
 MAX_ITEMS = 10_000  # that are looked into, of one container

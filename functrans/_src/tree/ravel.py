@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from functrans._src.tree.structure import Structure, flatten, paths, unflatten
 from functrans.errors import FunctransTypeError, FunctransValueError
-from functrans.tree._structure import Structure, flatten, paths, unflatten
 
 
 def _array(x: Any) -> Any:

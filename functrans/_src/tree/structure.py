@@ -5,8 +5,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from functrans._src.tree.kinds import KINDS, Kind
 from functrans.errors import FunctransValueError
-from functrans.tree._kinds import KINDS, Kind
 
 MAX_DEPTH = 200
 

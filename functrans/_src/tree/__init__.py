@@ -1,0 +1,1 @@
+"""Trees: the kinds of container, flattening and matching, and flat vectors."""
