@@ -4,7 +4,7 @@ import importlib as _importlib
 import threading as _threading
 import typing as _typing
 
-from functrans import tree as tree
+from functrans import _stored, tree as tree  # noqa: F401  (_stored lets version 1 pickles open)
 from functrans.errors import (
     ConcretizationError as ConcretizationError,
     EscapedValueError as EscapedValueError,
