@@ -14,7 +14,7 @@ import numpy as np
 import functrans.scipy
 from functrans._src.array.dispatch import FUNCTIONS, UFUNC_METHODS
 from functrans._src.array.handle import TracedArray
-from functrans._src.array.methods import Fallback
+from functrans._src.functions.methods import Fallback
 from functrans._src.primitives import BY_UFUNC
 
 PAGE = Path(__file__).with_name("supported.md")

@@ -128,6 +128,31 @@ def test_entries_that_our_own_code_discards_are_no_fault(transform):
     np.testing.assert_allclose(found, transform(f)(X - 1))
 
 
+@pytest.mark.parametrize("transform", [ft.grad, ft.jacfwd, lambda f: ft.jit(ft.grad(f))])
+def test_a_distribution_is_checked_by_its_result_alone(transform):
+    pytest.importorskip("scipy")
+    from functrans.scipy import stats
+
+    x = np.array([-0.5, 0.25, 1.5])
+    with ft.debug_nans():
+        # The density of beta(2, 2) is 6x(1 - x), and the tail of gamma(1) is exp(-x).
+        np.testing.assert_allclose(transform(lambda x: stats.beta.pdf(x, 2, 2).sum())(x), [0, 3, 0])
+        np.testing.assert_allclose(transform(lambda x: stats.gamma.logsf(x, 1).sum())(x), [0, -1, -1])
+        with pytest.raises(FloatingPointError, match=r"result of `scipy\.stats\.norm\.pdf`"):
+            transform(lambda x: stats.norm.pdf(1.0, scale=x).sum())(x)
+
+
+def test_a_function_of_the_users_may_have_any_name():
+    def isscalar(x):
+        return isinstance(x, float)
+
+    def array_function(x):
+        return np.log(x - 2) if isscalar(x) else x
+
+    with pytest.raises(FloatingPointError, match="of `log` at"), ft.debug_nans():
+        ft.grad(array_function)(1.0)
+
+
 def test_the_users_errstate_hides_nothing():
     with pytest.raises(FloatingPointError, match="`log`"), ft.debug_nans(), np.errstate(all="ignore"):
         ft.grad(forward_nan)(X)

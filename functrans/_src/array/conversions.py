@@ -16,7 +16,7 @@ from functrans._src.usercode import user_line
 from functrans.errors import ConcretizationError, FunctransTypeError, FunctransValueError
 
 
-def _single(x: TracedArray, wanted: str) -> Any:
+def _only_entry(x: TracedArray, wanted: str) -> Any:
     if x.size != 1:
         raise FunctransTypeError(
             f"Only an array with one entry converts to {wanted}, not {x._type} (at {user_line()})."
@@ -24,45 +24,50 @@ def _single(x: TracedArray, wanted: str) -> Any:
     return ops.reshape(read(x), ())
 
 
-def _to_bool(x: TracedArray) -> bool:
+def to_bool(x: TracedArray) -> bool:
     if x.size != 1:
         raise FunctransValueError(
             f"The truth value of a {x._type} array is ambiguous (at {user_line()}).\n"
             "Use a.any() or a.all(), or np.where to choose entry by entry."
         )
-    return bool(concretize(ops.convert(_single(x, "bool"), BOOL)))
+    return bool(concretize(ops.convert(_only_entry(x, "bool"), BOOL)))
 
 
-def _rounded(ufunc: np.ufunc) -> Callable[[TracedArray], int]:
+def rounding_to_int(ufunc: np.ufunc) -> Callable[[TracedArray], int]:
     """Rounding to a Python int has no derivative to lose."""
 
     def method(x: TracedArray) -> int:
-        value = _single(x, "int")
+        value = _only_entry(x, "int")
         return int(concretize(ops.BY_UFUNC[ufunc](value) if is_inexact(x.dtype) else value))
 
     return method
 
 
-def _to_index(x: TracedArray) -> int:
+def to_number(kind: type[float] | type[complex]) -> Callable[[TracedArray], complex]:
+    return noting_refusals(lambda x: kind(concretize(_only_entry(x, kind.__name__))))
+
+
+def to_index(x: TracedArray) -> int:
     if x.shape or x.dtype.kind not in "iu":
         raise FunctransTypeError(f"A traced {x._type} cannot be used as an integer (at {user_line()}).")
     return int(concretize(read(x)))
 
 
-def _hash(x: TracedArray) -> int:
+def to_hash(x: TracedArray) -> int:
     if not x._scalar:
         raise FunctransTypeError(f"An array is unhashable, traced or not (at {user_line()}).")
     return hash(concretize(read(x)))
 
 
-def _round(x: TracedArray, digits: int | None = None) -> Any:
+def to_rounded(x: TracedArray, digits: int | None = None) -> Any:
     if digits is None:
-        return _rounded(np.rint)(x)
+        return rounding_to_int(np.rint)(x)
     result: Any = np.round(x, digits)
     return wrap(read(result), weak=x._weak) if type(result) is TracedArray else result
 
 
-def _to_array(x: TracedArray, dtype: Any = None, copy: bool | None = None) -> Any:
+@noting_refusals
+def to_array(x: TracedArray, dtype: Any = None, copy: bool | None = None) -> Any:
     if not holds_tracer(x):
         return np.array(export(x), dtype, copy=copy)
     if not is_inexact(x.dtype):  # as an index or a mask of a plain array
@@ -86,7 +91,7 @@ def _to_array(x: TracedArray, dtype: Any = None, copy: bool | None = None) -> An
     )
 
 
-def _shown(x: TracedArray) -> Any:
+def printable(x: TracedArray) -> Any:
     """The plain value to print, or a description if there is none."""
     value = root_of(x)._value
     if isinstance(value, Tracer) and not value.interpreter.alive and x._root is not None:
@@ -101,12 +106,12 @@ def _shown(x: TracedArray) -> Any:
     return f"{prefix}{plain}" if prefix else plain.item() if x._weak else plain
 
 
-def _format(x: TracedArray, spec: str) -> str:
-    shown = _shown(x)
+def to_formatted(x: TracedArray, spec: str) -> str:
+    shown = printable(x)
     return shown if isinstance(shown, str) else format(shown, spec)
 
 
-def _length(x: TracedArray) -> int:
+def length(x: TracedArray) -> int:
     if not x.shape:
         raise FunctransTypeError(
             f"A traced scalar has no length, and cannot be iterated over (at {user_line()})."
@@ -114,18 +119,18 @@ def _length(x: TracedArray) -> int:
     return x.shape[0]
 
 
-def _iterate(x: Any) -> Iterator[Any]:
-    return (x[i] for i in range(_length(x)))
+def iterate(x: Any) -> Iterator[Any]:
+    return (x[i] for i in range(length(x)))
 
 
-def _item(x: Any, *index: Any) -> Any:
+def to_item(x: Any, *index: Any) -> Any:
     if index:
         index = index[0] if len(index) == 1 and isinstance(index[0], tuple) else index
         x = x.reshape(-1)[index[0], ...] if len(index) == 1 else x[(*index, ...)]
-    return concretize(_single(x, "a Python number")).item()
+    return concretize(_only_entry(x, "a Python number")).item()
 
 
-def _pickle(x: TracedArray, protocol: Any) -> Any:
+def to_pickle(x: TracedArray, protocol: Any) -> Any:
     if holds_tracer(x):
         raise ConcretizationError(
             f"A traced {x._type} cannot be pickled (at {user_line()}).\nReturn it from the transform first."
@@ -133,30 +138,9 @@ def _pickle(x: TracedArray, protocol: Any) -> Any:
     return export(x).copy().__reduce_ex__(protocol)
 
 
-CONVERSIONS: dict[str, Callable[..., Any]] = {
-    "__array__": noting_refusals(_to_array),
-    "__bool__": _to_bool,
-    "__hash__": _hash,
-    "__index__": _to_index,
-    "__int__": _rounded(np.trunc),
-    "__trunc__": _rounded(np.trunc),
-    "__floor__": _rounded(np.floor),
-    "__ceil__": _rounded(np.ceil),
-    "__round__": _round,
-    "__float__": noting_refusals(lambda x: float(concretize(_single(x, "float")))),
-    "__complex__": noting_refusals(lambda x: complex(concretize(_single(x, "complex")))),
-    "item": _item,
-    "tolist": lambda x: [row.tolist() for row in x] if x.shape and holds_tracer(x) else _to_list(x),
-    "__str__": lambda x: str(_shown(x)),
-    "__repr__": lambda x: shown if isinstance(shown := _shown(x), str) else repr(shown),
-    "__format__": _format,
-    "__len__": _length,
-    "__iter__": _iterate,
-    "__contains__": lambda x, item: bool(np.any(x == item)),
-    "__reduce_ex__": _pickle,
-}
-
-
-def _to_list(x: TracedArray) -> Any:
+def to_list(x: TracedArray) -> Any:
     """A traced entry stays traced, as a Python number."""
-    return wrap(read(x), weak=True) if holds_tracer(x) else read(x).tolist()
+    if x.shape and holds_tracer(x):
+        return [row.tolist() for row in x]
+    value = read(x)
+    return wrap(value, weak=True) if isinstance(value, Tracer) else value.tolist()

@@ -1,8 +1,8 @@
 """NumPy's dispatch protocols: from a NumPy function or ufunc to our implementation of it."""
 
 import functools
-import importlib
 import inspect
+import pkgutil
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -11,6 +11,7 @@ import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.array.handle import Array, TracedArray, export, new_array, read, wrap, write
+from functrans._src.array.nan_checks import call_discarding
 from functrans._src.array.promotion import (
     as_dtype,
     cast,
@@ -32,6 +33,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 # By the name of a ufunc's method, such as "reduce". Each takes the ufunc first.
 UFUNC_METHODS: dict[str, Callable[..., Any]] = {}
+# By another library's module: what registers its ufuncs. It runs when an unknown ufunc is seen, if the user has
+# imported that module.
+FOREIGN_UFUNCS: dict[str, Callable[[], None]] = {}
 
 
 def implements(*targets: Any) -> Callable[[F], F]:
@@ -45,19 +49,15 @@ def implements(*targets: Any) -> Callable[[F], F]:
     def register(function: F) -> F:
         for target in targets:
             if isinstance(target, str):
-                target = _lookup(target)
+                try:
+                    target = pkgutil.resolve_name(f"numpy:{target}")
+                except AttributeError:
+                    continue
             if target is not None:
                 FUNCTIONS[target] = function if isinstance(target, np.ufunc) else _storing_in_out(function)
         return function
 
     return register
-
-
-def _lookup(name: str) -> Any:
-    found: Any = np
-    for part in name.split("."):
-        found = getattr(found, part, None)
-    return found
 
 
 def _storing_in_out(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -200,17 +200,13 @@ def ufunc_implementation(ufunc: np.ufunc) -> Callable[..., Any] | None:
         and ufunc not in ops.BY_UFUNC
         and getattr(np, ufunc.__name__, None) is not ufunc
     ):
-        _register_foreign_ufuncs()
+        for module, register in FOREIGN_UFUNCS.items():
+            if module in sys.modules:
+                register()
     if ufunc in FUNCTIONS:
         return FUNCTIONS[ufunc]
     primitive = ops.BY_UFUNC.get(ufunc)
     return None if primitive is None else lambda *inputs: apply_elementwise(primitive, inputs)
-
-
-def _register_foreign_ufuncs() -> None:
-    """SciPy's ufuncs belong to a later layer, which is loaded when one of them is first seen."""
-    if "scipy.special" in sys.modules:
-        importlib.import_module("functrans._src.scipy.special")
 
 
 def _call_ufunc(
@@ -234,9 +230,8 @@ def _call_ufunc(
         inputs = tuple(wrap(cast(x, loop_dtype)) for x, loop_dtype in zip(inputs, loop, strict=False))
     if where is True:
         results = implementation(*inputs, **options)
-    else:
-        with np.errstate(all="ignore"):  # NumPy does not compute the masked entries, so they cannot warn
-            results = implementation(*inputs, **options)
+    else:  # NumPy does not compute the masked entries, so they cannot warn
+        results = call_discarding(implementation, *inputs, **options)
     finished = []
     for result, target in zip(
         results if ufunc.nout > 1 else [results], out or [None] * ufunc.nout, strict=True

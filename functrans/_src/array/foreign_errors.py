@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
+from functrans._src.array.nan_checks import ArrayChecker
 from functrans._src.core.interpreter import CHECKER
 from functrans._src.usercode import is_library, shorten_traceback, user_line
 from functrans.errors import ConcretizationError, FunctransError
@@ -81,8 +82,8 @@ def call_user(f: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     """`f(*args, **kwargs)`. Where a traced value is the cause of NumPy's or SciPy's error, ours is raised."""
     boxed, refused = _BOXED_AT.set(_BOXED_AT.get()), _REFUSED.set(None)
     try:
-        if (checker := CHECKER.get()) is not None:
-            checker.check_arguments(f, args)  # type: ignore[attr-defined]
+        if isinstance(checker := CHECKER.get(), ArrayChecker):
+            checker.check_arguments(f, args)
         return f(*args, **kwargs)
     except FunctransError as error:
         shorten_traceback(error)

@@ -1,10 +1,13 @@
 """The user's array: a mutable handle on an immutable value.
 
 A write rebinds the root handle to a new value. A view holds its parent and the step from there; it is
-read when it is used, and again after its root has changed. Operators and methods are in `_methods`.
+read when it is used, and again after its root has changed. `functions/methods.py` lists the operators
+and methods. Only this package touches the slots: other code asks the functions here.
 """
 
+import operator
 import weakref
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -15,12 +18,16 @@ from functrans._src.array.views import Computed, Reshaped, Sliced, Step, Transpo
 from functrans._src.core import Tracer, Value, bind, current_staging, inside_transform, type_of
 from functrans._src.interpreters import overwrite
 from functrans._src.ir import ArrayType, DType, Shape
+from functrans._src.ir.types import contiguous_strides
 from functrans._src.primitives.indexing.slicing import window_shape
+from functrans._src.primitives.pointwise import WEAK_KINDS
 from functrans._src.usercode import user_line
 from functrans.errors import FunctransValueError
 
 # Anything that NumPy takes as an array, or a TracedArray. Composed functions treat them all alike.
 Array: TypeAlias = Any
+# The slot of a root's value, for generated code that watches it and cannot afford a call of `read`.
+VALUE_SLOT = "_value"
 
 
 class TracedArray:
@@ -60,13 +67,9 @@ class TracedArray:
         self._exclusive = exclusive
         self._scope = current_staging()
 
-    @property
-    def shape(self) -> Shape:
-        return self._type.shape
-
-    @property
-    def dtype(self) -> DType:
-        return self._type.dtype
+    # These are read all the time, and `attrgetter` spares a Python call.
+    shape: Shape = property(operator.attrgetter("_type.shape"))  # type: ignore[assignment]
+    dtype: DType = property(operator.attrgetter("_type.dtype"))  # type: ignore[assignment]
 
     @property
     def ndim(self) -> int:
@@ -124,7 +127,32 @@ def root_of(array: TracedArray) -> TracedArray:
     return array if array._root is None else array._root
 
 
-def _steps(array: TracedArray) -> list[Step]:
+def base_of(array: TracedArray) -> TracedArray | None:
+    """A view's root, and None for a root itself, like `ndarray.base`."""
+    return array._root
+
+
+def array_type(array: TracedArray) -> ArrayType:
+    return array._type
+
+
+def is_scalar(x: object) -> bool:
+    """Whether a number or array, traced or not, is a scalar: one that cannot be written to, and has no views."""
+    return x._scalar if type(x) is TracedArray else not isinstance(x, np.ndarray)
+
+
+def is_weak(x: object) -> bool:
+    """Whether it is a Python number or stands for one, and so takes its precision from other operands."""
+    return type(x) in WEAK_KINDS or (type(x) is TracedArray and x._weak)
+
+
+def first_write(root: TracedArray) -> str | None:
+    """The user's line that first wrote to an array that was made under a staging, if any has."""
+    return root._written_at if root._version else None
+
+
+def steps_to(array: TracedArray) -> list[Step]:
+    """The steps from its root to a view."""
     steps = []
     while array._root is not None:
         steps.append(array._step)
@@ -137,17 +165,26 @@ def holds_tracer(array: TracedArray) -> bool:
     if isinstance(root_of(array)._value, Tracer):
         return True
     return any(
-        isinstance(s, Sliced) and any(isinstance(i, Tracer) for i in s.where.starts) for s in _steps(array)
+        isinstance(s, Sliced) and any(isinstance(i, Tracer) for i in s.where.starts) for s in steps_to(array)
     )
 
 
 def strides_of(array: TracedArray) -> Shape | None:
     """Its strides in entries, with every root in C order. None for a read-only view."""
-    return strides_after(root_of(array)._type, _steps(array))
+    return strides_after(root_of(array)._type, steps_to(array))
+
+
+def is_contiguous(a: TracedArray) -> bool:
+    """Whether NumPy would find it C-contiguous."""
+    strides = strides_of(a)
+    pairs = zip(a.shape, strides or (), contiguous_strides(a.shape), strict=False)
+    return strides is not None and (
+        not a.size or all(size == 1 or own == dense for size, own, dense in pairs)
+    )
 
 
 def is_writable(array: TracedArray) -> bool:
-    return not array._scalar and not any(isinstance(step, Computed) for step in _steps(array))
+    return not array._scalar and not any(isinstance(step, Computed) for step in steps_to(array))
 
 
 def read(array: TracedArray) -> Value:
@@ -162,6 +199,14 @@ def read(array: TracedArray) -> Value:
     return _read_view(array, root)
 
 
+def replace_tracer(array: TracedArray, equal: Callable[[Tracer], Value]) -> None:
+    """Give a root another value with the same entries, without a write. One that owns its buffer keeps it."""
+    if array._root is None and not array._exclusive and isinstance(value := array._value, Tracer):
+        owner = value.interpreter
+        if owner.alive and owner.staging is array._scope:
+            array._value = equal(value)
+
+
 def _may_borrow(root: TracedArray) -> bool:
     """Whether it has a traced buffer that stays exclusive if nothing keeps what is read from it."""
     return root._exclusive and isinstance(root._value, Tracer) and current_staging() is root._scope
@@ -169,7 +214,7 @@ def _may_borrow(root: TracedArray) -> bool:
 
 def _follow(view: TracedArray, value: Value) -> Value:
     """What the view shows of this value of its root."""
-    for step in _steps(view):
+    for step in steps_to(view):
         value = step.read(value)
     return value
 
@@ -222,7 +267,7 @@ def export(array: TracedArray) -> Any:
 
 def write(array: TracedArray, change: Value | Update) -> None:
     """Give `array` a new value of its own type, or apply an Update to it. Its root and all views follow."""
-    root, steps = root_of(array), _steps(array)
+    root, steps = root_of(array), steps_to(array)
     _check_writable(array, root)
     values, reusable = [root._value], [root._exclusive]
     for step in steps if isinstance(change, Update) else steps[:-1]:

@@ -9,22 +9,17 @@ import numpy as np
 from functrans._src import primitives as ops
 from functrans._src.array.dispatch import FUNCTIONS, apply_elementwise, call_numpy, store
 from functrans._src.array.foreign_errors import check_may_turn_complex
-from functrans._src.array.handle import Array, TracedArray, read, wrap
+from functrans._src.array.handle import Array, TracedArray, is_weak, read, wrap
 from functrans._src.array.promotion import is_traced
 from functrans._src.array.python_floats import python_operands
 from functrans._src.core import Tracer, concretize
 from functrans._src.ir import INDEX
 from functrans._src.primitives.operators import BINARY, COMPARISONS, UNARY
-from functrans._src.primitives.pointwise import WEAK_KINDS
 from functrans.errors import UnsupportedError
 
 Method = Callable[..., Any]
 
 _PLAIN_OPERANDS = frozenset([float, int, np.ndarray, np.float64])
-
-
-def _is_weak(x: Any) -> bool:
-    return type(x) in WEAK_KINDS or (type(x) is TracedArray and x._weak)
 
 
 def _is_integer(x: Any) -> bool:
@@ -86,7 +81,7 @@ def _binary(name: str, ufunc: np.ufunc, reflected: bool = False) -> Method:
         elif self._weak or type(other) not in _PLAIN_OPERANDS:
             if self._scalar and isinstance(other, complex):
                 check_may_turn_complex()
-            if self._weak and _is_weak(other):
+            if self._weak and is_weak(other):
                 return _between_numbers(name, ufunc, *operands)
             if _defers_to(other) or (isinstance(other, list | tuple) and _acts_on_sequences(name, self)):
                 return NotImplemented

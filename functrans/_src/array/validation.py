@@ -25,7 +25,7 @@ def require(condition: Array, problem: str, error: type[Exception] = FunctransVa
     require_p(everywhere, error=error, message=f"{problem} (at {user_line()}).")
 
 
-def rehearse(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def ask_numpy(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """NumPy's own answer for small stand-ins, which shows the installed release's dtypes and refusals."""
     try:
         return function(*args, **kwargs)

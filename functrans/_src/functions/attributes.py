@@ -13,19 +13,21 @@ from functrans._src import primitives as ops
 from functrans._src.array.handle import (
     Array,
     TracedArray,
+    array_type,
+    base_of,
     export,
     holds_tracer,
+    is_contiguous,
+    is_scalar,
     is_writable,
     make_view,
     read,
     strides_of,
     wrap,
 )
-from functrans._src.array.methods import install
 from functrans._src.array.validation import invalid
 from functrans._src.core import Tracer, Value, concretize
 from functrans._src.functions.positions import check_device
-from functrans._src.functions.views import is_contiguous
 from functrans._src.ir import ArrayType, DType, Shape, real_dtype
 from functrans.errors import ConcretizationError, unsupported
 
@@ -51,7 +53,7 @@ class Flags:
         vars(self).update(
             c_contiguous=c, contiguous=c, f_contiguous=f, fortran=f, fnc=f and not c, forc=f or c
         )
-        vars(self).update(writeable=writeable, behaved=writeable, owndata=array._root is None)
+        vars(self).update(writeable=writeable, behaved=writeable, owndata=base_of(array) is None)
         vars(self).update(carray=writeable and c, farray=writeable and f and not c)
         vars(self).update(aligned=True, writebackifcopy=False)
 
@@ -69,20 +71,20 @@ class Flags:
         return "".join(f"  {name.upper()} : {self[name]}\n" for name in list(_FLAG_LETTERS.values())[:6])
 
 
-def _setflags(self: TracedArray, write: Any = None, align: Any = None, uic: Any = None) -> None:
+def setflags(self: TracedArray, write: Any = None, align: Any = None, uic: Any = None) -> None:
     for name, value in (("writeable", write), ("aligned", align), ("writebackifcopy", uic)):
         if value is not None:
             Flags(self)[name] = value
 
 
-def _strides(self: TracedArray) -> Shape:
-    strides = strides_of(self)
-    if strides is None:
+def strides(self: TracedArray) -> Shape:
+    in_entries = strides_of(self)
+    if in_entries is None:
         raise unsupported("ndarray.strides of a read-only view", "Ask a copy for its strides.")
-    return tuple([stride * self.dtype.itemsize for stride in strides])
+    return tuple([stride * self.dtype.itemsize for stride in in_entries])
 
 
-def _refusing_assignment(name: str, advice: str) -> Any:
+def no_setter(name: str, advice: str) -> Any:
     def assign(self: TracedArray, value: Any) -> NoReturn:
         raise unsupported(f"Setting ndarray.{name}", advice)
 
@@ -129,69 +131,49 @@ def _viewed_shape(x: TracedArray, dtype: DType) -> Shape | None:
     return None
 
 
-def _view(self: Array, dtype: Any = None, type: Any = None) -> Array:
+def view(self: Array, dtype: Any = None, type: Any = None) -> Array:
     if inspect.isclass(dtype) and issubclass(dtype, np.ndarray):
         dtype, type = None, dtype
     dtype = self.dtype if dtype is None else np.dtype(dtype)
     if type in (None, np.ndarray) and dtype == self.dtype:
-        return self if self._scalar else self[...]
+        return self if is_scalar(self) else self[...]
     shape = _viewed_shape(self, dtype) if type in (None, np.ndarray) and dtype.isnative else None
-    if shape is not None and self._scalar:
+    if shape is not None and is_scalar(self):
         return wrap(_reinterpret(read(self), dtype))
     if shape is not None and is_contiguous(self):
         return make_view(self, Retyped(shape, dtype), ArrayType(shape, dtype))
     if not holds_tracer(self):
         return export(self).view(dtype, type or np.ndarray)
     raise unsupported(
-        f"This ndarray.view of {self._type}",
+        f"This ndarray.view of {array_type(self)}",
         "A contiguous array can be viewed as complex numbers or their parts, or as integers of the same size.",
     )
 
 
-def _tobytes(self: Array, order: Any = "C") -> bytes:
+def tobytes(self: Array, order: Any = "C") -> bytes:
     try:
         return bytes(concretize(read(self.ravel(order))).tobytes())
     except ConcretizationError:
         raise unsupported("ndarray.tobytes", "Use it on stop_gradient(x), outside vmap and loops.") from None
 
 
-def _dlpack(self: TracedArray, **options: Any) -> Any:
+def dlpack(self: TracedArray, **options: Any) -> Any:
     if holds_tracer(self):
         raise unsupported("ndarray.__dlpack__", "Give the other library's function a rule with custom_vjp.")
     return export(self).__dlpack__(**options)
 
 
-def _to_device(self: TracedArray, device: Any, /, *, stream: None = None) -> TracedArray:
+def to_device(self: TracedArray, device: Any, /, *, stream: None = None) -> TracedArray:
     check_device(device)
     if stream is not None:
         raise invalid("The device 'cpu' has no streams")
     return self
 
 
-def _array_namespace(self: TracedArray, /, *, api_version: Any = None) -> Any:
+def array_namespace(self: TracedArray, /, *, api_version: Any = None) -> Any:
     np.empty(0).__array_namespace__(api_version=api_version)  # NumPy knows which versions it has
     return importlib.import_module("functrans.numpy")
 
 
-def _delete_item(self: TracedArray, index: Any) -> NoReturn:
+def delete_item(self: TracedArray, index: Any) -> NoReturn:
     raise invalid("The entries of an array cannot be deleted; np.delete gives a copy without them")
-
-
-install(
-    {
-        "__array_namespace__": _array_namespace,
-        "__delitem__": _delete_item,
-        "__dlpack__": _dlpack,
-        "__dlpack_device__": lambda self: np.empty(0).__dlpack_device__(),
-        "base": property(lambda self: self._root),
-        "compress": lambda self, condition, *args, **kwargs: np.compress(condition, self, *args, **kwargs),
-        "device": "cpu",
-        "dtype": vars(TracedArray)["dtype"].setter(_refusing_assignment("dtype", "Use view or astype.")),
-        "flags": property(Flags),
-        "setflags": _setflags,
-        "strides": property(_strides, _refusing_assignment("strides", "Use slices or sliding_window_view.")),
-        "to_device": _to_device,
-        "tobytes": _tobytes,
-        "view": _view,
-    }
-)

@@ -8,9 +8,16 @@ import numpy as np
 from functrans._src import primitives as ops
 from functrans._src.array.axes import as_axes, as_axis, as_integers
 from functrans._src.array.dispatch import implements
-from functrans._src.array.handle import Array, export, holds_tracer, new_array, wrap
+from functrans._src.array.handle import (
+    Array,
+    export,
+    holds_tracer,
+    is_scalar,
+    is_weak,
+    new_array,
+    wrap,
+)
 from functrans._src.array.indexing import fit, nonzero as true_indices
-from functrans._src.array.methods import install
 from functrans._src.array.promotion import as_dtype, cast, is_supported, promote, to_value
 from functrans._src.core import Value
 from functrans._src.ir import BOOL
@@ -49,24 +56,21 @@ def copy(a: Array, order: str = "K", subok: bool = False) -> Array:
     return _laid_out(to_value(a), order)
 
 
-def _astype(
+def astype_method(
     self: Array, dtype: Any, order: str = "K", casting: str = "unsafe", subok: bool = True, copy: bool = True
 ) -> Array:
     if not is_supported(np.dtype(dtype)) and not holds_tracer(self):
         return export(self).astype(dtype, order, casting)
     dtype = as_dtype(dtype)
-    if not copy and dtype == self.dtype and not self._weak:
+    if not copy and dtype == self.dtype and not is_weak(self):
         return self
     value = cast(self, dtype, casting)
-    return wrap(value) if self._scalar else _laid_out(value, order)
-
-
-install({"astype": _astype})
+    return wrap(value) if is_scalar(self) else _laid_out(value, order)
 
 
 @implements(np.astype)
 def astype(x: Array, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Array:
-    return _astype(x, dtype, copy=copy)
+    return astype_method(x, dtype, copy=copy)
 
 
 @implements(np.full_like)

@@ -9,14 +9,14 @@ from functrans._src.array.axes import as_axis
 from functrans._src.array.dispatch import implements
 from functrans._src.array.handle import Array
 from functrans._src.array.promotion import asarray
-from functrans._src.array.validation import invalid, rehearse
+from functrans._src.array.validation import ask_numpy, invalid
 from functrans._src.functions.positions import with_an_axis
 
 
 def _lanes(function: Any, a: Array, axis: int | None, bitorder: str) -> tuple[Array, int, Any]:
     """`a` with the axis last, where that axis was, and the value of each bit of a byte."""
     a = asarray(a)
-    rehearse(function, np.zeros(1, a.dtype), bitorder=bitorder)
+    ask_numpy(function, np.zeros(1, a.dtype), bitorder=bitorder)
     a = np.ravel(a) if axis is None else with_an_axis(a)
     axis = as_axis(axis or 0, a.ndim)
     worth = 1 << np.arange(8, dtype=np.uint8)

@@ -7,7 +7,14 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from functrans._src.array.dispatch import FUNCTIONS, array_function
-from functrans._src.array.handle import TracedArray, export, holds_tracer, read
+from functrans._src.array.handle import (
+    TracedArray,
+    export,
+    holds_tracer,
+    is_scalar,
+    is_weak,
+    read,
+)
 from functrans._src.array.promotion import as_handle, asarray, handles_in, has_handle, is_supported, to_value
 from functrans._src.core import concretize, inside_transform
 
@@ -44,10 +51,10 @@ def lowered(item: Any) -> Any:
     if type(item) is TracedArray:
         if holds_tracer(item) and (item.shape or item.dtype.kind not in "biu"):
             return item
-        if not item._scalar and not holds_tracer(item):
+        if not is_scalar(item) and not holds_tracer(item):
             return export(item)
         value = concretize(read(item))
-        return value.item() if item._weak else value
+        return value.item() if is_weak(item) else value
     if type(item) in (list, tuple):
         return type(item)(map(lowered, item))
     return {key: lowered(value) for key, value in item.items()} if type(item) is dict else item

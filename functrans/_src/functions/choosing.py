@@ -8,7 +8,6 @@ import numpy as np
 from functrans._src import primitives as ops
 from functrans._src.array.dispatch import implements
 from functrans._src.array.handle import Array, TracedArray, new_array, wrap
-from functrans._src.array.methods import install
 from functrans._src.array.promotion import as_handle, asarray, cast, promote, to_value
 from functrans._src.array.validation import invalid
 from functrans._src.core import Tracer, Value
@@ -33,14 +32,6 @@ def choose(a: Array, choices: Any, out: Array = None, mode: str = "raise") -> Ar
     for number, other in enumerate(others, 1):
         chosen = ops.select(which == number, other, chosen)
     return wrap(chosen)
-
-
-def _choose(self: Array, *choices: Any, **options: Any) -> Array:
-    """Both `x.choose(a, b)` and `x.choose([a, b])`."""
-    return np.choose(self, choices[0] if len(choices) == 1 else choices, **options)
-
-
-install({"choose": _choose})
 
 
 @implements(np.select)

@@ -7,12 +7,20 @@ from typing import Any
 import numpy as np
 
 from functrans._src import primitives as ops
-from functrans._src.array.handle import Array, TracedArray, new_array, wrap
+from functrans._src.array.handle import (
+    Array,
+    TracedArray,
+    base_of,
+    is_contiguous,
+    is_scalar,
+    new_array,
+    wrap,
+)
 from functrans._src.array.indexing import fit
 from functrans._src.array.promotion import as_dtype, cast, is_supported, is_traced, result_type, to_value
 from functrans._src.core import inside_transform
 from functrans._src.functions.calls import Function, accepting, lowered, without_hook
-from functrans._src.functions.views import is_contiguous, read_only_view
+from functrans._src.functions.views import read_only_view
 from functrans._src.ir import INDEX
 from functrans._src.usercode import user_line
 from functrans.errors import FunctransValueError, unsupported
@@ -55,7 +63,7 @@ def array(
     if newer:
         raise unsupported(f"np.array with `{next(iter(newer))}=`", "Leave that keyword out.")
     result: Array = object
-    fits = type(object) is TracedArray and not object._scalar and _has_order(object, order)
+    fits = type(object) is TracedArray and not is_scalar(object) and _has_order(object, order)
     if copy or not fits or (dtype is not None and np.dtype(dtype) != object.dtype):
         if copy is False:
             raise FunctransValueError(
@@ -112,7 +120,7 @@ def require(a: Any, dtype: Any = None, requirements: Any = None, *, like: Any = 
     probe = np.require(np.broadcast_to(0.0, (2, 2)), None, requirements)
     order = "F" if probe.flags.fnc else "C" if probe.flags.c_contiguous else "K"
     letters = {name[0].upper() for name in requirements or ()}
-    is_view = type(a) is TracedArray and a._root is not None
+    is_view = type(a) is TracedArray and base_of(a) is not None
     return array(a, dtype, copy=True if is_view and "O" in letters else None, order=order)
 
 
@@ -176,7 +184,7 @@ def fromiter(iter: Any, dtype: Any, count: int = -1, *, like: Any = None) -> Arr
 
 @_overrides(np.isscalar)
 def isscalar(element: Any) -> bool:
-    return element._scalar if type(element) is TracedArray else np.isscalar(element)
+    return is_scalar(element) if type(element) is TracedArray else np.isscalar(element)
 
 
 @_overrides(np.ndenumerate)

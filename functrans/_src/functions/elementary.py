@@ -8,7 +8,7 @@ from functrans._src import primitives as ops
 from functrans._src.array.dispatch import implements
 from functrans._src.array.handle import Array, wrap
 from functrans._src.array.promotion import asarray, cast, kind_of, to_value
-from functrans._src.array.validation import rehearse
+from functrans._src.array.validation import ask_numpy
 from functrans._src.primitives import sinc_bessel
 from functrans._src.primitives.logic import binary_exponent
 from functrans._src.usercode import user_line
@@ -20,7 +20,7 @@ def _in_loop(ufunc: np.ufunc, *inputs: Array) -> list[Array]:
     kinds = [kind_of(x) for x in inputs]
     if all(isinstance(kind, type) for kind in kinds):
         kinds = [np.dtype(kind) for kind in kinds]
-    loop = rehearse(ufunc.resolve_dtypes, (*kinds, *[None] * ufunc.nout))
+    loop = ask_numpy(ufunc.resolve_dtypes, (*kinds, *[None] * ufunc.nout))
     return [wrap(cast(x, dtype)) for x, dtype in zip(inputs, loop, strict=False)]
 
 

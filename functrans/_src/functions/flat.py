@@ -5,8 +5,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from functrans._src.array.handle import Array, TracedArray
-from functrans._src.array.methods import install
+from functrans._src.array.handle import (
+    Array,
+    TracedArray,
+    is_scalar,
+)
 from functrans._src.array.promotion import to_value
 from functrans._src.array.validation import invalid
 from functrans._src.core import Value
@@ -78,7 +81,7 @@ class FlatIterator:
 
     def __setitem__(self, index: Any, new: Array) -> None:
         positions, new = self._positions(index), _as_array(new)
-        if self.base._scalar:
+        if is_scalar(self.base):
             self.base[...] = new  # raises: scalars are immutable
         if not positions.ndim and to_value(new).size != 1:
             raise invalid("One entry of x.flat cannot be set to a sequence")
@@ -102,8 +105,5 @@ class FlatIterator:
     __gt__, __ge__ = _comparison(np.greater), _comparison(np.greater_equal)
 
 
-def _assign(self: TracedArray, new: Array) -> None:
+def assign_flat(self: TracedArray, new: Array) -> None:
     FlatIterator(self)[...] = new
-
-
-install({"flat": property(FlatIterator, _assign)})

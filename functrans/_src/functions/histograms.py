@@ -10,7 +10,7 @@ from functrans._src import primitives as ops
 from functrans._src.array.dispatch import implements
 from functrans._src.array.handle import Array, wrap
 from functrans._src.array.promotion import asarray, cast, copy_of, kind_of, result_type, to_value
-from functrans._src.array.validation import invalid, rehearse, require
+from functrans._src.array.validation import ask_numpy, invalid, require
 from functrans._src.ir import INDEX
 from functrans._src.primitives.binning import bin_count
 from functrans._src.usercode import user_line
@@ -64,7 +64,7 @@ def _outer_edges(a: Array, limits: Any) -> tuple[Array, Array]:
 
 def _estimated_count(a: Array, rule: str, limits: Any, is_weighted: bool) -> int:
     """By one of NumPy's rules of thumb. It is a size, so it becomes a guard."""
-    rehearse(np.histogram_bin_edges, [], rule, weights=[] if is_weighted else None)
+    ask_numpy(np.histogram_bin_edges, [], rule, weights=[] if is_weighted else None)
     bounds = [] if limits is None else [to_value(asarray(limits))]
     return int(wrap(bin_count(to_value(a), *bounds, rule=rule)))
 

@@ -7,7 +7,15 @@ import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.array.dispatch import call_numpy, implements
-from functrans._src.array.handle import Array, TracedArray, read, root_of, wrap
+from functrans._src.array.handle import (
+    Array,
+    TracedArray,
+    is_scalar,
+    read,
+    root_of,
+    steps_to,
+    wrap,
+)
 from functrans._src.array.promotion import asarray, is_traced, kind_of, to_value
 from functrans._src.array.views import Sliced
 from functrans._src.core import concretize, peek
@@ -75,13 +83,10 @@ def real_if_close(a: Array, tol: float = 100) -> Array:
 
 def _cells(a: TracedArray) -> Any:
     """Which of its root's real numbers `a` shows, counted from 1 in the order of memory."""
-    steps = []
-    while a._root is not None:
-        steps.append(a._step)
-        a = a._parent
-    cells: Any = np.arange(1.0, 1 + a.size * (2 if a.dtype.kind == "c" else 1))
-    cells = (cells.view(complex) if a.dtype.kind == "c" else cells).reshape(a.shape)
-    for step in reversed(steps):
+    root = root_of(a)
+    cells: Any = np.arange(1.0, 1 + root.size * (2 if root.dtype.kind == "c" else 1))
+    cells = (cells.view(complex) if root.dtype.kind == "c" else cells).reshape(root.shape)
+    for step in steps_to(a):
         if isinstance(step, Sliced):
             step = Sliced(step.where._replace(starts=tuple(map(concretize, step.where.starts))))
         cells = getattr(step, "rearrange", step.read)(cells)
@@ -93,7 +98,7 @@ def _sharing(original: Callable[..., bool], overlap: Callable[[Any, Any], Any]) 
     def shares(a: Array, b: Array, /, max_work: Any = None) -> bool:
         if not is_traced((a, b)):
             return bool(call_numpy(original, (a, b), {}))
-        if not (type(a) is type(b) is TracedArray and root_of(a) is root_of(b) and not a._scalar):
+        if not (type(a) is type(b) is TracedArray and root_of(a) is root_of(b) and not is_scalar(a)):
             return False
         first, second = _cells(a), _cells(b)
         return bool(first.size and second.size and overlap(first, second))

@@ -7,8 +7,11 @@ import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.array.dispatch import implements, store
-from functrans._src.array.handle import Array, wrap
-from functrans._src.array.methods import install
+from functrans._src.array.handle import (
+    Array,
+    is_scalar,
+    wrap,
+)
 from functrans._src.array.promotion import asarray, cast, copy_of, promote, to_value
 from functrans._src.array.validation import invalid
 from functrans._src.functions.reductions import NO_VALUE
@@ -25,7 +28,7 @@ def _between(a: Array, low: Array, high: Array) -> Array:
     return wrap(ops.minimum(ops.maximum(a, low), high))
 
 
-def _clip(a: Array, min: Array = None, max: Array = None, out: Array = None, **kwargs: Any) -> Array:
+def clip_method(a: Array, min: Array = None, max: Array = None, out: Array = None, **kwargs: Any) -> Array:
     a = asarray(a)
     if a.dtype.kind in "iu":  # a Python integer beyond the dtype's range bounds nothing
         limits = np.iinfo(a.dtype)
@@ -34,9 +37,6 @@ def _clip(a: Array, min: Array = None, max: Array = None, out: Array = None, **k
     bounds = [asarray(x) if isinstance(x, list | tuple) else x for x in (min, max) if x is not None]
     ufunc: Any = (np.positive, np.minimum if min is None else np.maximum, _CLIP)[len(bounds)]
     return ufunc(a, *bounds, **kwargs) if out is None else ufunc(a, *bounds, out=out, **kwargs)
-
-
-install({"clip": _clip})
 
 
 @implements(np.clip)
@@ -56,7 +56,7 @@ def clip(
         raise FunctransTypeError(f"np.clip needs both bounds (at {user_line()}). Pass None for an open side.")
     elif min is not NO_VALUE or max is not NO_VALUE:
         raise invalid("Give np.clip `a_min` and `a_max`, or `min` and `max`, not both")
-    return _clip(a, a_min, a_max, out, **kwargs)
+    return clip_method(a, a_min, a_max, out, **kwargs)
 
 
 def from_parts(real: Array, imag: Array) -> Array:
@@ -103,6 +103,6 @@ def nan_to_num(
         result = from_parts(_finite(x.real, nan, posinf, neginf), _finite(x.imag, nan, posinf, neginf))
     else:
         result = _finite(x, nan, posinf, neginf) if x.dtype.kind == "f" else copy_of(x)
-    if not copy and not getattr(x, "_scalar", False):
+    if not copy and not is_scalar(x):
         result = store(x, result)
     return result if result.ndim else result[()]

@@ -15,7 +15,7 @@ _MAX_BY_SQUARING = 8
 @implements(np.power)
 def power(base: Array, exponent: Array) -> Array:
     """Common constant exponents take cheaper operations, as in NumPy's own `**`."""
-    if type(exponent) is int and exponent == 2 and type(base) is TracedArray and base._type.dtype.kind == "f":
+    if type(exponent) is int and exponent == 2 and type(base) is TracedArray and base.dtype.kind == "f":
         return apply_elementwise(ops.square, (base,))
     x, n = ops.power.promote(*operands_of((base, exponent)))
     if isinstance(n, np.generic) and x.dtype.kind in "fc" and not n.imag:

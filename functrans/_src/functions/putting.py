@@ -9,7 +9,11 @@ import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.array.dispatch import call_numpy, implements, plain_destination_error, store
-from functrans._src.array.handle import Array, TracedArray
+from functrans._src.array.handle import (
+    Array,
+    TracedArray,
+    is_scalar,
+)
 from functrans._src.array.indexing import fit
 from functrans._src.array.promotion import cast, is_traced
 from functrans._src.array.validation import invalid, require
@@ -33,7 +37,7 @@ def _writes(target: Any, destination: str) -> Callable[[Writer], Writer]:
         def checked(*args: Any, **kwargs: Any) -> None:
             array = args[0] if args else kwargs.get(destination)
             if type(array) is TracedArray:
-                if array._scalar:
+                if is_scalar(array):
                     raise FunctransTypeError(
                         f"np.{target.__name__} writes into an array, not a scalar (at {user_line()})."
                     )
@@ -75,8 +79,7 @@ def _mask_and_values(a: Array, mask: Array, values: Array) -> tuple[Value, Value
     mask = cast(mask, BOOL)
     if mask.size != a.size:
         raise invalid(f"The mask has {mask.size} entries, but the array has {a.size}")
-    is_array = isinstance(values, np.ndarray) or (type(values) is TracedArray and not values._scalar)
-    values = cast(values, a.dtype, "safe" if is_array else "unsafe")
+    values = cast(values, a.dtype, "unsafe" if is_scalar(values) else "safe")
     return ops.reshape(mask, a.shape), ops.reshape(values, (values.size,))
 
 

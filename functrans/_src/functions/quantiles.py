@@ -10,7 +10,7 @@ from functrans._src.array.axes import as_axes
 from functrans._src.array.dispatch import implements
 from functrans._src.array.handle import Array, wrap
 from functrans._src.array.promotion import asarray, is_traced, kind_of, to_value
-from functrans._src.array.validation import invalid, rehearse, require
+from functrans._src.array.validation import ask_numpy, invalid, require
 from functrans._src.functions.moments import aligned_weights, is_given
 from functrans._src.ir import INDEX
 from functrans._src.primitives import ordering
@@ -137,7 +137,7 @@ def _result_dtype(model: Any, a: Array, q: Array, method: str, is_weighted: bool
     kind = kind_of(q)
     stand_in = kind(0) if isinstance(kind, type) else np.zeros((1,) * asarray(q).ndim, kind)
     weights = np.ones(2) if is_weighted else None
-    return rehearse(model, np.ones(2, a.dtype), stand_in, method=method, weights=weights).dtype
+    return ask_numpy(model, np.ones(2, a.dtype), stand_in, method=method, weights=weights).dtype
 
 
 def _quantile(model: Any, whole: int, skip_nan: bool) -> None:

@@ -141,7 +141,7 @@ def mean(
     *,
     where: Any = True,
 ) -> Array:
-    is_plain = type(a) is TracedArray and a._type.shape and a._type.dtype.char in "fd" and dtype is None
+    is_plain = type(a) is TracedArray and a.shape and a.dtype.char in "fd" and dtype is None
     if is_plain and where is True and (found := _by_shortcut(ops.reduce_sum, a, axis, keepdims)) is not None:
         return apply_elementwise(ops.divide, (found, a.size if axis is None else a.shape[axis]))
     x = to_value(a)

@@ -9,9 +9,8 @@ from functrans._src import primitives as ops
 from functrans._src.array.axes import as_axis, as_integers
 from functrans._src.array.dispatch import implements, store
 from functrans._src.array.handle import Array, wrap
-from functrans._src.array.methods import install
 from functrans._src.array.promotion import asarray, promote, to_value
-from functrans._src.array.validation import invalid, rehearse, require
+from functrans._src.array.validation import ask_numpy, invalid, require
 from functrans._src.core import Primitive, Value
 from functrans._src.functions.reductions import NO_VALUE
 from functrans._src.ir import INDEX
@@ -53,7 +52,7 @@ def _restored(rows: Value, axis: int) -> Array:
 
 def _algorithm(kind: Any, order: Any, stable: Any) -> str:
     if kind is not None or order is not None:
-        rehearse(np.sort, np.zeros(1), kind=kind, order=order, stable=stable)
+        ask_numpy(np.sort, np.zeros(1), kind=kind, order=order, stable=stable)
     initial = "s" if stable else (kind or "q")[0].lower()
     return {"q": "quicksort", "h": "heapsort"}.get(initial, "stable")
 
@@ -81,7 +80,7 @@ def sort_complex(a: Array) -> Array:
 
 def _partitioning(primitive: Primitive) -> Any:
     def function(a: Array, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None) -> Array:
-        rehearse(np.partition, np.zeros(1), 0, kind=kind, order=order)
+        ask_numpy(np.partition, np.zeros(1), 0, kind=kind, order=order)
         rows, axis = _rows(a, axis)
         ranks, length = as_integers(kth), rows.shape[-1]
         if rows.size and not all(-length <= rank < length for rank in ranks):
@@ -95,15 +94,12 @@ partition = implements(np.partition)(_partitioning(ordering.partition))
 implements(np.argpartition)(_partitioning(ordering.argpartition))
 
 
-def _sort_in_place(self: Array, axis: Any = -1, *args: Any, **kwargs: Any) -> None:
+def sort_in_place(self: Array, axis: Any = -1, *args: Any, **kwargs: Any) -> None:
     store(self, sort(self, as_axis(axis, self.ndim), *args, **kwargs))
 
 
-def _partition_in_place(self: Array, kth: Any, axis: Any = -1, *args: Any, **kwargs: Any) -> None:
+def partition_in_place(self: Array, kth: Any, axis: Any = -1, *args: Any, **kwargs: Any) -> None:
     store(self, partition(self, kth, as_axis(axis, self.ndim), *args, **kwargs))
-
-
-install({"sort": _sort_in_place, "partition": _partition_in_place})
 
 
 @implements(np.lexsort)

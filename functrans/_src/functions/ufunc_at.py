@@ -10,7 +10,7 @@ from functrans._src.array.dispatch import UFUNC_METHODS, call_numpy, plain_desti
 from functrans._src.array.handle import Array, TracedArray, read_entries, wrap, write
 from functrans._src.array.indexing import Selection, scatter, select
 from functrans._src.array.promotion import cast, is_traced, to_value
-from functrans._src.array.validation import rehearse
+from functrans._src.array.validation import ask_numpy
 from functrans._src.array.views import Update
 from functrans._src.core import Value
 from functrans._src.functions.ufunc_methods import fold
@@ -75,7 +75,7 @@ def at(ufunc: np.ufunc, a: Array, indices: Any, /, *b: Array) -> None:
         call_numpy(ufunc.at, (a, indices, *b), {})
         return
     operands = [to_value(x) for x in b]
-    *inputs, result = rehearse(ufunc.resolve_dtypes, (a.dtype, *[x.dtype for x in operands], None))
+    *inputs, result = ask_numpy(ufunc.resolve_dtypes, (a.dtype, *[x.dtype for x in operands], None))
     # Whether the updates can be made in the array's own dtype, with no more than rounding lost.
     is_closed = bool(b) and all(d == a.dtype or d.kind == a.dtype.kind in "fc" for d in (*inputs, result))
     if is_closed:

@@ -11,7 +11,7 @@ from functrans._src.array.axes import as_axes, as_axis
 from functrans._src.array.dispatch import UFUNC_METHODS, store
 from functrans._src.array.handle import Array, wrap
 from functrans._src.array.promotion import as_dtype, asarray, cast, to_value
-from functrans._src.array.validation import invalid, rehearse
+from functrans._src.array.validation import ask_numpy, invalid
 from functrans._src.core import Value, concretize
 from functrans._src.functions import reductions
 from functrans._src.functions.cumulative import running
@@ -46,7 +46,7 @@ def fold(ufunc: np.ufunc, x: Value, restarts: Value | None = None) -> Value:
 def _in_loop_dtype(method: Callable[..., Any], array: Array, out: Any, dtype: Any, **options: Any) -> Value:
     """The operand in the dtype that NumPy computes in. Raises if NumPy would refuse the call."""
     x = to_value(array)
-    loop: DType = as_dtype(rehearse(method, np.ones((1,) * x.ndim, x.dtype), dtype=dtype, **options).dtype)
+    loop: DType = as_dtype(ask_numpy(method, np.ones((1,) * x.ndim, x.dtype), dtype=dtype, **options).dtype)
     if dtype is None and out is not None and loop != BOOL:
         loop = np.promote_types(loop, out[0].dtype)
     return cast(x, loop)

@@ -9,7 +9,19 @@ import numpy as np
 from functrans._src import primitives as ops
 from functrans._src.array.axes import as_axes, as_axis, as_integers
 from functrans._src.array.dispatch import implements
-from functrans._src.array.handle import Array, TracedArray, make_view, new_array, read, strides_of, wrap
+from functrans._src.array.handle import (
+    Array,
+    TracedArray,
+    array_type,
+    is_contiguous,
+    is_scalar,
+    is_weak,
+    make_view,
+    new_array,
+    read,
+    strides_of,
+    wrap,
+)
 from functrans._src.array.views import Computed, Part, Reshaped, Step, Transposed
 from functrans._src.core import Value
 from functrans._src.ir import ArrayType, Shape, real_dtype
@@ -20,21 +32,12 @@ from functrans.errors import FunctransValueError
 
 
 def _view(a: TracedArray, step: Step, type: ArrayType) -> Array:
-    return wrap(step.read(read(a))) if a._scalar and not type.shape else make_view(a, step, type)
+    return wrap(step.read(read(a))) if is_scalar(a) and not type.shape else make_view(a, step, type)
 
 
 def read_only_view(a: TracedArray, function: Callable[[Value], Value], shape: Shape) -> Array:
     """A view of this shape that shows `function` of the current value of `a`."""
     return make_view(a, Computed(function), ArrayType(shape, a.dtype))
-
-
-def is_contiguous(a: TracedArray) -> bool:
-    """Whether NumPy would find it C-contiguous."""
-    strides = strides_of(a)
-    pairs = zip(a.shape, strides or (), contiguous_strides(a.shape), strict=False)
-    return strides is not None and (
-        not a.size or all(size == 1 or own == dense for size, own, dense in pairs)
-    )
 
 
 def _is_fortran(a: Array, order: str | None) -> bool:
@@ -57,7 +60,7 @@ def reshape(
     a: Array, shape: Any = None, order: str = "C", *, newshape: Any = None, copy: bool | None = None
 ) -> Array:
     shape = _resolve_shape(newshape if shape is None else shape, a.size)
-    type = reshape_p.type_rule(a._type, shape=shape)
+    type = reshape_p.type_rule(array_type(a), shape=shape)
     if order != "C" and _is_fortran(a, order):
         return reshape(a.T, shape[::-1], copy=copy).T
     strides = strides_of(a)
@@ -84,7 +87,7 @@ def ravel(a: Array, order: str = "C") -> Array:
 @implements(np.transpose)
 def transpose(a: Array, axes: Any = None) -> Array:
     order = tuple(range(a.ndim))[::-1] if axes is None else as_axes(axes, a.ndim)
-    return _view(a, Transposed(order), transpose_p.type_rule(a._type, order=order))
+    return _view(a, Transposed(order), transpose_p.type_rule(array_type(a), order=order))
 
 
 @implements(np.swapaxes)
@@ -128,13 +131,13 @@ def squeeze(a: Array, axis: Any = None) -> Array:
 
 @implements(np.broadcast_to)
 def broadcast_to(array: Array, shape: Any, subok: bool = False) -> Array:
-    shape = broadcast_p.type_rule(array._type, shape=as_integers(shape)).shape
+    shape = broadcast_p.type_rule(array_type(array), shape=as_integers(shape)).shape
     return read_only_view(array, lambda value: ops.broadcast(value, shape), shape)
 
 
 def _part(val: Array, imaginary: bool) -> Array:
-    if val._scalar:
-        return wrap(Part(imaginary).read(read(val)), weak=val._weak)
+    if is_scalar(val):
+        return wrap(Part(imaginary).read(read(val)), weak=is_weak(val))
     if val.dtype.kind == "c":
         return make_view(val, Part(imaginary), ArrayType(val.shape, real_dtype(val.dtype)))
     return read_only_view(val, ops.imag, val.shape) if imaginary else val

@@ -4,7 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from functrans._src.array.handle import TracedArray, wrap
+from functrans._src.array.handle import (
+    TracedArray,
+    is_scalar,
+    is_weak,
+    wrap,
+)
 from functrans._src.array.promotion import as_dtype, cast, is_traced
 from functrans._src.core import inside_transform
 from functrans._src.functions.calls import without_hook
@@ -24,8 +29,8 @@ class StandIn(type):
     def __instancecheck__(cls, instance: Any) -> bool:
         if type(instance) is not TracedArray:
             return isinstance(instance, cls.__base__)
-        like = instance.dtype.type if instance._scalar else np.ndarray
-        return not instance._weak and issubclass(like, cls.__base__)
+        like = instance.dtype.type if is_scalar(instance) else np.ndarray
+        return not is_weak(instance) and issubclass(like, cls.__base__)
 
     def __subclasscheck__(cls, subclass: type) -> bool:
         return issubclass(subclass, cls.__base__)

@@ -1,3 +1,3 @@
 """The public transforms: arguments, trees, handles and checks."""
 
-from functrans._src import functions  # noqa: F401  (registers NumPy's functions, and the arrays' methods)
+from functrans._src import functions, scipy  # noqa: F401  (they register NumPy's functions and SciPy's ufuncs)

@@ -7,13 +7,13 @@ import numpy as np
 
 from functrans import tree
 from functrans._src import primitives as ops
-from functrans._src.array.handle import TracedArray, wrap
+from functrans._src.array.handle import TracedArray, is_weak, wrap
 from functrans._src.control import recompute
 from functrans._src.core import intern
 from functrans._src.rewrites import simplify
 from functrans._src.transforms.boundary.staged import dynamic_values, stage_call
 from functrans._src.transforms.boundary.transformed import Function, P, R, transform
-from functrans._src.transforms.boundary.values import copied, involves_handles, is_numeric, is_weak, value_of
+from functrans._src.transforms.boundary.values import copied, involves_handles, is_numeric, value_of
 
 
 @overload

@@ -10,9 +10,11 @@ from scipy import stats
 
 from functrans._src import primitives as ops
 from functrans._src.array.dispatch import call_numpy
-from functrans._src.array.handle import Array, wrap
+from functrans._src.array.handle import Array, TracedArray, wrap
+from functrans._src.array.nan_checks import ArrayChecker, call_discarding
 from functrans._src.array.promotion import asarray, cast, is_traced, to_value
 from functrans._src.core import Value
+from functrans._src.core.interpreter import CHECKER
 from functrans._src.scipy import namespace
 from functrans._src.scipy.namespace import NOTES, StandIn, call
 from functrans._src.usercode import user_line
@@ -26,8 +28,23 @@ METHODS: dict[Any, dict[str, Formula]] = {}
 _SETTINGS = ("seed", "maxpts", "abseps", "releps")
 
 
+def _within_support(name: str, formula: Formula) -> Formula:
+    """A formula is computed outside the support too, so `debug_nans` checks only what it returns."""
+
+    @functools.wraps(formula)
+    def method(*args: Any, **kwargs: Any) -> Array:
+        result = call_discarding(formula, *args, **kwargs)
+        if isinstance(checker := CHECKER.get(), ArrayChecker) and type(result) is TracedArray:
+            return checker.check_result(name, result)
+        return result
+
+    return method
+
+
 def register(name: str, methods: dict[str, Formula], limits: str = "") -> None:
-    METHODS[getattr(stats, name)] = methods
+    METHODS[getattr(stats, name)] = {
+        key: _within_support(f"scipy.stats.{name}.{key}", formula) for key, formula in methods.items()
+    }
     NOTES[getattr(stats, name)] = ", ".join(methods) + (limits and f"; {limits}")
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from functrans import tree
-from functrans._src.array.handle import TracedArray, root_of
+from functrans._src.array.handle import TracedArray, first_write, is_weak, root_of
 from functrans._src.core import Value, type_of
 from functrans._src.ir import Program
 from functrans._src.rewrites.masks import Mask
@@ -16,7 +16,6 @@ from functrans._src.transforms.boundary.values import (
     call_user,
     handle_like,
     is_numeric,
-    is_weak,
     result,
     value_of,
 )
@@ -82,9 +81,9 @@ def stage_call(
         program = staging.finish([value_of(leaf) for leaf in outputs])
     returned = {id(root_of(leaf)) for leaf in outputs if type(leaf) is TracedArray}
     lost = [
-        x._written_at
+        line
         for x, flag in zip(inputs, dynamic, strict=True)
-        if flag and x._version and id(x) not in returned
+        if flag and (line := first_write(x)) and id(x) not in returned
     ]
     constants = [None if flag else leaf for leaf, flag in zip(results, computed, strict=True)]
     layout = Outputs(result_structure, constants, computed, tuple(map(is_weak, outputs)))

@@ -10,7 +10,7 @@ import numpy as np
 from functrans import tree
 from functrans._src import primitives as ops
 from functrans._src.array.foreign_errors import call_user as call_user
-from functrans._src.array.handle import TracedArray, new_array, wrap
+from functrans._src.array.handle import TracedArray, is_scalar, is_weak, new_array, wrap
 from functrans._src.array.promotion import has_handle, is_supported, to_value
 from functrans._src.core import Tangent, Tracer, Value, innermost
 from functrans._src.ir import ArrayType, DType, is_inexact
@@ -31,10 +31,6 @@ def is_numeric(leaf: Any) -> bool:
     return isinstance(leaf, _PYTHON_NUMBERS)
 
 
-def is_weak(leaf: Any) -> bool:
-    return type(leaf) in _PYTHON_NUMBERS or (type(leaf) is TracedArray and leaf._weak)
-
-
 def describe(leaf: Any) -> str:
     if isinstance(leaf, np.ndarray | np.generic | TracedArray):
         return str(ArrayType(leaf.shape, leaf.dtype))
@@ -51,8 +47,7 @@ def value_of(leaf: Any) -> Value:
 
 def handle_like(value: Value, leaf: Any) -> TracedArray:
     """The function's own copy of its argument `leaf`, which behaves as that kind of number or array."""
-    scalar = leaf._scalar if type(leaf) is TracedArray else not isinstance(leaf, np.ndarray)
-    return TracedArray(value, scalar, is_weak(leaf))
+    return TracedArray(value, is_scalar(leaf), is_weak(leaf))
 
 
 def differentiable_values(

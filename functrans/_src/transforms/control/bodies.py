@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from functrans import tree
 from functrans._src import primitives as ops
-from functrans._src.array.handle import TracedArray
+from functrans._src.array.handle import TracedArray, is_weak
 from functrans._src.core import Value, evaluate, inside_transform, type_of
 from functrans._src.ir import ArrayType, Program
 from functrans._src.primitives.pointwise import common_dtype
@@ -16,7 +16,6 @@ from functrans._src.transforms.boundary.values import (
     copied,
     describe,
     is_numeric,
-    is_weak,
     result,
     value_of,
 )

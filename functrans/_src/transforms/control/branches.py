@@ -6,13 +6,14 @@ from typing import Any
 
 from functrans import tree
 from functrans._src import primitives as ops
+from functrans._src.array.handle import is_weak
 from functrans._src.control import switch_p
 from functrans._src.control.bodies import share_captures
 from functrans._src.core import Value, intern, type_of
 from functrans._src.interpreters import run
 from functrans._src.ir import BOOL, INDEX, Equation, Program, Var
 from functrans._src.transforms.boundary.transformed import R, require_callable
-from functrans._src.transforms.boundary.values import is_numeric, is_weak, value_of
+from functrans._src.transforms.boundary.values import is_numeric, value_of
 from functrans._src.transforms.control.bodies import (
     Form,
     numeric_values,

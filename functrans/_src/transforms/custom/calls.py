@@ -8,7 +8,7 @@ import numpy as np
 
 from functrans import tree
 from functrans._src import primitives as ops
-from functrans._src.array.handle import TracedArray
+from functrans._src.array.handle import TracedArray, is_weak
 from functrans._src.core import Tangent, Tracer, Value, suspended, type_of
 from functrans._src.ir import ArrayType, is_inexact
 from functrans._src.transforms.boundary.transformed import Function, name_of
@@ -19,7 +19,6 @@ from functrans._src.transforms.boundary.values import (
     describe,
     handle_like,
     is_numeric,
-    is_weak,
     value_of,
 )
 from functrans._src.transforms.custom.closures import closure_error

@@ -4,17 +4,16 @@ import dataclasses
 import sys
 from collections.abc import Sequence
 from types import FrameType
-from typing import Any
-
-import numpy as np
 
 from functrans import tree
 from functrans._src import primitives as ops
-from functrans._src.array.handle import TracedArray
+from functrans._src.array.dispatch import array_function, array_ufunc
+from functrans._src.array.handle import TracedArray, is_scalar, read, replace_tracer
+from functrans._src.array.nan_checks import DISCARDING, ArrayChecker
 from functrans._src.control import custom_call
-from functrans._src.core import Interpreter, ProgramPrimitive, Tracer, Value, innermost, type_of
+from functrans._src.core import Interpreter, ProgramPrimitive, Value, innermost, type_of
 from functrans._src.core.interpreter import operation
-from functrans._src.ir import is_inexact
+from functrans._src.ir import Declaration, Params, is_inexact
 from functrans._src.transforms.debug.checked import (
     ENTRY,
     VALUE,
@@ -26,15 +25,18 @@ from functrans._src.transforms.debug.checked import (
 from functrans._src.usercode import is_library
 from functrans.errors import FunctransError
 
+# Where NumPy hands a call over to us. The second argument of each is NumPy's function.
+_HOOKS = (array_function.__code__, array_ufunc.__code__)
+
 
 @dataclasses.dataclass(frozen=True)
-class Checker:
+class Checker(ArrayChecker):
     """Stands in for an interpreter's `process`, and for NumPy's log of floating-point errors."""
 
     strict: bool
 
     def __call__(
-        self, top: Interpreter, primitive: Any, args: Sequence[Value], params: dict[str, Any]
+        self, top: Interpreter, primitive: Declaration, args: Sequence[Value], params: Params
     ) -> Sequence[Value]:
         if top.takes_constants:  # a rule is being staged
             return top.process(primitive, args, params)
@@ -50,7 +52,7 @@ class Checker:
         if not any(is_inexact(t.dtype) for t in program.output_types):
             return top.process(primitive, args, params)
         site = self._site(f"`{primitive.name}`")
-        phase = ENTRY if primitive is not ops.select and _is_masked_later() else VALUE
+        phase = ENTRY if DISCARDING.get() else VALUE
         return top.process(checked_call, args, {"program": program, "site": site, "phase": phase})
 
     def write(self, message: str) -> None:
@@ -59,45 +61,29 @@ class Checker:
         what = "Overflow" if "overflow" in message else "NaN"
         raise fault(what, site, VALUE, "Its operands are plain arrays. Keep them in its domain.")
 
-    def check_arguments(self, f: Any, args: Any) -> None:
-        """Check the sum of all cotangents of each argument, which no operation's backward pass sees."""
+    def check_arguments(self, f: object, args: object) -> None:
         try:
             leaves = tree.leaves(args)
         except FunctransError:  # an argument that is only passed through may be any object
             return
         site = self._site(f"an argument of `{getattr(f, '__name__', type(f).__name__)}`")
         for x in leaves:
-            if type(x) is TracedArray and x._root is None and not x._exclusive:
-                value = x._value
-                if (
-                    isinstance(value, Tracer)
-                    and value.interpreter.alive
-                    and value.interpreter.staging is x._scope
-                ):
-                    x._value = _passed_on(value, site, ENTRY, within=value.interpreter)
+            if type(x) is TracedArray:
+                replace_tracer(x, lambda value: _passed_on(value, site, ENTRY, within=value.interpreter))
+
+    def check_result(self, name: str, result: TracedArray) -> TracedArray:
+        return TracedArray(_passed_on(read(result), self._site(f"`{name}`"), VALUE), is_scalar(result))
 
     def _site(self, operation: str) -> Site:
         frame: FrameType = sys._getframe(1)
         function = ""
         while is_library(frame) and frame.f_back is not None:
-            if frame.f_code.co_name.strip("_") in ("array_function", "array_ufunc"):
+            if frame.f_code in _HOOKS:
                 function = f"`{frame.f_locals[frame.f_code.co_varnames[1]].__name__}`"
             frame = frame.f_back
         if function not in ("", operation):
             operation = f"{operation}, inside {function},"
         return Site(operation, frame.f_code.co_filename, frame.f_lineno, self.strict)
-
-
-def _is_masked_later() -> bool:
-    """Whether our own code computes entries that it will discard: outside a support, or under a ufunc's `where=`."""
-    if np.geterr()["invalid"] != "ignore":
-        return False
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None and is_library(frame):
-        if frame.f_code.co_name == "_call_ufunc" or ".scipy.stats." in frame.f_globals.get("__name__", ""):
-            return True
-        frame = frame.f_back
-    return False
 
 
 def _passed_on(value: Value, site: Site, phase: str, within: Interpreter | None = None) -> Value:

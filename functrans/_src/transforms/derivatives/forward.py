@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, NamedTuple, overload
 
 from functrans import tree
+from functrans._src.array.handle import is_weak
 from functrans._src.core import Constants, Tangent, Value
 from functrans._src.interpreters import Forward
 from functrans._src.transforms.boundary.arguments import Chosen
@@ -23,7 +24,6 @@ from functrans._src.transforms.boundary.values import (
     copied,
     describe,
     involves_handles,
-    is_weak,
     output_values,
     release_aux,
     result,

@@ -5,6 +5,7 @@ from typing import Any
 
 from functrans import tree
 from functrans._src import primitives as ops
+from functrans._src.array.handle import is_weak
 from functrans._src.core import Tangent, Tracer, Value, current_staging, type_of
 from functrans._src.interpreters import Tape, owned
 from functrans._src.ir import ArrayType
@@ -13,7 +14,6 @@ from functrans._src.transforms.boundary.transformed import Function, name_of
 from functrans._src.transforms.boundary.values import (
     call_user,
     copied,
-    is_weak,
     output_values,
     release_aux,
     result,

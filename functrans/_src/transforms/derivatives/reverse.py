@@ -6,6 +6,7 @@ from typing import Any, Concatenate, TypeVar, overload
 
 from functrans import tree
 from functrans._src import primitives as ops
+from functrans._src.array.handle import is_weak
 from functrans._src.ir import broadcast_shapes, is_inexact
 from functrans._src.transforms.boundary.arguments import Argnums, Chosen, check_argnums
 from functrans._src.transforms.boundary.transformed import (
@@ -21,7 +22,6 @@ from functrans._src.transforms.boundary.values import (
     describe,
     involves_handles,
     is_numeric,
-    is_weak,
     tangent_values,
     value_of,
 )

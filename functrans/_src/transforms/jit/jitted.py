@@ -8,7 +8,7 @@ from typing import Any, Concatenate, NamedTuple, ParamSpec, Protocol, Self, Type
 import numpy as np
 
 from functrans import tree
-from functrans._src.array.handle import TracedArray
+from functrans._src.array.handle import TracedArray, is_weak
 from functrans._src.core import BoundedCache, Interpreter, current_staging, evaluate
 from functrans._src.core.interpreter import CHECKER
 from functrans._src.interpreters import compiled_call, explain, resolve_backend
@@ -22,7 +22,6 @@ from functrans._src.transforms.boundary.values import (
     copied,
     involves_handles,
     is_numeric,
-    is_weak,
     result,
     value_of,
 )

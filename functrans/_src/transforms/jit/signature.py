@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from functrans import tree
-from functrans._src.array.handle import TracedArray
+from functrans._src.array.handle import TracedArray, is_scalar, is_weak
 from functrans._src.core import Tracer, Value
 from functrans._src.rewrites.masks import Mask
 from functrans._src.transforms.boundary.arguments import check_argnums
 from functrans._src.transforms.boundary.staged import is_dynamic
 from functrans._src.transforms.boundary.transformed import Function, name_of
-from functrans._src.transforms.boundary.values import FLOAT64, is_weak, value_of
+from functrans._src.transforms.boundary.values import FLOAT64, value_of
 from functrans._src.tree.kinds import KINDS, Kind
 from functrans._src.tree.structure import MAX_DEPTH
 from functrans.errors import FunctransTypeError, FunctransValueError
@@ -182,7 +182,7 @@ class Signature:
         is_handle = type(leaf) is TracedArray
         if is_weak(leaf):
             self.key.append(_PYTHON_TYPES[value.dtype.kind])
-        elif leaf._scalar if is_handle else isinstance(leaf, np.generic):
+        elif is_scalar(leaf) if is_handle else isinstance(leaf, np.generic):
             self.key.append(value.dtype.type)
         else:
             self.key += value.shape, value.dtype

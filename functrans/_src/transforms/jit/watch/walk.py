@@ -22,7 +22,7 @@ from typing import Any
 
 import numpy as np
 
-from functrans._src.array.handle import TracedArray, root_of
+from functrans._src.array.handle import VALUE_SLOT, TracedArray, root_of
 from functrans._src.transforms.boundary.transformed import Transformed
 from functrans._src.transforms.jit.watch.bytecode import Step, reads_of
 from functrans._src.transforms.jit.watch.checks import (
@@ -238,7 +238,8 @@ class Walk:
         ):
             self.generators.append((label, obj))
         elif cls is TracedArray:
-            value = self._bound("{0}._value", root_of(obj), None, root_of(obj)._value, label)
+            root = root_of(obj)
+            value = self._bound(f"{{0}}.{VALUE_SLOT}", root, None, getattr(root, VALUE_SLOT), label)
             self._use(value if isinstance(value, np.ndarray) else None, label)
         elif cls is FunctionType and self._is_users(obj.__globals__):
             self._later(self._function, label, obj, MISSING)

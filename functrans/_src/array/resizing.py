@@ -8,12 +8,16 @@ import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.array.axes import as_integers
-from functrans._src.array.handle import TracedArray, make_view, read, root_of
-from functrans._src.array.methods import install
+from functrans._src.array.handle import (
+    TracedArray,
+    is_contiguous,
+    make_view,
+    read,
+    root_of,
+)
 from functrans._src.array.validation import invalid
 from functrans._src.array.views import Reshaped
 from functrans._src.core import Value, current_staging, type_of
-from functrans._src.functions.views import is_contiguous
 from functrans._src.usercode import user_line
 from functrans.errors import UnsupportedAttributeError
 
@@ -36,7 +40,7 @@ def _replace(root: TracedArray, value: Value) -> None:
     root._exclusive = root._exclusive and isinstance(value, np.ndarray)
 
 
-def _set_shape(self: TracedArray, shape: Any) -> None:
+def set_shape(self: TracedArray, shape: Any) -> None:
     _check_changeable(self)
     reshaped: Any = np.reshape(self, shape)
     if root_of(reshaped) is not root_of(self):
@@ -58,7 +62,7 @@ def _set_shape(self: TracedArray, shape: Any) -> None:
         view._parent = before
 
 
-def _resize(self: TracedArray, *new_shape: Any, refcheck: bool = True) -> None:
+def resize(self: TracedArray, *new_shape: Any, refcheck: bool = True) -> None:
     given = new_shape[0] if len(new_shape) == 1 else new_shape or None
     shape = self.shape if given is None else as_integers(given)
     if min(shape, default=0) < 0:
@@ -67,12 +71,9 @@ def _resize(self: TracedArray, *new_shape: Any, refcheck: bool = True) -> None:
         raise invalid("ndarray.resize needs an array that is contiguous in C order; np.resize takes any")
     size = math.prod(shape)
     if size == self.size:
-        return _set_shape(self, shape)
+        return set_shape(self, shape)
     _check_changeable(self)
     if self._root is not None or _views_of(self):
         raise invalid("ndarray.resize cannot change the size of a view, or of an array that has views")
     kept = ops.slice_axis(ops.reshape(read(self), (self.size,)), 0, slice(size))
     _replace(self, ops.reshape(ops.concatenate([kept, ops.zeros((size - kept.size,), self.dtype)], 0), shape))
-
-
-install({"shape": vars(TracedArray)["shape"].setter(_set_shape), "resize": _resize})
