@@ -19,6 +19,7 @@ from functrans._src.core.interpreter import (
     type_of as type_of,
 )
 from functrans._src.core.primitive import (
+    JointPrimitive as JointPrimitive,
     Linear as Linear,
     MultiPrimitive as MultiPrimitive,
     Primitive as Primitive,

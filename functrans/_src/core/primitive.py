@@ -1,4 +1,4 @@
-"""The three kinds of primitive: with one result, with several, and with Programs among its params."""
+"""The kinds of primitive: with one result, with several, with joint rules, and with Programs among its params."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -55,13 +55,17 @@ class MultiPrimitive(Declaration):
         return bind_all(self, operands, params)
 
 
-@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class ProgramPrimitive(MultiPrimitive):
-    """A primitive whose params hold Programs. Its rules rewrite those, and so have other signatures:
+class JointPrimitive(MultiPrimitive):
+    """A primitive whose rules decide more: `jvp` computes the results too, and `batch` may leave some unbatched.
 
     - `jvp(tangents, *operands, **params) -> (results, their tangents)`
     - `batch(batched, *operands, **params) -> (results, which of them are batched)`
     """
+
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class ProgramPrimitive(JointPrimitive):
+    """A primitive whose params hold Programs, which its rules rewrite."""
 
     # (equation, which operands are unknown) -> (equations of known values alone, the remaining equations)
     split: Callable[[Equation, tuple[bool, ...]], tuple[list[Equation], list[Equation]]]

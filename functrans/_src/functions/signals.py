@@ -34,7 +34,8 @@ def _convolve(a: Value, v: Value, mode: Any, *, centre_late: bool) -> Array:
         raise FunctransValueError(f"mode must be 'valid', 'same' or 'full', not {mode!r} (at {user_line()}).")
     short, long = sorted((a.size, v.size))
     stretches = (short - 1, long - short + 1), ((short - 1 + centre_late) // 2, long), (0, long + short - 1)
-    return wrap(convolution.convolve(a, v, *stretches[_MODES.index(mode) if mode in _MODES else mode]))
+    start, length = stretches[_MODES.index(mode) if mode in _MODES else mode]
+    return wrap(convolution.convolve_p(a, v, start=(start,), shape=(length,), method="numpy", strong=False))
 
 
 @implements(np.convolve)

@@ -5,12 +5,12 @@ An optional second operand, a mask shaped like `x`, marks the entries at which t
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.core import Primitive, Tangent, Value
+from functrans._src.ir import Concrete
 from functrans._src.primitives.recurrence import delayed, recurrence
 from functrans._src.primitives.rules import same_type
 
@@ -18,7 +18,7 @@ _EXTREMES = (np.maximum, np.minimum, np.fmax, np.fmin)
 LOG_OF_BASE = {np.logaddexp: 1.0, np.logaddexp2: math.log(2)}
 
 
-def _accumulate(x: Any, restarts: Any = None, *, ufunc: np.ufunc) -> Any:
+def _accumulate(x: Concrete, restarts: Concrete | None = None, *, ufunc: np.ufunc) -> Concrete:
     if restarts is None or not x.size:
         return ufunc.accumulate(x, 0, x.dtype.type)
     flat, marks = x.T.flatten(), restarts.T.flatten()
@@ -81,7 +81,7 @@ def _chained_jvp(dx: Value, y: Value, x: Value, fresh: Value, step: Primitive) -
     return recurrence(ops.select(fresh, 0, carried), ops.select(fresh, dx, added))
 
 
-def _jvp(tangents: Sequence[Tangent], y: Value, x: Value, *restarts: Value, ufunc: np.ufunc) -> Tangent:
+def _jvp(tangents: Sequence[Value], y: Value, x: Value, *restarts: Value, ufunc: np.ufunc) -> Tangent:
     if not x.size:
         return None
     is_first = ops.reshape(np.arange(x.shape[0]) == 0, (x.shape[0], *(1,) * (x.ndim - 1)))

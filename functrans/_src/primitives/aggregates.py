@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from functrans._src.core import Primitive, Tangent, Value, no_derivative
-from functrans._src.ir import INDEX, ArrayType, Rule
+from functrans._src.ir import INDEX, ArrayType, Concrete, Rule
 from functrans._src.primitives.joining import concatenate
 from functrans._src.primitives.pointwise import convert, strong_multiply
 from functrans._src.primitives.reduction import check_not_empty, reduced_shape, reduction
@@ -16,7 +15,7 @@ from functrans._src.primitives.shape import reduce_sum, reshape, restore_axes, t
 
 
 def _extreme_jvp(
-    tangents: Sequence[Tangent], y: Value, x: Value, *, axes: tuple[int, ...], keepdims: bool
+    tangents: Sequence[Value], y: Value, x: Value, *, axes: tuple[int, ...], keepdims: bool
 ) -> Tangent:
     hits = convert(x == restore_axes(y, x, axes), np.promote_types(x.dtype, np.float32))
     # Ties share equally. A NaN has no hits, and gives 0/0.
@@ -25,7 +24,7 @@ def _extreme_jvp(
 
 
 def _prod_jvp(
-    tangents: Sequence[Tangent], y: Value, x: Value, *, axes: tuple[int, ...], keepdims: bool
+    tangents: Sequence[Value], y: Value, x: Value, *, axes: tuple[int, ...], keepdims: bool
 ) -> Tangent:
     """The product rule down a binary tree, which never divides, and so is right at zeros to any order."""
     kept = [axis for axis in range(x.ndim) if axis not in axes]
@@ -66,14 +65,14 @@ argmax = _position("argmax", lambda x, axis: x.argmax(axis))
 argmin = _position("argmin", lambda x, axis: x.argmin(axis))
 
 
-def _cumsum(x: Any, *, axis: int, reverse: bool) -> Any:
+def _cumsum(x: Concrete, *, axis: int, reverse: bool) -> Concrete:
     result = np.empty(x.shape, x.dtype)
     source, target = (np.flip(x, axis), np.flip(result, axis)) if reverse else (x, result)
     np.add.accumulate(source, axis, x.dtype, target)
     return result
 
 
-def _cumsum_jvp(tangents: Sequence[Tangent], y: Value, x: Value, *, axis: int, reverse: bool) -> Tangent:
+def _cumsum_jvp(tangents: Sequence[Value], y: Value, x: Value, *, axis: int, reverse: bool) -> Tangent:
     """Tangents are summed in at least float32, or a running sum in float16 would stall at 2048."""
     wide = convert(tangents[0], np.promote_types(x.dtype, np.float32))
     return convert(cumsum(wide, axis, reverse=reverse), x.dtype)

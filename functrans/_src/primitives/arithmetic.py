@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from functrans._src.core import Linear, Tangent, Value, no_derivative
-from functrans._src.ir import DType, real_dtype
+from functrans._src.ir import Concrete, DType, Rule, real_dtype
 from functrans._src.primitives.logic import floor, isinf, isnan
 from functrans._src.primitives.pointwise import (
     PRODUCT_RULE,
@@ -30,7 +30,7 @@ from functrans._src.primitives.tangents import zeros
 from functrans.errors import FunctransTypeError
 
 
-def _wrapping(operation: Any, ufunc: np.ufunc) -> Any:
+def _wrapping(operation: Any, ufunc: np.ufunc) -> Rule:
     """An operator is faster between scalars, and a ufunc elsewhere. Only it wraps integers around silently."""
     return lambda *types: operation if all(not t.shape and t.dtype.kind in "fc" for t in types) else ufunc
 
@@ -68,7 +68,7 @@ multiply = elementwise(
 )
 
 
-def _divide_transpose(ct: Value, a: Any, b: Any) -> tuple[Tangent]:
+def _divide_transpose(ct: Value, a: Value | Linear, b: Value | Linear) -> tuple[Tangent]:
     if isinstance(b, Linear):
         raise FunctransTypeError("Division by a tangent is not linear, so it has no transpose.")
     return (strong_multiply(conj(1 / b), ct),)
@@ -90,7 +90,7 @@ sqrt = elementwise(np.sqrt, derivative=lambda y, x: 0.5 / (y + 0))  # + 0 turns 
 cbrt = elementwise(np.cbrt, derivative=lambda y, x: (1 / y) * (1 / y / 3))
 
 
-def _repeated_product(x: Any, *, exponent: int) -> Any:
+def _repeated_product(x: Concrete, *, exponent: int) -> Concrete:
     """By squaring, for `exponent` of at least 2: several times faster than `pow`, and within a few ulp."""
     result = x
     for bit in bin(exponent)[3:]:
@@ -124,7 +124,7 @@ copysign: Elementwise = elementwise(np.copysign, derivative=(lambda y, a, b: sig
 heaviside = elementwise(np.heaviside, derivative=(None, lambda y, x, middle: convert(x == 0, y.dtype)))
 
 
-def _ldexp_jvp(tangents: Sequence[Tangent], y: Value, x: Value, n: Value) -> Tangent:
+def _ldexp_jvp(tangents: Sequence[Value], y: Value, x: Value, n: Value) -> Tangent:
     return ldexp(tangents[0], n)
 
 
@@ -138,7 +138,7 @@ def _over(x: Value, length: Value) -> Value:
     return select(length == 0, 0, x / select(length == 0, 1, length))
 
 
-def _sign_jvp(tangents: Sequence[Tangent], y: Value, x: Value) -> Tangent:
+def _sign_jvp(tangents: Sequence[Value], y: Value, x: Value) -> Tangent:
     if not is_complex(x):
         return None
     turn = strong_multiply(_over(1, absolute(x)), imag(strong_multiply(conj(y), tangents[0])))
@@ -160,7 +160,7 @@ hypot = elementwise(
 )
 
 
-def _share(a: Any, b: Any) -> Any:
+def _share(a: Concrete, b: Concrete) -> Concrete:
     above = np.greater(a, b)
     decided = above | np.less(a, b)
     share = above.astype(a.dtype)
@@ -218,7 +218,7 @@ def _complex_signature(kinds: tuple[Any, ...]) -> tuple[DType, ...]:
     return real_dtype(whole), real_dtype(whole), whole
 
 
-def _from_parts(re: Any, im: Any) -> Any:
+def _from_parts(re: Concrete, im: Concrete) -> Concrete:
     result = np.empty(np.broadcast_shapes(re.shape, im.shape), np.result_type(re.dtype, np.complex64))
     result.real, result.imag = re, im
     return result[()]

@@ -1,15 +1,13 @@
 """How many bins one of NumPy's rules of thumb gives to the samples along the last axis."""
 
-from typing import Any
-
 import numpy as np
 
 from functrans._src.core import Primitive, no_derivative
-from functrans._src.ir import INDEX, ArrayType
+from functrans._src.ir import INDEX, ArrayType, Concrete
 from functrans._src.primitives.rules import stacking
 
 
-def _bin_count(samples: Any, limits: Any = None, *, rule: Any) -> Any:
+def _bin_count(samples: Concrete, limits: Concrete | None = None, *, rule: Concrete) -> Concrete:
     counts = np.empty(samples.shape[:-1], INDEX)
     for row in np.ndindex(counts.shape):
         counts[row] = (

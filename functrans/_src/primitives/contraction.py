@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from functrans._src.core import Linear, Primitive, Tangent, Value, bind, type_of
-from functrans._src.ir import ALL_KINDS, ArrayType, Shape, broadcast_shapes
+from functrans._src.ir import ALL_KINDS, ArrayType, Concrete, Shape, broadcast_shapes
 from functrans._src.primitives.arithmetic import multiply
 from functrans._src.primitives.pointwise import conj, convert, strong_multiply
 from functrans._src.primitives.shape import reduce_sum, reshape, transpose
@@ -73,16 +73,16 @@ def layout(a_shape: Shape, b_shape: Shape, labels: Labels) -> Layout:
     )
 
 
-def _for_blas(x: Any) -> Any:
+def _for_blas(x: Concrete) -> Concrete:
     """NumPy falls back to a slow loop unless one of the last two axes is dense."""
     rows, columns = x.strides[-2:]
     return x if x.itemsize in (rows, columns) and rows > 0 and columns > 0 else np.ascontiguousarray(x)
 
 
-def _strong_matmul(a: Any, b: Any) -> Any:
+def _strong_matmul(a: Concrete, b: Concrete) -> Concrete:
     """The finite terms' sum, with the effect of each infinite or NaN term whose other factor is not 0."""
 
-    def meet(left: Any, right: Any) -> Any:
+    def meet(left: Concrete, right: Concrete) -> Concrete:
         return left.astype(np.float32) @ right.astype(np.float32) > 0
 
     product = np.where(np.isfinite(a), a, 0) @ np.where(np.isfinite(b), b, 0)
@@ -97,17 +97,21 @@ def _strong_matmul(a: Any, b: Any) -> Any:
     return product
 
 
-def _arranging(shape: Shape, order: tuple[int, ...], new_shape: Shape) -> Callable[[Any], Any] | None:
+def _arranging(
+    shape: Shape, order: tuple[int, ...], new_shape: Shape
+) -> Callable[[Concrete], Concrete] | None:
     """The function that transposes and then reshapes an operand, or None if neither changes it."""
     if tuple([shape[axis] for axis in order]) != new_shape:
         return lambda x: np.asarray(x).transpose(order).reshape(new_shape)
     return None if order == tuple(range(len(order))) else operator.methodcaller("transpose", order)
 
 
-def _small_strong_product(swapped: bool, left: Any, right: Any, careful: Any) -> Callable[[Any, Any], Any]:
+def _small_strong_product(
+    swapped: bool, left: Concrete, right: Concrete, careful: Concrete
+) -> Callable[[Concrete, Concrete], Concrete]:
     """`dot` starts in half the time of `matmul`, and copes with any strides itself."""
 
-    def run(a: Any, b: Any) -> Any:
+    def run(a: Concrete, b: Concrete) -> Concrete:
         first, second = (b, a) if swapped else (a, b)
         product = (first if left is None else left(first)).dot(second if right is None else right(second))
         total = np.vdot(product, product)
@@ -123,7 +127,7 @@ def _specialize(a: Any, b: Any, *, labels: Labels, strong: bool) -> Callable[[An
     routine = np.multiply if left_shape[-1] == 1 and a.dtype.kind != "b" else np.matmul
     is_finished = shape == (*left_shape[:-1], right_shape[-1]) and order == tuple(range(len(order)))
 
-    def run(a: Any, b: Any) -> Any:
+    def run(a: Concrete, b: Concrete) -> Concrete:
         if swapped:
             a, b = b, a
         a = _for_blas(a if left is None else left(a))
@@ -149,7 +153,7 @@ def _specialize(a: Any, b: Any, *, labels: Labels, strong: bool) -> Callable[[An
     if a.dtype.char == "f" and left_shape[-1] > MAX_RUNNING_SUM:
         return run
 
-    def dots(a: Any, b: Any) -> Any:
+    def dots(a: Concrete, b: Concrete) -> Concrete:
         """einsum takes any strides without a copy, and does not start a BLAS call for each entry."""
         product = np.einsum(a, labels[0], b, labels[1], labels[2])
         return run(a, b) if has_nan(product) else product
@@ -173,7 +177,9 @@ def _type(a: ArrayType, b: ArrayType, *, labels: Labels, strong: bool) -> ArrayT
     return ArrayType(tuple(sizes[label] for label in result), a.dtype)
 
 
-def _transpose(ct: Value, a: Any, b: Any, *, labels: Labels, strong: bool) -> tuple[Tangent, Tangent]:
+def _transpose(
+    ct: Value, a: Value | Linear, b: Value | Linear, *, labels: Labels, strong: bool
+) -> tuple[Tangent, Tangent]:
     left, right, result = labels
     if isinstance(a, Linear) and isinstance(b, Linear):
         raise FunctransTypeError("A product of two tangents is not linear, so it has no transpose.")

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -28,7 +27,7 @@ def _concatenate_type(*parts: ArrayType, axis: int) -> ArrayType:
     return ArrayType((*first.shape[:axis], length, *first.shape[axis + 1 :]), first.dtype)
 
 
-def _concatenate_transpose(ct: Value, *parts: Any, axis: int) -> list[Tangent]:
+def _concatenate_transpose(ct: Value, *parts: Value | Linear, axis: int) -> list[Tangent]:
     bounds = itertools.pairwise([0, *itertools.accumulate(p.shape[axis] for p in parts)])
     return [
         slice_axis(ct, axis, slice(*bound)) if isinstance(part, Linear) else None

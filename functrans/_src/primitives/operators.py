@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from functrans._src.core import Tracer, Value
+from functrans._src.ir import Concrete
 from functrans._src.primitives.arithmetic import integer_power
 from functrans._src.primitives.contraction import matmul
 from functrans._src.primitives.indexing.slicing import Slice, take_slice
@@ -41,11 +42,11 @@ def _method(ufunc: np.ufunc, order: int = 1) -> Callable[..., Value]:
     return lambda *operands: BY_UFUNC[ufunc](*operands[::order])
 
 
-def _power(x: Value, exponent: Any) -> Value:
+def _power(x: Value, exponent: Concrete) -> Value:
     return integer_power(x, exponent) if type(exponent) is int and exponent > 0 else power(x, exponent)
 
 
-def _getitem(x: Value, index: Any) -> Value:
+def _getitem(x: Value, index: Concrete) -> Value:
     """Static integers, slices, None and one Ellipsis."""
     items = list(index) if isinstance(index, tuple) else [index]
     at = items.index(...) if ... in items else len(items)

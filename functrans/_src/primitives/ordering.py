@@ -7,7 +7,7 @@ import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.core import Primitive, Tangent, Value, no_derivative
-from functrans._src.ir import INDEX, ArrayType, Rule
+from functrans._src.ir import INDEX, ArrayType, Concrete, Rule
 from functrans._src.primitives.rules import same_type, stacking
 from functrans.errors import FunctransTypeError
 
@@ -31,7 +31,7 @@ def _positions_type(x: ArrayType, **params: Any) -> ArrayType:
     return ArrayType(x.shape, INDEX)
 
 
-def _argsort(x: Any, *, kind: Any) -> Any:
+def _argsort(x: Concrete, *, kind: Concrete) -> Concrete:
     if kind == "stable" and x.dtype.char in "fd" and x.shape[-1] >= _LONG:
         order = np.argsort(x)
         ranked = np.take_along_axis(x, order, -1)
@@ -47,7 +47,7 @@ def stable_order(x: Value) -> Value:
     return argsort(x, kind="stable")
 
 
-def _partition_jvp(tangents: Sequence[Tangent], y: Value, x: Value, *, kth: tuple[int, ...]) -> Tangent:
+def _partition_jvp(tangents: Sequence[Value], y: Value, x: Value, *, kth: tuple[int, ...]) -> Tangent:
     """NumPy's argpartition may arrange the entries otherwise than its partition, so match them by rank."""
     return pick(tangents[0], pick(stable_order(x), stable_order(stable_order(y))))
 
@@ -64,7 +64,7 @@ argpartition = _rowwise(
 )
 
 
-def _search(table: Any, queries: Any, *, side: str) -> Any:
+def _search(table: Concrete, queries: Concrete, *, side: str) -> Concrete:
     found = np.empty(queries.shape, INDEX)
     for row in np.ndindex(table.shape[:-1]):
         found[row] = table[row].searchsorted(queries[row], side)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from functrans._src.core import Linear, Primitive, Tangent, Value, bind, no_derivative
-from functrans._src.ir import ALL_KINDS, BOOL, ArrayType, DType, Rule, broadcast_shapes, real_dtype
+from functrans._src.ir import ALL_KINDS, BOOL, ArrayType, Concrete, DType, Rule, broadcast_shapes, real_dtype
 from functrans._src.primitives.rules import broadcasting
 from functrans._src.primitives.shape import broadcast, sum_to
 from functrans._src.primitives.strong_zeros import specialize_strong_product, strong_product
@@ -76,7 +76,7 @@ def ufunc_signature(ufunc: np.ufunc) -> Callable[[tuple[Any, ...]], tuple[DType,
     return signature
 
 
-def scale(coefficient: Any, tangent: Value) -> Value:
+def scale(coefficient: Concrete, tangent: Value) -> Value:
     """One term of the chain rule."""
     if type(coefficient) in (int, float):
         return tangent if coefficient == 1 else -tangent if coefficient == -1 else tangent * coefficient
@@ -132,7 +132,7 @@ def elementwise(
         tangent = jvp(tangents, result, *operands, **params)
         return None if tangent is None else broadcast(convert(tangent, result.dtype), result.shape)
 
-    def unbroadcast_transpose(cotangent: Value, *operands: Any, **params: Any) -> list[Tangent]:
+    def unbroadcast_transpose(cotangent: Value, *operands: Value | Linear, **params: Any) -> list[Tangent]:
         assert transpose is not None
         pairs = zip(transpose(cotangent, *operands, **params), operands, strict=False)
         return [sum_to(ct, x.shape) if isinstance(x, Linear) else None for ct, x in pairs]
@@ -214,7 +214,7 @@ def conj(x: Value) -> Value:
     return conjugate(x) if is_complex(x) else x
 
 
-def product_transpose(ct: Value, a: Any, b: Any) -> tuple[Tangent, Tangent]:
+def product_transpose(ct: Value, a: Value | Linear, b: Value | Linear) -> tuple[Tangent, Tangent]:
     if isinstance(a, Linear) and isinstance(b, Linear):
         raise FunctransTypeError("A product of two tangents is not linear, so it has no transpose.")
     if isinstance(a, Linear):

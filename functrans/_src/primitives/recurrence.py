@@ -4,27 +4,26 @@ It runs along axis 0, from a zero before the first entry. Its products are stron
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.core import Linear, Primitive, Tangent, Value
-from functrans._src.ir import ArrayType
+from functrans._src.ir import ArrayType, Concrete
 from functrans.errors import FunctransTypeError
 
 # With this few rows, or this many entries in a row, a Python loop over the rows is the fastest way.
 _FEW_ROWS, _WIDE_ROW = 8, 512
 
 
-def _row_by_row(a: Any, b: Any) -> Any:
+def _row_by_row(a: Concrete, b: Concrete) -> Concrete:
     h = np.array(b, order="C")
     for i in range(1, len(h)):
         h[i] += ops.strong_multiply.impl(a[i], h[i - 1])
     return h
 
 
-def _by_halving(a: Any, b: Any) -> Any:
+def _by_halving(a: Concrete, b: Concrete) -> Concrete:
     """Two steps make one step of a recurrence half as long, which gives the odd entries."""
     if len(b) <= _FEW_ROWS:
         return _row_by_row(a, b)
@@ -34,7 +33,7 @@ def _by_halving(a: Any, b: Any) -> Any:
     return h
 
 
-def _solve(a: Any, b: Any) -> Any:
+def _solve(a: Concrete, b: Concrete) -> Concrete:
     if b.dtype.char == "e":
         return _solve(a.astype(np.float32), b.astype(np.float32)).astype(b.dtype)
     with np.errstate(invalid="ignore"):
@@ -47,7 +46,7 @@ def _solve(a: Any, b: Any) -> Any:
             return _row_by_row(a, b)
 
 
-def delayed(x: Value, first: Any = 0) -> Value:
+def delayed(x: Value, first: Concrete = 0) -> Value:
     """`x[i - 1]` at each `i`."""
     if not x.shape[0]:
         return x
@@ -68,7 +67,7 @@ def _jvp(tangents: Sequence[Tangent], h: Value, a: Value, b: Value) -> Tangent:
     return recurrence(a, through_a if db is None else through_a + db)
 
 
-def _transpose(ct: Value, a: Any, b: Any) -> tuple[Tangent, Tangent]:
+def _transpose(ct: Value, a: Value | Linear, b: Value | Linear) -> tuple[Tangent, Tangent]:
     if isinstance(a, Linear):
         raise FunctransTypeError("A recurrence is not linear in its factors, so it has no transpose in them.")
     return None, recurrence(delayed(ops.conj(a)[::-1]), ct[::-1])[::-1]

@@ -3,12 +3,11 @@
 import dataclasses
 import functools
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 
 from functrans._src.core import Primitive, Value, bind
-from functrans._src.ir import ALL_KINDS, ArrayType, Rule, Shape
+from functrans._src.ir import ALL_KINDS, ArrayType, Concrete, Rule, Shape
 from functrans._src.primitives.strong_zeros import sum_of_squares
 from functrans._src.usercode import user_line
 from functrans.errors import FunctransValueError
@@ -25,7 +24,7 @@ def reduced_shape(shape: Shape, axes: Sequence[int], keepdims: bool) -> Shape:
     )
 
 
-def check_not_empty(name: str, x: Any, axes: Sequence[int]) -> None:
+def check_not_empty(name: str, x: Concrete, axes: Sequence[int]) -> None:
     if any(x.shape[axis] == 0 for axis in axes):
         raise FunctransValueError(
             f"{name} of a zero-size axis has no value: the array's shape is {x.shape} (at {user_line()})."
@@ -42,7 +41,7 @@ class Reduction(Primitive):
 
 
 def _over_short_rows(
-    combine: Any, x: ArrayType, axes: tuple[int, ...], keepdims: bool, plain: Rule
+    combine: Concrete, x: ArrayType, axes: tuple[int, ...], keepdims: bool, plain: Rule
 ) -> Rule | None:
     """A faster reduction for many short rows, where NumPy's own spends its time in starting each row."""
     if x.dtype.char not in "fd" or not 1 < x.ndim < 32 or not 0 < len(axes) < x.ndim or not x.size:
@@ -52,13 +51,13 @@ def _over_short_rows(
     if x.size < _MANY_ROWS * max(length, 16):
         return None
 
-    def total(x: Any) -> Any:
+    def total(x: Concrete) -> Concrete:
         if not x.flags.c_contiguous:
             return plain(x)
         result = np.einsum(x, labels, kept)
         return result.reshape(shape) if sum_of_squares(result) < np.inf else plain(x)  # einsum never warns
 
-    def extreme(x: Any) -> Any:
+    def extreme(x: Concrete) -> Concrete:
         if not x.flags.c_contiguous:
             return plain(x)
         return combine.reduce(x.reshape(-1, length).T.copy(), 0).reshape(shape)
@@ -76,7 +75,7 @@ def _over_long_rows(x: ArrayType, axes: tuple[int, ...], plain: Rule) -> Rule:
     blocks = x.shape[axis] // _SHORT_SUM
     split = (*x.shape[:axis], blocks, _SHORT_SUM, *x.shape[axis + 1 :])
 
-    def total(x: Any) -> Any:
+    def total(x: Concrete) -> Concrete:
         if x.flags.c_contiguous or abs(x.strides[axis]) <= x.itemsize:
             return plain(x)
         whole, rest = np.split(x, [blocks * _SHORT_SUM], axis)
@@ -85,17 +84,17 @@ def _over_long_rows(x: ArrayType, axes: tuple[int, ...], plain: Rule) -> Rule:
     return total
 
 
-def reduction(name: str, combine: Any, jvp: Rule, transpose: Rule | None = None) -> Reduction:
-    def impl(x: Any, *, axes: tuple[int, ...], keepdims: bool) -> Any:
+def reduction(name: str, combine: Concrete, jvp: Rule, transpose: Rule | None = None) -> Reduction:
+    def impl(x: Concrete, *, axes: tuple[int, ...], keepdims: bool) -> Concrete:
         if x.dtype.char == "e":  # a running sum in float16 would stall at 2048
             return combine.reduce(x, axes, np.float32, None, keepdims).astype(x.dtype)
         return combine.reduce(x, axes, x.dtype, None, keepdims)
 
-    def specialize(x: ArrayType, *, axes: tuple[int, ...], keepdims: bool) -> Any:
+    def specialize(x: ArrayType, *, axes: tuple[int, ...], keepdims: bool) -> Rule:
         if x.dtype.char == "e":
             return functools.partial(impl, axes=axes, keepdims=keepdims)
 
-        def plain(x: Any) -> Any:
+        def plain(x: Concrete) -> Concrete:
             return combine.reduce(x, axes, x.dtype, None, keepdims)
 
         is_partial_sum = combine is np.add and x.dtype.kind in "fc" and 0 < len(axes) < x.ndim

@@ -1,12 +1,11 @@
 """A check on values that needs no guard, and so works under vmap and inside loops."""
 
-from typing import Any
-
 from functrans._src.core import Primitive, no_derivative
+from functrans._src.ir import Concrete
 from functrans._src.primitives.rules import same_type, stacking
 
 
-def _require(condition: Any, *, error: type[Exception], message: str) -> Any:
+def _require(condition: Concrete, *, error: type[Exception], message: str) -> Concrete:
     if not condition.all():
         raise error(message)
     return condition.copy()

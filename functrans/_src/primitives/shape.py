@@ -3,12 +3,11 @@
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from functrans._src.core import Primitive, Value, bind
-from functrans._src.ir import ArrayType, Role, Shape, broadcast_shapes
+from functrans._src.ir import ArrayType, Concrete, Role, Rule, Shape, broadcast_shapes
 from functrans._src.primitives.reduction import Reduction, reduced_shape, reduction
 from functrans._src.primitives.tangents import full, linear
 from functrans._src.usercode import user_line
@@ -79,7 +78,7 @@ def moveaxis(x: Value, source: int, destination: int) -> Value:
     return transpose(x, order)
 
 
-def _broadcast(x: Any, *, shape: Shape) -> Any:
+def _broadcast(x: Concrete, *, shape: Shape) -> Concrete:
     if not x.ndim:
         return full(shape, x, x.dtype)
     if math.prod(shape) > _MAX_FILLED:
@@ -89,8 +88,8 @@ def _broadcast(x: Any, *, shape: Shape) -> Any:
     return filled
 
 
-def _specialize_broadcast(x: ArrayType, *, shape: Shape) -> Any:
-    def fill(x: Any) -> Any:
+def _specialize_broadcast(x: ArrayType, *, shape: Shape) -> Rule:
+    def fill(x: Concrete) -> Concrete:
         filled = np.empty(shape, x.dtype)
         filled[...] = x
         return filled
@@ -132,7 +131,7 @@ def broadcast(x: Value, shape: Sequence[int]) -> Value:
     return bind(broadcast_p, (x,), {"shape": shape})
 
 
-def restore_axes(y: Value, x: Any, axes: Sequence[int]) -> Value:
+def restore_axes(y: Value, x: Concrete, axes: Sequence[int]) -> Value:
     """A reduction's result, shaped to broadcast against its operand."""
     return reshape(y, reduced_shape(x.shape, axes, keepdims=True)) if y.ndim else y
 

@@ -1,16 +1,16 @@
 """`sinc` and the Bessel function `i0`. Each primitive is the derivative of the param `order`, from 0 up."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.core import Value
+from functrans._src.ir import Concrete
 from functrans._src.primitives.pointwise import Elementwise, elementwise
 
 
-def _sinc_series(t: Any, order: int, radius: float) -> Any:
+def _sinc_series(t: Concrete, order: int, radius: float) -> Concrete:
     """A derivative of sin(t) / t from its Taylor series, for |t| up to `radius`."""
     total, squared = np.zeros_like(t), t * t
     for power in reversed(range(order % 2, 20 + 4 * math.ceil(radius), 2)):
@@ -19,7 +19,7 @@ def _sinc_series(t: Any, order: int, radius: float) -> Any:
     return total * t if order % 2 else total
 
 
-def _sinc_by_recurrence(t: Any, order: int) -> Any:
+def _sinc_by_recurrence(t: Concrete, order: int) -> Concrete:
     """The same from Leibniz's rule on `t * f(t) = sin(t)`, which cancels near 0."""
     waves = (np.sin(t), np.cos(t))
     result = waves[0] / t
@@ -28,7 +28,7 @@ def _sinc_by_recurrence(t: Any, order: int) -> Any:
     return result
 
 
-def _sinc(x: Any, *, order: int) -> Any:
+def _sinc(x: Concrete, *, order: int) -> Concrete:
     if not order:
         return np.sinc(x)
     t, radius = np.pi * np.asarray(x, np.promote_types(x.dtype, float)), 1 + order / 3
@@ -56,7 +56,7 @@ sinc: Elementwise = elementwise(
 _OVERFLOW = 720.0
 
 
-def _i0(x: Any, *, order: int) -> Any:
+def _i0(x: Concrete, *, order: int) -> Concrete:
     """The mean of `cos(θ)**order * exp(x cos(θ))` over a circle, by the midpoint rule.
 
     That converges geometrically on a periodic function. Folded to a quarter, all its terms have one sign.

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from functrans._src.core import Linear, Primitive, Tangent, Value
-from functrans._src.ir import ArrayType, DType, SharedRule, is_inexact
+from functrans._src.ir import ArrayType, Concrete, DType, SharedRule, is_inexact
 
 
-def full(shape: Sequence[int], value: Any, dtype: DType) -> Value:
+def full(shape: Sequence[int], value: Concrete, dtype: DType) -> Value:
     """One number everywhere. A plain result is read-only and takes no memory, and is staged as a broadcast."""
     scalar = dtype.type(value)
     return np.ndarray(tuple(shape), dtype, scalar.tobytes(), 0, (0,) * len(shape)) if shape else scalar

@@ -4,11 +4,11 @@ In the rules, `y` is the result. Each slope is written so that it neither cancel
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
 from functrans._src.core import Value
+from functrans._src.ir import Concrete
 from functrans._src.primitives.arithmetic import absolute, hypot, imag, make_complex, maximum, sqrt
 from functrans._src.primitives.logic import isinf
 from functrans._src.primitives.pointwise import Elementwise, elementwise, real, select, strong_multiply
@@ -77,7 +77,7 @@ arctan2 = elementwise(
 )
 
 
-def _logistic(x: Any) -> Any:
+def _logistic(x: Concrete) -> Concrete:
     # The short formula is as accurate, until `exp` overflows where the result is still representable.
     if x.dtype.char in "fd" and x.size and x.min() > -80:
         return 1 / (1 + np.exp(-x))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from functrans._src.core import ProgramPrimitive, Value, bind_all, derived
+from functrans._src.core import JointPrimitive, Value, bind_all, derived
 from functrans._src.ir import ArrayType, Equation, Program, walk
 from functrans._src.rewrites.masks import Mask, unzip
 from functrans._src.rewrites.simplify import simplify
@@ -32,7 +32,7 @@ def _batch_equation(equation: Equation, pairs: list[tuple[Value, bool]]) -> Iter
     if not any(batched):
         return [(y, False) for y in bind_all(primitive, operands, params)]
     result = primitive.batch(tuple(batched), *operands, **params)
-    if isinstance(primitive, ProgramPrimitive):
+    if isinstance(primitive, JointPrimitive):
         return zip(*result, strict=True)
     if result is NotImplemented:
         simpler = expansion(equation)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from functrans._src.core import ProgramPrimitive, Tangent, Value, bind_all, derived
+from functrans._src.core import JointPrimitive, Tangent, Value, bind_all, derived
 from functrans._src.ir import Equation, Program, is_inexact, walk
 from functrans._src.rewrites.masks import Mask, compact, pick, present, spread, unzip
 from functrans._src.rewrites.simplify import simplify
@@ -26,7 +26,7 @@ def _jvp_equation(equation: Equation, pairs: list[tuple[Value, Tangent]]) -> Ite
     operands, tangents = unzip(pairs)
     if not any(present(tangents)):
         return [(y, None) for y in bind_all(primitive, operands, params)]
-    if isinstance(primitive, ProgramPrimitive):
+    if isinstance(primitive, JointPrimitive):
         return zip(*primitive.jvp(tangents, *operands, **params), strict=True)
     results = bind_all(primitive, operands, params)
     return zip(results, _tangents(equation, tangents, results, operands), strict=True)
@@ -53,7 +53,7 @@ def tangent_program(program: Program, active: Mask) -> tuple[Program, Mask] | No
 
     None unless `program` is one ordinary equation on its inputs.
     """
-    if len(program.equations) != 1 or isinstance(program.equations[0].primitive, ProgramPrimitive):
+    if len(program.equations) != 1 or isinstance(program.equations[0].primitive, JointPrimitive):
         return None
     (equation,) = program.equations
     if (tuple(equation.inputs), tuple(equation.outputs)) != (program.inputs, program.outputs):

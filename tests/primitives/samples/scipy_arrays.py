@@ -6,6 +6,7 @@ import scipy.signal
 from hypothesis import strategies as st
 
 from tests.primitives.samples import Sample
+from tests.primitives.samples.signals import convolutions
 from tests.primitives.strategies import generators, values
 
 STACKS, SIZES, KINDS = st.sampled_from([(), (2,)]), st.integers(1, 3), st.sampled_from("fc")
@@ -124,5 +125,5 @@ SAMPLES = {
     "scipy_solve_banded": _banded(),
     "scipy_lu": _lu(),
     "scipy_permutation": _permutation(),
-    "scipy_convolve": _convolution(),
+    "convolve": convolutions() | _convolution(),
 }

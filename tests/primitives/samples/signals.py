@@ -44,7 +44,7 @@ def convolutions(draw):
         return np.stack([terms[..., places == k].sum(-1, terms.dtype) for k in range(start, stop)], -1)
 
     strong = draw(st.booleans())
-    params = {"start": start, "length": stop - start, "strong": strong}
+    params = {"start": (start,), "shape": (stop - start,), "method": "numpy", "strong": strong}
     return Sample(operands, params, reference, dtypes=EVERY_DTYPE)
 
 
@@ -58,6 +58,5 @@ def polynomials(draw):
 
 SAMPLES = {
     **{name: transforms(name) for name in ("fft", "ifft", "rfft", "irfft")},
-    "convolve": convolutions(),
     "roots": polynomials(),
 }

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from functrans._src.core import Linear, Primitive, Tangent, Value, bind, no_derivative
-from functrans._src.ir import BOOL, INDEX, ArrayType, Role, Shape, broadcast_shapes
+from functrans._src.ir import BOOL, INDEX, ArrayType, Concrete, Role, Shape, broadcast_shapes
 from functrans._src.primitives.pointwise import convert, select
 from functrans._src.primitives.rules import align_batch, batch_size, same_type, stacking, with_batch
 from functrans._src.primitives.shape import moveaxis, reshape
@@ -21,7 +21,7 @@ from functrans.errors import FunctransIndexError, FunctransTypeError
 _MANY = 512
 
 
-def _check_index(index: Any, *, size: int, axis: int) -> Any:
+def _check_index(index: Concrete, *, size: int, axis: int) -> Concrete:
     low, high = (index.min(initial=0), index.max(initial=-1)) if index.ndim else (index, index)
     if index.size and (low < -size or high >= size or size == 0):
         bad = high if high >= size else low
@@ -44,11 +44,11 @@ def check_index(index: Value, size: int, axis: int = 0) -> Value:
     return check_index_p(convert(index, INDEX), size=size, axis=axis)
 
 
-def _to_front(x: Any, axes: Sequence[int]) -> Any:
+def _to_front(x: Concrete, axes: Sequence[int]) -> Concrete:
     return x.transpose([*axes, *[axis for axis in range(x.ndim) if axis not in axes]])
 
 
-def _gather(x: Any, *indices: Any, axes: tuple[int, ...]) -> Any:
+def _gather(x: Concrete, *indices: Concrete, axes: tuple[int, ...]) -> Concrete:
     picked = x.take(indices[0], 0) if axes == (0,) and x.flags.c_contiguous else _to_front(x, axes)[indices]
     return picked if indices[0].ndim else picked.copy()
 
@@ -95,7 +95,7 @@ gather_p = Primitive(
 )
 
 
-def _scatterer(name: str, in_place: Any, transpose: Any) -> Primitive:
+def _scatterer(name: str, in_place: Concrete, transpose: Concrete) -> Primitive:
     def batch(
         batched: Sequence[bool], x: Value, part: Value, *indices: Value, axes: tuple[int, ...]
     ) -> Value:
@@ -120,14 +120,14 @@ def _scatterer(name: str, in_place: Any, transpose: Any) -> Primitive:
     return primitive
 
 
-def _overwrite(x: Any, part: Any, *indices: Any, axes: tuple[int, ...]) -> Any:
+def _overwrite(x: Concrete, part: Concrete, *indices: Concrete, axes: tuple[int, ...]) -> Concrete:
     # NumPy writes in memory order, so only contiguous operands make sure that the last write wins.
     ordered = tuple(np.array(index, order="C") for index in indices)
     _to_front(x, axes)[ordered] = np.array(part, order="C")
     return x
 
 
-def _accumulate(x: Any, part: Any, *indices: Any, axes: tuple[int, ...]) -> Any:
+def _accumulate(x: Concrete, part: Concrete, *indices: Concrete, axes: tuple[int, ...]) -> Concrete:
     if part.size >= _MANY and x.ndim > 1 and x.flags.c_contiguous and axes == tuple(range(len(axes))):
         # `ufunc.at` is several times faster along one axis.
         width = math.prod(x.shape[len(axes) :])
@@ -150,7 +150,7 @@ def _accumulate(x: Any, part: Any, *indices: Any, axes: tuple[int, ...]) -> Any:
     return x
 
 
-def _last_occurrence(keys: Any) -> Any:
+def _last_occurrence(keys: Concrete) -> Concrete:
     order = np.argsort(keys, axis=-1, kind="stable")
     ranked = np.take_along_axis(keys, order, -1)
     last, result = np.ones(keys.shape, bool), np.empty(keys.shape, bool)
@@ -169,7 +169,9 @@ last_occurrence = Primitive(
 )
 
 
-def _scatter_transpose(ct: Value, x: Any, part: Any, *indices: Value, axes: tuple[int, ...]) -> list[Tangent]:
+def _scatter_transpose(
+    ct: Value, x: Value | Linear, part: Value | Linear, *indices: Value, axes: tuple[int, ...]
+) -> list[Tangent]:
     ct_part = None
     if isinstance(part, Linear):
         ct_part, shape = gather(ct, indices, axes), index_shape(indices)

@@ -1,15 +1,13 @@
 """The positions of a mask's true entries."""
 
-from typing import Any
-
 import numpy as np
 
 from functrans._src.core import Primitive, no_derivative
-from functrans._src.ir import INDEX, ArrayType
+from functrans._src.ir import INDEX, ArrayType, Concrete
 from functrans._src.primitives.rules import stacking
 
 
-def _true_positions(mask: Any, *, count: int) -> Any:
+def _true_positions(mask: Concrete, *, count: int) -> Concrete:
     if mask.ndim == 1 and len(found := np.flatnonzero(mask)) == count:
         return found
     return np.argsort(~mask, axis=-1, kind="stable")[..., :count].copy()

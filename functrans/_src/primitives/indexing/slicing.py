@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from functrans._src.core import Linear, Primitive, Tangent, Value, bind
-from functrans._src.ir import INDEX, ArrayType, Role, Rule, Shape
+from functrans._src.ir import INDEX, ArrayType, Concrete, Role, Rule, Shape
 from functrans._src.primitives.buffers import copy
 from functrans._src.primitives.indexing.gathering import gather, scatter, scatter_add
 from functrans._src.primitives.rules import batch_all
@@ -129,7 +129,7 @@ def _slice_batch(batched: Sequence[bool], x: Value, *starts: Value, window: Wind
     return NotImplemented if any(batched[1:]) else slice_p(x, *starts, window=(None, *window))
 
 
-def _specialize_slice(x: ArrayType, *starts: ArrayType, window: Window) -> Any:
+def _specialize_slice(x: ArrayType, *starts: ArrayType, window: Window) -> Rule:
     if len(starts) == 1 and window[0] is not None and window[0][1] == 1:
         length = window[0][0]
         return lambda x, start: x[(first := int(start)) : first + length]
@@ -154,7 +154,7 @@ slice_p = Primitive(
 )
 
 
-def _writer(name: str, in_place: Any, scatter: Callable[..., Value], transpose_rule: Rule) -> Primitive:
+def _writer(name: str, in_place: Concrete, scatter: Callable[..., Value], transpose_rule: Rule) -> Primitive:
     def batch(batched: Sequence[bool], x: Value, part: Value, *starts: Value, window: Window) -> Value:
         if any(batched[2:]):
             return NotImplemented
@@ -178,19 +178,19 @@ def _writer(name: str, in_place: Any, scatter: Callable[..., Value], transpose_r
     return primitive
 
 
-def _overwrite(x: Any, part: Any, *starts: Any, window: Window) -> Any:
+def _overwrite(x: Concrete, part: Concrete, *starts: Concrete, window: Window) -> Concrete:
     # NumPy misses an overlap between vectors whose strides differ, such as a row and a column.
     x[_numpy_index(window, starts)] = part.copy() if part.ndim and np.may_share_memory(x, part) else part
     return x
 
 
-def _accumulate(x: Any, part: Any, *starts: Any, window: Window) -> Any:
+def _accumulate(x: Concrete, part: Concrete, *starts: Concrete, window: Window) -> Concrete:
     x[_numpy_index(window, starts) if part.ndim else starts] += part
     return x
 
 
 def _update_transpose(
-    ct: Value, x: Any, part: Any, *starts: Value, window: Window
+    ct: Value, x: Value | Linear, part: Value | Linear, *starts: Value, window: Window
 ) -> tuple[Tangent, Tangent]:
     ct_part = slice_p(ct, *starts, window=window) if isinstance(part, Linear) else None
     blank = zeros(part.shape, part.dtype)

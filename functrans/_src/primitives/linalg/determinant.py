@@ -8,7 +8,7 @@ import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.core import Linear, MultiPrimitive, Primitive, Tangent, Value
-from functrans._src.ir import ArrayType, real_dtype
+from functrans._src.ir import ArrayType, Concrete, real_dtype
 from functrans._src.primitives.linalg.lu import factors_of, is_shareable
 from functrans._src.primitives.linalg.matrices import (
     check_matrices,
@@ -27,7 +27,7 @@ from functrans.errors import FunctransTypeError
 _MAX_LOSS = 1e3
 
 
-def _adjugate_at_identity(directions: Sequence[Any]) -> Any:
+def _adjugate_at_identity(directions: Sequence[Any]) -> Concrete:
     """The mixed derivative of the adjugate at the identity, along one or more directions.
 
     It follows from `m @ adj(m) == det(m) * I` and Jacobi's formula, for one subset of them after another.
@@ -44,7 +44,7 @@ def _adjugate_at_identity(directions: Sequence[Any]) -> Any:
     return known[tuple(range(len(directions)))]
 
 
-def _adjugate_by_inverse(a: Any, directions: Sequence[Any]) -> tuple[Any, Any]:
+def _adjugate_by_inverse(a: Concrete, directions: Sequence[Any]) -> tuple[Concrete, Concrete]:
     """The derivative of `det(a) * inv(a)`, and for which members it is accurate.
 
     Without directions, the errors of the two factors cancel, however ill conditioned `a` is.
@@ -59,7 +59,7 @@ def _adjugate_by_inverse(a: Any, directions: Sequence[Any]) -> tuple[Any, Any]:
     return adjugate, accurate & ~not_finite(adjugate)
 
 
-def _adjugate_by_svd(a: Any, directions: Sequence[Any]) -> Any:
+def _adjugate_by_svd(a: Concrete, directions: Sequence[Any]) -> Concrete:
     """The same for any rank, from the diagonal matrix of singular values.
 
     With k directions, only the k smallest values make the formula with the inverse cancel. Shifted
@@ -84,7 +84,7 @@ def _adjugate_by_svd(a: Any, directions: Sequence[Any]) -> Any:
     return size[..., None, None] * (v @ (mean if a.dtype.kind == "c" else mean.real) @ uh)
 
 
-def _cofactors(a: Any, *directions: Any) -> Any:
+def _cofactors(a: Concrete, *directions: Concrete) -> Concrete:
     wide, *along = (x.astype(np.promote_types(a.dtype, float), copy=False) for x in (a, *directions))
     with np.errstate(all="ignore"):
         adjugate, accurate = _adjugate_by_inverse(wide, along)
@@ -111,7 +111,7 @@ def _cofactors_jvp(tangents: Sequence[Tangent], y: Value, a: Value, *directions:
     )
 
 
-def _cofactors_transpose(ct: Value, *operands: Any) -> list[Tangent]:
+def _cofactors_transpose(ct: Value, *operands: Value | Linear) -> list[Tangent]:
     """Derivatives of the determinant are symmetric, so the cotangent takes the place of the direction."""
     flags = [isinstance(x, Linear) for x in operands]
     if flags[0] or sum(flags) > 1:
@@ -160,13 +160,13 @@ det = Primitive(
 )
 
 
-def _slogdet_jvp(tangents: Sequence[Tangent], results: Sequence[Value], a: Value) -> list[Tangent]:
+def _slogdet_jvp(tangents: Sequence[Value], results: Sequence[Value], a: Value) -> list[Tangent]:
     change = entrywise_inner(transposed(inverse(a, strong=True)), tangents[0])
     turn = ops.strong_multiply(1j * results[0], ops.imag(change)) if a.dtype.kind == "c" else None
     return [turn, ops.real(change)]
 
 
-def _slogdet_by_factors(a: Any) -> Any:
+def _slogdet_by_factors(a: Concrete) -> Concrete:
     factors = factors_of(a)
     return np.linalg.slogdet(a) if factors is None else factors.slogdet()
 

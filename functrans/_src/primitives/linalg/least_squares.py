@@ -6,13 +6,12 @@ that are repeated on either side of the cutoff do no harm.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.core import Linear, MultiPrimitive, Primitive, Tangent, Value
-from functrans._src.ir import INDEX, ArrayType, Degree, Degrees, real_dtype
+from functrans._src.ir import INDEX, ArrayType, Concrete, Degree, Degrees, real_dtype
 from functrans._src.primitives.linalg.matrices import adjoint, check_matrices, not_finite, product, transposed
 from functrans._src.primitives.linalg.perturbation import change_of
 from functrans._src.primitives.linalg.spectral import svdvals
@@ -21,7 +20,7 @@ from functrans._src.primitives.tangents import total
 from functrans.errors import FunctransTypeError
 
 
-def _split_spectrum(a: Any, rank: Any) -> tuple[Any, Any, Any]:
+def _split_spectrum(a: Concrete, rank: Concrete) -> tuple[Concrete, Concrete, Concrete]:
     """The singular values and right vectors of tall matrices, and which are dropped."""
     _, s, vh = np.linalg.svd(np.where(not_finite(a)[..., None, None], 0, a), full_matrices=False)
     return s, vh.conj().mT, np.arange(a.shape[-1]) >= rank[..., None]
@@ -31,7 +30,7 @@ def _gram_type(a: ArrayType, rank: ArrayType, *rest: ArrayType) -> ArrayType:
     return ArrayType((*a.shape[:-2], a.shape[-1], a.shape[-1]), a.dtype)
 
 
-def _null_projector(a: Any, rank: Any) -> Any:
+def _null_projector(a: Concrete, rank: Concrete) -> Concrete:
     if (rank == a.shape[-1]).all():
         return np.zeros((*a.shape[:-2], a.shape[-1], a.shape[-1]), a.dtype)
     _, v, dropped = _split_spectrum(a, rank)
@@ -59,7 +58,7 @@ null_projector = Primitive(
 )
 
 
-def _across_cutoff(a: Any, rank: Any, c: Any) -> Any:
+def _across_cutoff(a: Concrete, rank: Concrete, c: Concrete) -> Concrete:
     result = np.zeros(c.shape, c.dtype)
     needed = (rank > 0) & (rank < a.shape[-1]) & c.any((-2, -1))
     if needed.any():
@@ -88,7 +87,9 @@ def _across_cutoff_jvp(tangents: Sequence[Tangent], x: Value, a: Value, rank: Va
     return across_cutoff(a, rank, total(dc, _commutator(rest, z))) + within - 2 * product(z, within)
 
 
-def _across_cutoff_transpose(ct: Value, a: Any, rank: Any, c: Any) -> list[Tangent]:
+def _across_cutoff_transpose(
+    ct: Value, a: Value | Linear, rank: Value | Linear, c: Value | Linear
+) -> list[Tangent]:
     if isinstance(a, Linear):
         raise FunctransTypeError("A solution is not linear in its matrix, so it has no transpose.")
     return [None, None, across_cutoff(a, rank, ct)]
@@ -106,7 +107,7 @@ across_cutoff: Primitive = Primitive(
 )
 
 
-def _pinv(a: Any, cutoff: Any, limit: Any) -> tuple[Any, Any]:
+def _pinv(a: Concrete, cutoff: Concrete, limit: Concrete) -> tuple[Concrete, Concrete]:
     u, s, vh = np.linalg.svd(a, full_matrices=False)
     kept = (s > cutoff[..., None] * s[..., :1]) & (np.arange(s.shape[-1]) < limit[..., None])
     reciprocals = np.divide(1, s, out=np.zeros_like(s), where=kept)
@@ -128,7 +129,9 @@ def _tall_pinv_change(a: Value, da: Value, p: Value, rank: Value) -> Value:
     return ops.strong_multiply(factor, change)
 
 
-def _pinv_jvp(tangents: Sequence[Tangent], results: Sequence[Value], a: Value, *cutoffs: Value) -> Any:
+def _pinv_jvp(
+    tangents: Sequence[Tangent], results: Sequence[Value], a: Value, *cutoffs: Value
+) -> Sequence[Tangent] | None:
     (p, rank), da = results, tangents[0]
     if da is None or 0 in a.shape:
         return None
@@ -148,7 +151,7 @@ def _lstsq_type(a: ArrayType, b: ArrayType, cutoff: ArrayType) -> tuple[ArrayTyp
     return ArrayType((*stack, n, b.shape[-1]), a.dtype), ArrayType(tuple(stack), INDEX), values
 
 
-def _lstsq(a: Any, b: Any, cutoff: Any) -> tuple[Any, Any, Any]:
+def _lstsq(a: Concrete, b: Concrete, cutoff: Concrete) -> tuple[Concrete, Concrete, Concrete]:
     x, rank, s = (np.empty(*t) for t in _lstsq_type(a, b, cutoff))
     for i in np.ndindex(rank.shape):
         x[i], _, rank[i], s[i] = np.linalg.lstsq(a[i], b[i], cutoff[i])
@@ -170,7 +173,7 @@ def _solution_change(a: Value, da: Value, b: Value, x: Value, p: Value, rank: Va
 
 def _lstsq_jvp(
     tangents: Sequence[Tangent], results: Sequence[Value], a: Value, b: Value, cutoff: Value
-) -> Any:
+) -> Sequence[Tangent] | None:
     (da, db, _), (x, rank, _) = tangents, results
     if (da is None and db is None) or 0 in a.shape:
         return None

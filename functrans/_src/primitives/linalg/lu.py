@@ -2,6 +2,8 @@
 
 NumPy factorises anew for each of these, and a derivative needs several. The factors of the last two
 matrices are kept for as long as those live, each with a copy that shows whether the matrix has changed.
+Factors as residuals would not do: uncompiled, a solve and a determinant of one matrix are separate operations,
+and each would factorise it.
 """
 
 import ctypes
@@ -12,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from functrans._src.core import BoundedCache
-from functrans._src.ir import ArrayType
+from functrans._src.ir import ArrayType, Concrete
 from functrans._src.primitives.linalg.lapack import lapack
 
 # Smaller matrices are factorised faster than they are looked up, and larger ones hold too much memory.
@@ -25,14 +27,14 @@ def is_shareable(a: ArrayType) -> bool:
 
 
 @functools.cache
-def _routine(name: str, pointers: int, letters: int) -> Any:
+def _routine(name: str, pointers: int, letters: int) -> Concrete:
     library = lapack()
     assert library is not None
     prototype = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * pointers, *[ctypes.c_size_t] * letters)
     return prototype(library.addresses[name]), np.ctypeslib.as_ctypes_type(library.integer)
 
 
-def _call(name: str, *arguments: Any) -> None:
+def _call(name: str, *arguments: Concrete) -> None:
     """Fortran takes everything by address, then a status, then the length of each string."""
     letters = [len(x) for x in arguments if isinstance(x, bytes)]
     routine, integer = _routine(name, len(arguments) + 1, len(letters))
@@ -47,18 +49,18 @@ class Factors(NamedTuple):
     lu: Any  # in Fortran order
     pivots: Any
 
-    def solve(self, b: Any, *, transposed: bool = False) -> Any:
+    def solve(self, b: Concrete, *, transposed: bool = False) -> Concrete:
         return self._solve_in_place(np.array(b, order="F"), transposed)
 
-    def inverse(self) -> Any:
+    def inverse(self) -> Concrete:
         return self._solve_in_place(np.eye(len(self.lu), order="F"), False)
 
-    def _solve_in_place(self, x: Any, transposed: bool) -> Any:
+    def _solve_in_place(self, x: Concrete, transposed: bool) -> Concrete:
         n, columns = x.shape
         _call("dgetrs", b"T" if transposed else b"N", n, columns, self.lu, n, self.pivots, x, n)
         return x
 
-    def slogdet(self) -> tuple[Any, Any]:
+    def slogdet(self) -> tuple[Concrete, Concrete]:
         diagonal = self.lu.diagonal()
         flips = np.count_nonzero((self.pivots != np.arange(1, len(diagonal) + 1)) ^ (diagonal < 0))
         return np.float64(-1 if flips % 2 else 1), np.log(abs(diagonal)).sum()
@@ -73,7 +75,7 @@ class _Known(NamedTuple):
 _KNOWN: BoundedCache[int, _Known] = BoundedCache(2)  # by the id of the buffer
 
 
-def factors_of(a: Any) -> Factors | None:
+def factors_of(a: Concrete) -> Factors | None:
     """The factors, or None if a pivot is 0 or not finite. NumPy then knows what to return or raise."""
     buffer = a.base if isinstance(a.base, np.ndarray) else a
     key, bits = id(buffer), a.view(np.uint64)

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from functrans._src import primitives as ops
-from functrans._src.core import ProgramPrimitive, Tangent, Value
-from functrans._src.ir import ArrayType, Rule, SharedRule
-from functrans._src.primitives.rules import stacking
+from functrans._src.core import JointPrimitive, Value
+from functrans._src.ir import ArrayType, Concrete, Rule, SharedRule
 from functrans._src.usercode import user_line
 from functrans.errors import FunctransError
 
@@ -18,7 +17,7 @@ class LinAlgError(FunctransError, np.linalg.LinAlgError):
     """An array that a function of linear algebra cannot take."""
 
 
-def check_matrices(a: Any, *, square: bool = False) -> None:
+def check_matrices(a: Concrete, *, square: bool = False) -> None:
     if a.ndim < 2 or (square and a.shape[-1] != a.shape[-2]):
         kind = "square matrix" if square else "matrix"
         raise LinAlgError(
@@ -32,40 +31,29 @@ def square_type(a: ArrayType, *rest: ArrayType, **params: Any) -> ArrayType:
     return a
 
 
-def whole_rules(name: str, *, impl: Rule, type_rule: Rule, jvp: Rule, batch: Rule) -> ProgramPrimitive:
-    """A primitive that holds no Program, but whose rules have the same freedom as those of one that does."""
-    return ProgramPrimitive(
+@SharedRule
+def _stacking_jointly(
+    primitive: JointPrimitive, batched: Sequence[bool], *operands: Value, **params: Any
+) -> tuple[Sequence[Value], tuple[bool]]:
+    return primitive(*ops.batch_all(batched, operands), **params), (True,)
+
+
+def replaced_when_differentiated(name: str, *, impl: Rule, type_rule: Rule, jvp: Rule) -> JointPrimitive:
+    """A primitive with one result, which its rule `jvp(tangents, *operands)` computes anew, with the tangent."""
+    return JointPrimitive(
         name,
         impl=lambda *operands, **params: [impl(*operands, **params)],
         type_rule=lambda *types, **params: [type_rule(*types, **params)],
-        jvp=jvp,
-        batch=batch,
-        linearity=lambda given, **params: (max(given),),
-        split=lambda equation, unknown: ([], [equation]),
-        prune=lambda equation, used: equation,
-        body=lambda **params: None,
+        jvp=lambda *args, **params: [[x] for x in jvp(*args, **params)],
+        batch=_stacking_jointly,
     )
 
 
-def replaced_when_differentiated(name: str, *, impl: Rule, type_rule: Rule, jvp: Rule) -> ProgramPrimitive:
-    """A primitive with one result, which its rule `jvp(tangents, *operands)` computes anew, with the tangent."""
-
-    def both(tangents: Sequence[Tangent], *operands: Value, **params: Any) -> Any:
-        result, tangent = jvp(tangents, *operands, **params)
-        return [result], [tangent]
-
-    @SharedRule
-    def batch(*args: Any, **params: Any) -> Any:
-        return stacking(*args, **params), (True,)
-
-    return whole_rules(name, impl=impl, type_rule=type_rule, jvp=both, batch=batch)
-
-
 # Whether a bool is true in any member of every enclosing vmap. It decides a type that they all must share.
-any_in_batch: ProgramPrimitive = whole_rules(
+any_in_batch: JointPrimitive = JointPrimitive(
     "any_in_batch",
-    impl=np.bool_,
-    type_rule=lambda flag: flag,
+    impl=lambda flag: [np.bool_(flag)],
+    type_rule=lambda flag: [flag],
     jvp=lambda tangents, flag: (any_in_batch(flag), [None]),
     batch=lambda batched, flags: (any_in_batch(ops.reduce_any(flags, [0])), (False,)),
 )
@@ -120,11 +108,11 @@ def halved_lower(a: Value) -> Value:
     return ops.strong_multiply((np.tri(n) - np.eye(n) / 2).astype(a.dtype), a)
 
 
-def with_identity(a: Any, members: Any) -> Any:
+def with_identity(a: Concrete, members: Concrete) -> Concrete:
     """A plain stack with the identity in place of the flagged members, which LAPACK would refuse."""
     return np.where(members[..., None, None], np.eye(*a.shape[-2:], dtype=a.dtype), a)
 
 
-def not_finite(a: Any) -> Any:
+def not_finite(a: Concrete) -> Concrete:
     """Which members of a plain stack hold an infinity or a NaN."""
     return ~np.isfinite(a).all((-2, -1))

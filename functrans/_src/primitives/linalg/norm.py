@@ -4,13 +4,13 @@ The value overflows and underflows as NumPy's does. The slope does neither, and 
 """
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.core import Primitive, Tangent, Value
-from functrans._src.ir import ArrayType, DType, real_dtype
+from functrans._src.ir import ArrayType, Concrete, DType, real_dtype
 from functrans._src.primitives.reduction import reduced_shape
 
 Axes: TypeAlias = tuple[int, ...]
@@ -21,7 +21,7 @@ def _squared_size(x: Value) -> Value:
     return re * re + ops.imag(x) * ops.imag(x) if x.dtype.kind == "c" else re * re
 
 
-def _norm(x: Any, *, axes: Axes, p: float) -> Any:
+def _norm(x: Concrete, *, axes: Axes, p: float) -> Concrete:
     if p != 2:
         return np.add.reduce(abs(x) ** p, axes, keepdims=True) ** (1 / p)
     if len(axes) == x.ndim:
@@ -49,7 +49,7 @@ def _along(slope: Value, x: Value, axes: Axes) -> Value:
     return ops.reduce_sum(ops.real(ops.strong_multiply(ops.conj(slope), x)), axes, keepdims=True)
 
 
-def _norm_jvp(tangents: Sequence[Tangent], y: Value, x: Value, *, axes: Axes, p: float) -> Tangent:
+def _norm_jvp(tangents: Sequence[Value], y: Value, x: Value, *, axes: Axes, p: float) -> Tangent:
     if 0 in x.shape:
         return None
     wide, length = ops.convert(x, np.promote_types(x.dtype, np.float32)), ops.stop_gradient(y)
@@ -82,12 +82,12 @@ def _safe_range(dtype: DType) -> tuple[float, float]:
 _LIMITS = {char: _safe_range(np.dtype(char))[0] for char in "fd"}
 
 
-def _divide_parts(x: Any, by: Any) -> Any:
+def _divide_parts(x: Concrete, by: Concrete) -> Concrete:
     """Complex division takes a reciprocal first, which overflows for a subnormal divisor."""
     return x.real / by + 1j * (x.imag / by) if x.dtype.kind == "c" else x / by
 
 
-def _normalize(x: Any, length: Any, *, axes: Axes, p: float) -> Any:
+def _normalize(x: Concrete, length: Concrete, *, axes: Axes, p: float) -> Concrete:
     limit = _LIMITS[length.dtype.char]
     low, high = (length.item(),) * 2 if length.size == 1 else (length.min(initial=1), length.max(initial=1))
     if p == 2 and 1 / limit < low and high < limit:

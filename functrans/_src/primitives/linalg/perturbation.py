@@ -10,13 +10,12 @@ triangle, or the "gram" matrix aᴴa, whose values are then given by their roots
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.core import Linear, MultiPrimitive, Tangent, Value
-from functrans._src.ir import DType
+from functrans._src.ir import Concrete, DType
 from functrans._src.primitives.linalg.matrices import (
     adjoint,
     column_inner,
@@ -45,7 +44,7 @@ def change_of(form: str, a: Value, da: Value) -> Value:
     return da if form == "general" else hermitian_from_lower(da if form == "lower" else adjoint(da))
 
 
-def _solve_each(a: Any, w: Any, v: Any, y: Any, c: Any, adjoined: bool) -> Any:
+def _solve_each(a: Concrete, w: Concrete, v: Concrete, y: Concrete, c: Concrete, adjoined: bool) -> Concrete:
     """One bordered system as it stands, for a matrix whose eigenvectors are no basis."""
     system = np.block([[w * np.eye(len(a), dtype=a.dtype) - a, v[:, None]], [v.conj(), np.zeros(1, a.dtype)]])
     right = np.append(y, c)[:, None]
@@ -54,7 +53,9 @@ def _solve_each(a: Any, w: Any, v: Any, y: Any, c: Any, adjoined: bool) -> Any:
     ]
 
 
-def _bordered(a: Any, w: Any, v: Any, y: Any, c: Any, *, form: str, adjoined: bool) -> tuple[Any, Any]:
+def _bordered(
+    a: Concrete, w: Concrete, v: Concrete, y: Concrete, c: Concrete, *, form: str, adjoined: bool
+) -> tuple[Concrete, Concrete]:
     with np.errstate(all="ignore"):
         left = inverse_or_nan(v) if form == "general" else v.conj().mT
         gaps = w[..., None, :] - w[..., None]
@@ -95,13 +96,13 @@ def _bordered(a: Any, w: Any, v: Any, y: Any, c: Any, *, form: str, adjoined: bo
         return np.where(used[..., None, :], z, 0), np.where(used, mu, 0)
 
 
-def _nan(dtype: DType) -> Any:
+def _nan(dtype: DType) -> Concrete:
     return dtype.type(complex(np.nan, np.nan) if dtype.kind == "c" else np.nan)
 
 
 def _bordered_jvp(
     tangents: Sequence[Tangent], results: Sequence[Value], *operands: Value, form: str, adjoined: bool
-) -> Any:
+) -> Sequence[Tangent] | None:
     (da, dw, dv, dy, dc), (z, mu), (a, w, v, y, c) = tangents, results, operands
     if da is not None:
         change = change_of(form, a, da)
@@ -114,7 +115,9 @@ def _bordered_jvp(
     return bordered(a, w, v, ops.instantiate(dy, y), ops.instantiate(dc, c), form=form, adjoined=adjoined)
 
 
-def _bordered_transpose(cts: Sequence[Tangent], *operands: Any, form: str, adjoined: bool) -> list[Tangent]:
+def _bordered_transpose(
+    cts: Sequence[Tangent], *operands: Value | Linear, form: str, adjoined: bool
+) -> list[Tangent]:
     if any(isinstance(x, Linear) for x in operands[:3]):
         raise FunctransTypeError("A solution is not linear in its matrix, so it has no transpose.")
     right = map(ops.instantiate, cts, operands[3:])
@@ -172,7 +175,7 @@ first_order_only = replaced_when_differentiated(
 )
 
 
-def _beside_vectors_transpose(cts: Sequence[Tangent], *operands: Any) -> list[Tangent]:
+def _beside_vectors_transpose(cts: Sequence[Tangent], *operands: Value | Linear) -> list[Tangent]:
     return [None if all(ct is None for ct in cts[1:]) else cts[0], *cts]
 
 

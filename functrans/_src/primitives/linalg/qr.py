@@ -1,13 +1,12 @@
 """QR factorisations by Householder reflections, for stacks of matrices of one LAPACK dtype."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.core import MultiPrimitive, Tangent, Value
-from functrans._src.ir import ArrayType
+from functrans._src.ir import ArrayType, Concrete
 from functrans._src.primitives.linalg.matrices import (
     adjoint,
     check_matrices,
@@ -75,7 +74,9 @@ def _complement_change(a: Value, q: Value, dq: Value) -> Value:
     return product(dq, adjoint(z)) + product(q - np.eye(m, k, dtype=q.dtype), adjoint(dz))
 
 
-def _qr_jvp(tangents: Sequence[Tangent], results: Sequence[Value], a: Value, *, complete: bool) -> Any:
+def _qr_jvp(
+    tangents: Sequence[Value], results: Sequence[Value], a: Value, *, complete: bool
+) -> Sequence[Tangent] | None:
     if 0 in a.shape:
         return None
     *stack, m, n = a.shape
@@ -106,12 +107,14 @@ qr = MultiPrimitive(
 )
 
 
-def _householder(a: Any) -> tuple[Any, Any]:
+def _householder(a: Concrete) -> tuple[Concrete, Concrete]:
     packed, tau = np.linalg.qr(a, "raw")
     return packed.mT, tau
 
 
-def _householder_jvp(tangents: Sequence[Tangent], results: Sequence[Value], a: Value) -> Any:
+def _householder_jvp(
+    tangents: Sequence[Value], results: Sequence[Value], a: Value
+) -> Sequence[Tangent] | None:
     if 0 in a.shape:
         return None
     *stack, m, n = a.shape

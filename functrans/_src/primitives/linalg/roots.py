@@ -1,18 +1,17 @@
 """The roots of polynomials whose coefficients lie along the last axis, the highest power first."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.core import Primitive, Tangent, Value
-from functrans._src.ir import ArrayType
+from functrans._src.ir import ArrayType, Concrete
 from functrans._src.primitives.rules import stacking
 from functrans.errors import FunctransTypeError
 
 
-def _roots(p: Any) -> Any:
+def _roots(p: Concrete) -> Concrete:
     """NumPy's roots, then a 0 in place of each root that a leading zero has sent to infinity."""
     result = np.zeros(*_type(p))
     for row in np.ndindex(p.shape[:-1]):
@@ -35,7 +34,7 @@ def _horner(p: Value, x: Value) -> Value:
     return total
 
 
-def _jvp(tangents: Sequence[Tangent], y: Value, p: Value) -> Tangent:
+def _jvp(tangents: Sequence[Value], y: Value, p: Value) -> Tangent:
     """From p(y) = 0. Unlike the rule for eigenvalues, it holds for a simple root whatever the others are."""
     powers = np.arange(y.shape[-1], 0, -1).astype(p.dtype)
     slopes = ops.broadcast(_horner(p[..., :-1] * powers, y), y.shape)

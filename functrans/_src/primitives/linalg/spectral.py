@@ -11,7 +11,7 @@ import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.core import MultiPrimitive, Tangent, Value
-from functrans._src.ir import ArrayType, real_dtype
+from functrans._src.ir import ArrayType, Concrete, real_dtype
 from functrans._src.primitives.linalg.matrices import (
     adjoint,
     check_matrices,
@@ -35,7 +35,12 @@ from functrans._src.primitives.linalg.perturbation import (
 from functrans._src.primitives.rules import stacking
 
 
-def _sparing(decompose: Callable[[Any], Any], values: Callable[[Any], Any], a: Any, broken: Any) -> Any:
+def _sparing(
+    decompose: Callable[[Concrete], Concrete],
+    values: Callable[[Concrete], Concrete],
+    a: Concrete,
+    broken: Concrete,
+) -> Concrete:
     """The decomposition, where each `broken` member has NaN for vectors and whatever NumPy gives for values."""
     if not broken.any():
         return decompose(a)
@@ -52,12 +57,12 @@ def _value_changes(vectors: Value, image: Value, tied: Value) -> Value:
 # Hermitian matrices. `form` is the triangle that is read, "lower" or "upper".
 
 
-def _eigvalsh(a: Any, *, form: str) -> Any:
+def _eigvalsh(a: Concrete, *, form: str) -> Concrete:
     return np.linalg.eigvalsh(a, "L" if form == "lower" else "U")
 
 
-def _eigh(a: Any, *, form: str, tolerant: bool) -> Any:
-    def decompose(a: Any) -> Any:
+def _eigh(a: Concrete, *, form: str, tolerant: bool) -> Concrete:
+    def decompose(a: Concrete) -> Concrete:
         return np.linalg.eigh(a, "L" if form == "lower" else "U")
 
     if not tolerant or np.isfinite(a).all():
@@ -72,8 +77,8 @@ def _eigvalsh_type(a: ArrayType, **params: Any) -> ArrayType:
 
 
 def _eigh_jvp(
-    tangents: Sequence[Tangent], results: Sequence[Value], a: Value, *, form: str, tolerant: bool
-) -> Any:
+    tangents: Sequence[Value], results: Sequence[Value], a: Value, *, form: str, tolerant: bool
+) -> Sequence[Tangent] | None:
     if 0 in a.shape:
         return None
     w, v = results
@@ -85,7 +90,7 @@ def _eigh_jvp(
     return with_ties_marked(tied, image, _value_changes(v, image, tied), dv)
 
 
-def _eigvalsh_jvp(tangents: Sequence[Tangent], a: Value, *, form: str) -> tuple[Value, Tangent]:
+def _eigvalsh_jvp(tangents: Sequence[Value], a: Value, *, form: str) -> tuple[Value, Tangent]:
     w, v = eigh(a, form=form, tolerant=True)
     return w, _value_changes(v, product(change_of(form, a, tangents[0]), v), exact_ties(w))
 
@@ -109,7 +114,7 @@ def _eigvals_type(a: ArrayType) -> ArrayType:
     return ArrayType(a.shape[:-1], np.promote_types(a.dtype, np.complex64))
 
 
-def _complex(x: Any) -> Any:
+def _complex(x: Concrete) -> Concrete:
     return x.astype(np.promote_types(x.dtype, np.complex64), copy=False)
 
 
@@ -118,7 +123,7 @@ def _general_changes(a: Value, da: Value, w: Value, v: Value) -> tuple[Value, Va
     return image, *eigenpair_changes("general", ops.convert(a, v.dtype), w, v, image)
 
 
-def _eig_jvp(tangents: Sequence[Tangent], results: Sequence[Value], a: Value) -> Any:
+def _eig_jvp(tangents: Sequence[Value], results: Sequence[Value], a: Value) -> Sequence[Tangent] | None:
     if 0 in a.shape:
         return None
     w, v = results
@@ -130,7 +135,7 @@ def _eig_jvp(tangents: Sequence[Tangent], results: Sequence[Value], a: Value) ->
     return with_ties_marked(exact_ties(w), image, dw, keeping_real(v, dv, entries, changes))
 
 
-def _eigvals_jvp(tangents: Sequence[Tangent], a: Value) -> tuple[Value, Tangent]:
+def _eigvals_jvp(tangents: Sequence[Value], a: Value) -> tuple[Value, Tangent]:
     w, v = eig(a)
     return w, None if 0 in a.shape else _general_changes(a, tangents[0], w, v)[2]
 
@@ -149,7 +154,7 @@ eigvals = replaced_when_differentiated(
 # Singular values
 
 
-def _svd(a: Any, *, full: bool, tolerant: bool) -> Any:
+def _svd(a: Concrete, *, full: bool, tolerant: bool) -> Concrete:
     if not tolerant:
         return np.linalg.svd(a, full)
     return _sparing(lambda a: np.linalg.svd(a, full), np.linalg.svdvals, a, not_finite(a))
@@ -216,8 +221,8 @@ def _tall_svd_changes(a: Value, da: Value, every_u: Value, s: Value, v: Value) -
 
 
 def _svd_jvp(
-    tangents: Sequence[Tangent], results: Sequence[Value], a: Value, *, full: bool, tolerant: bool
-) -> Any:
+    tangents: Sequence[Value], results: Sequence[Value], a: Value, *, full: bool, tolerant: bool
+) -> Sequence[Tangent] | None:
     if 0 in a.shape:
         return None
     u, s, vh = results
@@ -228,7 +233,7 @@ def _svd_jvp(
     return du, ds, adjoint(dv)
 
 
-def _svdvals_jvp(tangents: Sequence[Tangent], a: Value) -> tuple[Value, Tangent]:
+def _svdvals_jvp(tangents: Sequence[Value], a: Value) -> tuple[Value, Tangent]:
     u, s, vh = svd(a, full=False, tolerant=True)
     return s, _singular_value_changes(u, s, product(tangents[0], adjoint(vh)))[0]
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.core import Linear, Primitive, Tangent, Value
-from functrans._src.ir import ArrayType, broadcast_shapes
+from functrans._src.ir import ArrayType, Concrete, Rule, broadcast_shapes
 from functrans._src.primitives.contraction import contract_p
 from functrans._src.primitives.linalg.lu import factors_of, is_shareable
 from functrans._src.primitives.linalg.matrices import (
@@ -37,13 +37,13 @@ from functrans.errors import FunctransTypeError, FunctransValueError
 _BLOCK = 32
 
 
-def _strong_matmul(a: Any, b: Any) -> Any:
+def _strong_matmul(a: Concrete, b: Concrete) -> Concrete:
     *stack, row, inner, column = range(a.ndim + 1)
     labels = (*stack, row, inner), (*stack, inner, column), (*stack, row, column)
     return contract_p.impl(a, b, labels=labels, strong=True)
 
 
-def inverse_or_nan(a: Any) -> Any:
+def inverse_or_nan(a: Concrete) -> Concrete:
     """The inverses of a plain stack, with NaN for each singular member."""
     try:
         return np.linalg.inv(a)
@@ -53,16 +53,16 @@ def inverse_or_nan(a: Any) -> Any:
         return np.where(singular[..., None, None], np.nan, np.linalg.inv(with_identity(a, singular)))
 
 
-def _inverse_jvp(tangents: Sequence[Tangent], y: Value, a: Value, *, strong: bool) -> Tangent:
+def _inverse_jvp(tangents: Sequence[Value], y: Value, a: Value, *, strong: bool) -> Tangent:
     return -product(y, tangents[0], y)
 
 
-def _inverse(a: Any, *, strong: bool) -> Any:
+def _inverse(a: Concrete, *, strong: bool) -> Concrete:
     return inverse_or_nan(a) if strong else np.linalg.inv(a)
 
 
-def _specialize_inverse(a: ArrayType, *, strong: bool) -> Any:
-    def by_factors(a: Any) -> Any:
+def _specialize_inverse(a: ArrayType, *, strong: bool) -> Rule:
+    def by_factors(a: Concrete) -> Concrete:
         factors = factors_of(a)
         return _inverse(a, strong=strong) if factors is None else factors.inverse()
 
@@ -79,7 +79,7 @@ inverse = Primitive(
 )
 
 
-def _solve_general(a: Any, b: Any, *, strong: bool) -> Any:
+def _solve_general(a: Concrete, b: Concrete, *, strong: bool) -> Concrete:
     if not strong:
         return np.linalg.solve(a, b)
     try:
@@ -89,7 +89,7 @@ def _solve_general(a: Any, b: Any, *, strong: bool) -> Any:
     return np.where(np.isfinite(x), x, _strong_matmul(inverse_or_nan(a), b)) if has_nan(x) else x
 
 
-def _substitute_blocks(upper: Any, x: Any) -> None:
+def _substitute_blocks(upper: Concrete, x: Concrete) -> None:
     """Back substitution in place. An upper triangular block is never pivoted, so its zeros stay exact."""
     n = upper.shape[-1]
     if n <= _BLOCK:
@@ -101,7 +101,7 @@ def _substitute_blocks(upper: Any, x: Any) -> None:
     _substitute_blocks(upper[..., head, head], x[..., head, :])
 
 
-def _substitute_strongly(upper: Any, x: Any) -> None:
+def _substitute_strongly(upper: Concrete, x: Concrete) -> None:
     """Back substitution in place, a row at a time, so that a NaN reaches only what depends on it."""
     for i in reversed(range(upper.shape[-1])):
         row, later = slice(i, i + 1), slice(i + 1, None)
@@ -109,7 +109,7 @@ def _substitute_strongly(upper: Any, x: Any) -> None:
         x[..., row, :] = np.where(rest == 0, 0, rest / upper[..., row, row])
 
 
-def _solve_triangular(a: Any, b: Any, *, lower: bool, strong: bool) -> Any:
+def _solve_triangular(a: Concrete, b: Concrete, *, lower: bool, strong: bool) -> Concrete:
     if lower:  # reversing the unknowns and the equations makes it upper triangular
         upper = np.ascontiguousarray(a[..., ::-1, ::-1])
         return _solve_triangular(upper, b[..., ::-1, :], lower=False, strong=strong)[..., ::-1, :].copy()
@@ -130,16 +130,16 @@ def _solve_triangular(a: Any, b: Any, *, lower: bool, strong: bool) -> Any:
     return x
 
 
-def _solve(a: Any, b: Any, *, structure: str, strong: bool) -> Any:
+def _solve(a: Concrete, b: Concrete, *, structure: str, strong: bool) -> Concrete:
     if structure == "general":
         return _solve_general(a, b, strong=strong)
     return _solve_triangular(a, b, lower=structure == "lower", strong=strong)
 
 
-def _specialize_solve(a: ArrayType, b: ArrayType, *, structure: str, strong: bool) -> Any:
+def _specialize_solve(a: ArrayType, b: ArrayType, *, structure: str, strong: bool) -> Rule:
     alone = functools.partial(_solve, structure=structure, strong=strong)
 
-    def by_factors(a: Any, b: Any) -> Any:
+    def by_factors(a: Concrete, b: Concrete) -> Concrete:
         transposed = strong and a.flags.f_contiguous  # a backward pass solves with a transposed view
         factors = factors_of(a.T if transposed else a)
         x = None if factors is None else factors.solve(b, transposed=transposed)
@@ -164,7 +164,9 @@ def _solve_jvp(
     return solve_p(a, total(db, None if da is None else product(da, -x)), structure=structure, strong=True)
 
 
-def _solve_transpose(ct: Value, a: Any, b: Any, *, structure: str, strong: bool) -> tuple[Tangent, Tangent]:
+def _solve_transpose(
+    ct: Value, a: Value | Linear, b: Value | Linear, *, structure: str, strong: bool
+) -> tuple[Tangent, Tangent]:
     if isinstance(a, Linear):
         raise FunctransTypeError("A solution is not linear in its matrix, so it has no transpose.")
     mirrored = {"lower": "upper", "upper": "lower"}.get(structure, structure)
@@ -220,7 +222,7 @@ def solve_triangular(
     return _solve_broadcasting(a, b, structure="lower" if lower else "upper", strong=strong)
 
 
-def _cholesky_jvp(tangents: Sequence[Tangent], factor: Value, a: Value) -> Tangent:
+def _cholesky_jvp(tangents: Sequence[Value], factor: Value, a: Value) -> Tangent:
     half = solve_triangular(factor, hermitian_from_lower(tangents[0]), lower=True, strong=True)
     whitened = solve_triangular(factor, adjoint(half), lower=True, strong=True)
     return product(factor, halved_lower(whitened))

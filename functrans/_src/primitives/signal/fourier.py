@@ -3,13 +3,11 @@
 The params are NumPy's: `n` is the length of the signal, to which the operand is cut or padded with zeros.
 """
 
-from typing import Any
-
 import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.core import Linear, Primitive, Tangent, Value
-from functrans._src.ir import ArrayType, Rule, real_dtype
+from functrans._src.ir import ArrayType, Concrete, Rule, real_dtype
 from functrans._src.primitives.rules import along_axis
 from functrans._src.primitives.tangents import linear
 from functrans.errors import FunctransTypeError
@@ -25,7 +23,7 @@ def _resize(x: Value, axis: int, size: int) -> Value:
     return ops.concatenate([x, ops.zeros((*x.shape[:axis], missing, *x.shape[axis + 1 :]), x.dtype)], axis)
 
 
-def _multiplicities(like: Any, n: int, axis: int) -> Any:
+def _multiplicities(like: Concrete, n: int, axis: int) -> Concrete:
     """How often each entry of a half spectrum is in the whole one, shaped to broadcast along `axis`."""
     counts = np.ones(n // 2 + 1, real_dtype(like.dtype))
     counts[1 : (n + 1) // 2] = 2

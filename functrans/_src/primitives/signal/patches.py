@@ -4,13 +4,11 @@ A slice of `windows` has the same values. But its transpose would fill in every 
 which is `stride * dilation` times the work.
 """
 
-from typing import Any
-
 import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.core import Primitive, Value
-from functrans._src.ir import ArrayType, Shape
+from functrans._src.ir import ArrayType, Concrete, Shape
 from functrans._src.primitives.rules import along_axis
 from functrans._src.primitives.signal.windowing import windows
 from functrans._src.primitives.tangents import linear
@@ -24,14 +22,16 @@ def _replaced(shape: Shape, axis: int, count: int, *sizes: int) -> Shape:
     return (*shape[:axis], *sizes, *shape[axis + count :])
 
 
-def _unfolded_type(x: Any, *, axis: int, taps: int, stride: int, dilation: int) -> ArrayType:
+def _unfolded_type(x: Concrete, *, axis: int, taps: int, stride: int, dilation: int) -> ArrayType:
     room = x.shape[axis] - (taps - 1) * dilation - 1
     if room < 0 or min(taps, stride, dilation) < 1:
         raise FunctransTypeError(f"{taps} taps that are {dilation} apart do not fit axis {axis} of {x}")
     return ArrayType(_replaced(x.shape, axis, 1, room // stride + 1, taps), x.dtype)
 
 
-def _unfold(x: Any, *, axis: int, taps: int, stride: int, dilation: int, writeable: bool = False) -> Any:
+def _unfold(
+    x: Concrete, *, axis: int, taps: int, stride: int, dilation: int, writeable: bool = False
+) -> Concrete:
     shape, step = (
         _unfolded_type(x, axis=axis, taps=taps, stride=stride, dilation=dilation).shape,
         x.strides[axis],
@@ -72,7 +72,7 @@ def _folded_type(runs: ArrayType, *, axis: int, length: int, **steps: int) -> Ar
     return result
 
 
-def _fold(runs: Any, *, axis: int, length: int, stride: int, dilation: int) -> Any:
+def _fold(runs: Concrete, *, axis: int, length: int, stride: int, dilation: int) -> Concrete:
     total, taps = np.zeros(_replaced(runs.shape, axis, 2, length), runs.dtype), runs.shape[axis + 1]
     places = _unfold(total, axis=axis, taps=taps, stride=stride, dilation=dilation, writeable=True)
     # This many neighbouring taps never land on one entry, so they can be added at once.

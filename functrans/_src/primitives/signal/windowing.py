@@ -1,12 +1,10 @@
 """Every run of neighbouring entries along an axis, and the adjoint, which adds overlapping runs up."""
 
-from typing import Any
-
 import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.core import Primitive, Value
-from functrans._src.ir import ArrayType, Shape
+from functrans._src.ir import ArrayType, Concrete, Shape
 from functrans._src.primitives.rules import along_axis
 from functrans._src.primitives.tangents import linear
 from functrans.errors import FunctransTypeError
@@ -45,11 +43,11 @@ windows: Primitive = Primitive(
 )
 
 
-def _summed_type(runs: Any, *, axis: int) -> ArrayType:
+def _summed_type(runs: Concrete, *, axis: int) -> ArrayType:
     return ArrayType(_with_length(runs.shape[:-1], axis, runs.shape[axis] + runs.shape[-1] - 1), runs.dtype)
 
 
-def _overlap_add(runs: Any, *, axis: int) -> Any:
+def _overlap_add(runs: Concrete, *, axis: int) -> Concrete:
     total = np.zeros(_summed_type(runs, axis=axis).shape, runs.dtype)
     # The two axes play the same part, so the loop takes the shorter.
     runs = runs.swapaxes(axis, -1) if runs.shape[axis] < runs.shape[-1] else runs

@@ -1,7 +1,6 @@
 """The LU factorisation of square matrices, with row pivoting."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import scipy.linalg
@@ -10,7 +9,7 @@ from functrans._src.array.handle import Array, wrap
 from functrans._src.array.promotion import to_value
 from functrans._src.array.validation import invalid
 from functrans._src.core import MultiPrimitive, Primitive, Tangent, Value, no_derivative
-from functrans._src.ir import BOOL, ArrayType
+from functrans._src.ir import BOOL, ArrayType, Concrete
 from functrans._src.primitives.linalg.matrices import product, square_type, transposed, triangle
 from functrans._src.primitives.linalg.systems import solve_triangular
 from functrans._src.primitives.rules import stacking
@@ -22,7 +21,7 @@ from functrans.errors import unsupported
 _PIVOT = np.dtype(np.int32)
 
 
-def _permutation(pivots: Any) -> Any:
+def _permutation(pivots: Concrete) -> Concrete:
     n = pivots.shape[-1]
     orders = np.empty(pivots.shape, np.intp)
     for index in np.ndindex(pivots.shape[:-1]):
@@ -43,14 +42,14 @@ permutation = Primitive(
 )
 
 
-def _lu(a: Any) -> tuple[Any, Any]:
+def _lu(a: Concrete) -> tuple[Concrete, Concrete]:
     factors, pivots = np.empty(a.shape, a.dtype), np.empty(a.shape[:-1], _PIVOT)
     for index in np.ndindex(a.shape[:-2]) if a.size else ():
         factors[index], pivots[index] = scipy.linalg.lu_factor(a[index], check_finite=False)
     return factors, pivots
 
 
-def _lu_jvp(tangents: Sequence[Tangent], results: Sequence[Value], a: Value) -> list[Tangent]:
+def _lu_jvp(tangents: Sequence[Value], results: Sequence[Value], a: Value) -> list[Tangent]:
     """L⁻¹·P·dA·U⁻¹ = L⁻¹·dL + dU·U⁻¹, whose terms lie in different triangles."""
     factors, pivots = results
     moved = product(permutation(pivots), tangents[0])

@@ -13,8 +13,8 @@ from functrans._src.array.validation import invalid
 from functrans._src.core import Value
 from functrans._src.ir import Shape, is_inexact
 from functrans._src.primitives.shape import inverse_permutation
+from functrans._src.primitives.signal.convolution import convolve_p, mirrored
 from functrans._src.scipy.namespace import provides
-from functrans._src.scipy.signal.convolution import convolve_p, mirrored
 
 _PAD_MODES = {"wrap": "wrap", "circular": "wrap", "symm": "symmetric", "symmetric": "symmetric"}
 

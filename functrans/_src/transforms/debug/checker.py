@@ -11,7 +11,7 @@ from functrans._src.array.dispatch import array_function, array_ufunc
 from functrans._src.array.handle import TracedArray, is_scalar, read, replace_tracer
 from functrans._src.array.nan_checks import DISCARDING, ArrayChecker
 from functrans._src.control import custom_call
-from functrans._src.core import Interpreter, ProgramPrimitive, Value, innermost, type_of
+from functrans._src.core import Interpreter, JointPrimitive, Value, innermost, type_of
 from functrans._src.core.interpreter import operation
 from functrans._src.ir import Declaration, Params, is_inexact
 from functrans._src.transforms.debug.checked import (
@@ -46,7 +46,7 @@ class Checker(ArrayChecker):
             return [_passed_on(y, site, VALUE) for y in results]
         # These only move entries or hold checked operations, and who owns their buffers must stay known.
         is_inert = primitive.view or primitive.hint or primitive.effect or primitive.in_place is not None
-        if is_inert or primitive is ops.copy or isinstance(primitive, ProgramPrimitive):
+        if is_inert or primitive is ops.copy or isinstance(primitive, JointPrimitive):
             return top.process(primitive, args, params)
         program = operation(primitive, [type_of(x) for x in args], params)
         if not any(is_inexact(t.dtype) for t in program.output_types):
