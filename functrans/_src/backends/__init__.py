@@ -1,1 +1,1 @@
-"""The back ends, which turn a Program into a function of plain arrays. `native` is imported only when used."""
+"""The back ends, which turn a Program into a function of plain arrays. `table` lists them."""

@@ -49,7 +49,9 @@ def _types(*types: ArrayType, program: Program, **params: Any) -> list[ArrayType
     return program.output_types
 
 
-def call_primitive(name: str, *, impl: Rule, body: Rule, split: Rule = split_call) -> ProgramPrimitive:
+def call_primitive(
+    name: str, *, impl: Rule, body: Rule, split: Rule = split_call, expand: Rule | None = None
+) -> ProgramPrimitive:
     """Declare a call. Every transform of it is the same kind of call, of the transformed Program."""
 
     def jvp(tangents: Sequence[Tangent], *operands: Value, program: Program, **params: Any) -> Any:
@@ -84,5 +86,6 @@ def call_primitive(name: str, *, impl: Rule, body: Rule, split: Rule = split_cal
         split=split,
         prune=prune_call,
         body=body,
+        expand=expand,
     )
     return primitive

@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -83,28 +83,3 @@ def overwrite(primitive: Primitive, args: Sequence[Value], params: dict[str, Any
     The result of an update is always such a value, at every level of tracing.
     """
     return run(_donating(primitive, tuple(params.items()), *map(type_of, args)), args)[0]
-
-
-def _buffer(array: Any) -> Any:
-    return array if array.base is None else array.base
-
-
-def owned(results: Iterable[Value], others: Iterable[Tangent]) -> list[Value]:
-    """Newly computed `results`, copied where one is no writable C-order array of its own.
-
-    A result may be a view of, or the same as, one of `others`, another result, or a read-only constant.
-    """
-    taken = {id(_buffer(x)) for x in others if isinstance(x, np.ndarray)}
-    checked = []
-    for result in results:
-        if isinstance(result, np.ndarray):
-            buffer = _buffer(result)
-            is_whole = isinstance(buffer, np.ndarray) and buffer.flags.owndata and buffer.size == result.size
-            if not result.ndim:
-                result = result[()]
-            elif not (is_whole and result.flags.carray) or id(buffer) in taken:
-                result = result.copy()
-            else:
-                taken.add(id(buffer))
-        checked.append(result)
-    return checked

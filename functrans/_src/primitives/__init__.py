@@ -17,6 +17,7 @@ from functrans._src.primitives.aggregates import (
 from functrans._src.primitives.arithmetic import (
     absolute as absolute,
     add as add,
+    copysign as copysign,
     divide as divide,
     imag as imag,
     integer_power as integer_power,
@@ -47,19 +48,27 @@ from functrans._src.primitives.indexing.slicing import (
 )
 from functrans._src.primitives.joining import concatenate as concatenate, stack as stack
 from functrans._src.primitives.logic import (
+    bitwise_and as bitwise_and,
+    bitwise_or as bitwise_or,
+    bitwise_xor as bitwise_xor,
     equal as equal,
     floor as floor,
     greater as greater,
+    greater_equal as greater_equal,
+    invert as invert,
     isfinite as isfinite,
     isinf as isinf,
     isnan as isnan,
     less as less,
+    less_equal as less_equal,
+    not_equal as not_equal,
 )
 from functrans._src.primitives.pointwise import (
     BY_UFUNC as BY_UFUNC,
     Elementwise as Elementwise,
     conj as conj,
     convert as convert,
+    convert_p as convert_p,
     elementwise as elementwise,
     real as real,
     select as select,

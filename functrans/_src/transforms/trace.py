@@ -5,8 +5,8 @@ from typing import Any, overload
 
 from functrans import tree
 from functrans._src import ir
+from functrans._src.backends.numpy.results import owned
 from functrans._src.core import Value, evaluate, type_of
-from functrans._src.interpreters import owned
 from functrans._src.rewrites.masks import Mask
 from functrans._src.transforms.boundary.staged import Staged, dynamic_values, is_dynamic, stage_call
 from functrans._src.transforms.boundary.transformed import Function, P, transform

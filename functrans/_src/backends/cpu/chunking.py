@@ -8,7 +8,17 @@ import math
 
 import numpy as np
 
-from functrans._src.backends.fuser.kernel import Affine, Graph, Kernel, Node, Schedule, Store
+from functrans._src.backends.cpu.code import CpuOp, Schedule
+from functrans._src.backends.fuser.kernel import (
+    Affine,
+    Kernel,
+    Node,
+    Op,
+    Store,
+    copy_kernel,
+    domain_of,
+    flat_index,
+)
 from functrans._src.ir import ArrayType, Var
 
 # In instructions: a chunk takes some microseconds, against a fraction of one to hand it over.
@@ -22,29 +32,16 @@ def _work(kernel: Kernel, loops: Schedule) -> int:
     innermost = [
         node for node, axes in zip(graph.nodes, graph.axes, strict=True) if axes >> loops.order[-1] & 1
     ]
-    each = sum(5 * loops.lanes if node.op == "ufunc" else 4 if node.op == "load" else 1 for node in innermost)
+    each = sum(
+        5 * loops.lanes if node.op is Op.CALL else 4 if node.op is Op.LOAD else 1 for node in innermost
+    )
     return (each + 4 * len(kernel.stores)) * math.prod(kernel.domain) // loops.lanes
 
 
-def _combiner(partial: Var, store: Store, chunks: int) -> Kernel:
-    size = store.buffer.type.size
-    domain, source, target = (
-        ((chunks, size), Affine(0, ((0, size), (1, 1))), Affine.of(1))
-        if size > 1
-        else ((chunks,), Affine.of(0), Affine())
-    )
-    graph = Graph(domain)
-    return Kernel(
-        graph,
-        [
-            Store(
-                store.buffer,
-                target,
-                graph.add(Node("load", partial.type.dtype, (), partial, source)),
-                store.combine,
-            )
-        ],
-    )
+def _combiner(partial: Var, store: Store) -> Kernel:
+    domain, index = domain_of(partial.type.shape)
+    source = flat_index(index, (store.buffer.type.size, 1))
+    return copy_kernel(domain, (partial, source), (store.buffer, index[1]), store.combine)
 
 
 def cut(kernel: Kernel, loops: Schedule) -> tuple[Kernel, Schedule, list[Kernel]]:
@@ -54,7 +51,7 @@ def cut(kernel: Kernel, loops: Schedule) -> tuple[Kernel, Schedule, list[Kernel]
     axis, graph = loops.order[0], kernel.graph
     step = loops.lanes if axis == loops.vector else 1
     shared = {
-        s.buffer: s for s in kernel.stores if s.buffer is not None and not graph.axes_of(s.at) >> axis & 1
+        s.buffer: s for s in kernel.stores if s.buffer is not None and not s.at.axes(graph.axes) >> axis & 1
     }
     entries = sum(buffer.type.size for buffer in shared)
     trips = kernel.domain[axis] // step
@@ -70,7 +67,7 @@ def cut(kernel: Kernel, loops: Schedule) -> tuple[Kernel, Schedule, list[Kernel]
     chunks = -(-trips // length)
 
     kernel = kernel.rebuilt()
-    number = Affine.of(~kernel.graph.add(Node("chunk", np.dtype(np.int64))))
+    number = Affine.of(~kernel.graph.add(Node(CpuOp.CHUNK, np.dtype(np.int64))))
     partials = {buffer: Var(ArrayType((chunks, buffer.type.size), buffer.type.dtype)) for buffer in shared}
     kernel.stores = [
         s._replace(buffer=partials[s.buffer], at=Affine.combine(0, [(s.at, 1), (number, s.buffer.type.size)]))
@@ -78,5 +75,5 @@ def cut(kernel: Kernel, loops: Schedule) -> tuple[Kernel, Schedule, list[Kernel]
         else s
         for s in kernel.stores
     ]
-    combiners = [_combiner(partials[buffer], store, chunks) for buffer, store in shared.items()]
+    combiners = [_combiner(partials[buffer], store) for buffer, store in shared.items()]
     return kernel, loops._replace(chunks=chunks, chunk_length=length * step), combiners

@@ -4,31 +4,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from functrans._src.backends.cpu.matrix_tasks import MatrixTasks
+from functrans._src import primitives as ops
+from functrans._src.backends.cpu.matrices.tasks import MatrixTasks
 from functrans._src.backends.cpu.tasks import Task, kernel_tasks
-from functrans._src.backends.fuser.fusion import Plan, fuse
-from functrans._src.backends.fuser.kernel import Affine, Graph, Kernel, Node, Store
-from functrans._src.backends.fuser.lowering import TINY, Kind, lower, overwritten
+from functrans._src.backends.fuser.fusion import ExternalCall, FusionPlan
+from functrans._src.backends.fuser.kernel import Affine, Graph, Kernel, Node, Op, Store
+from functrans._src.backends.fuser.lowering import TINY
+from functrans._src.backends.fuser.target import Strategy
 from functrans._src.control import while_p
-from functrans._src.ir import BOOL, Atom, Equation, Program, Var
-from functrans._src.rewrites.builder import Builder
+from functrans._src.ir import BOOL, Atom, Var
 
 
-def plan_bodies(equation: Equation) -> list[tuple[Plan, dict[Atom, Atom]]]:
-    """The plan for a loop's body or for each branch, and the operand that each of its inputs stands for."""
-    is_loop = equation.primitive is while_p
-    first = 0 if is_loop else 1  # a branch does not take the index
-    plans = []
-    for body in [equation.params["body"]] if is_loop else equation.params["branches"]:
-        inputs, builder = [Var(v.type) for v in body.inputs], Builder(lambda primitive: ())
-        outputs = builder.inline(body, inputs)
-        donated = [inputs[i - first] for i in overwritten(equation)]
-        operands: dict[Atom, Atom] = dict(zip(inputs, equation.inputs[first:], strict=True))
-        plans.append((fuse(lower(Program(inputs, builder.equations, outputs)), donated), operands))
-    return plans
-
-
-class Layout:
+class TaskBuilder:
     def __init__(self, vector_bytes: int) -> None:
         self._vector_bytes = vector_bytes
         self._shares: dict[Atom, Atom] = {}
@@ -42,49 +29,41 @@ class Layout:
         self._shares.update(dict.fromkeys(chain, atom))
         return atom
 
-    def tasks(self, plan: Plan) -> list[Task]:
+    def tasks(self, plan: FusionPlan) -> list[Task]:
         self._shares.update(plan.aliases)
         tasks, matrices = [], MatrixTasks(self._vector_bytes)
         for step in plan.steps:
             if isinstance(step, Kernel):
                 tasks += kernel_tasks(step, self._vector_bytes)
-            elif step.kind is Kind.CONTROL:
-                (equation,) = step.equations
-                tasks += self._loop(equation) if equation.primitive is while_p else self._branches(equation)
+            elif step.strategy is Strategy.CONTROL:
+                tasks += self._loop(step) if step.equations[0].primitive is while_p else self._branches(step)
             else:
-                tasks += matrices.tasks(step) if step.kind is Kind.MATRIX else [Task(None, call=step)]
+                tasks += (
+                    matrices.tasks(step) if step.strategy is Strategy.LIBRARY else [Task(None, call=step)]
+                )
         return tasks
 
     def _jump(
         self, selector: Atom, value: int, if_equal: int, otherwise: int, holds: Sequence[Atom] = ()
     ) -> Task:
-        graph, dtype = Graph(()), selector.type.dtype
-        differs = graph.apply(
-            "not_equal",
-            graph.add(Node("load", dtype, (), selector, Affine())),
-            graph.constant(value, dtype),
-            dtype=BOOL,
-        )
-        (task,) = kernel_tasks(
-            Kernel(graph, [Store(None, Affine(), differs, "bitwise_or")]), self._vector_bytes
-        )
+        graph = Graph(())
+        found, wanted = graph.load(selector, Affine()), graph.constant(value, selector.type.dtype)
+        differs = graph.apply(ops.not_equal, found, wanted, dtype=BOOL)
+        (task,) = kernel_tasks(Kernel(graph, [Store.check(differs)]), self._vector_bytes)
         return task._replace(jumps=(if_equal, otherwise), holds=holds)
 
-    def _bodies(self, equation: Equation) -> list[list[Task]]:
-        """The tasks of each body, which leave its results in the buffers of the equation's."""
+    def _bodies(self, step: ExternalCall) -> list[list[Task]]:
+        """The tasks of each body, which leave its results in the buffers of the step's."""
         bodies = []
-        for plan, operands in plan_bodies(equation):
-            self._shares.update(operands)
+        for plan in step.bodies:
             tasks = self.tasks(plan)
-            bodies.append(
-                tasks + self._pass_on(tasks, plan.outputs, [self.owner(y) for y in equation.outputs])
-            )
+            bodies.append(tasks + self._pass_on(tasks, plan.outputs, [self.owner(y) for y in step.writes]))
         return bodies
 
-    def _branches(self, equation: Equation) -> list[Task]:
-        index = equation.inputs[0]
+    def _branches(self, step: ExternalCall) -> list[Task]:
+        index = step.equations[0].inputs[0]
         tasks: list[Task] = []
-        for number, own in reversed(list(enumerate(self._bodies(equation)))):
+        for number, own in reversed(list(enumerate(self._bodies(step)))):
             if tasks:
                 own = [
                     self._jump(index, number, 1, len(own) + 2),
@@ -94,14 +73,11 @@ class Layout:
             tasks = own + tasks or [self._jump(index, number, 1, 1)]
         return tasks
 
-    def _loop(self, equation: Equation) -> list[Task]:
-        (body,) = self._bodies(equation)
-        flag = equation.outputs[0]
-        return [
-            self._jump(flag, True, 1, len(body) + 2, equation.inputs),
-            *body,
-            self._jump(flag, True, -len(body), 1, equation.inputs),
-        ]
+    def _loop(self, step: ExternalCall) -> list[Task]:
+        (body,) = self._bodies(step)
+        flag, held = step.writes[0], step.equations[0].inputs
+        enter = self._jump(flag, True, 1, len(body) + 2, held)
+        return [enter, *body, self._jump(flag, True, -len(body), 1, held)]
 
     def _pass_on(self, body: list[Task], results: Sequence[Atom], carries: Sequence[Atom]) -> list[Task]:
         """Make a step's results the next carries: in the same buffers where that is safe, else by these copies."""
@@ -133,14 +109,12 @@ class Layout:
             word = np.dtype(f"u{min(source.type.dtype.itemsize, 8)}")
             count = source.type.nbytes // word.itemsize
             if count > TINY:
-                kernels.append(Kernel(Graph((count,)), []))
-            kernel, entries = (
-                (kernels[-1], [Affine.of(0)])
-                if count > TINY
-                else (kernels[0], list(map(Affine, range(count))))
-            )
+                kernels.append(kernel := Kernel(Graph((count,)), []))
+                entries = [Affine.of(0)]
+            else:
+                kernel, entries = kernels[0], list(map(Affine, range(count)))
             kernel.stores += [
-                Store(target, at, kernel.graph.add(Node("load", word, (), source, at))) for at in entries
+                Store(target, at, kernel.graph.add(Node(Op.LOAD, word, (), source, at))) for at in entries
             ]
         return [
             task for kernel in kernels if kernel.stores for task in kernel_tasks(kernel, self._vector_bytes)

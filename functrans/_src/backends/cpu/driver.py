@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from functrans._src.backends.cpu.machine import BASELINE, Library
+from functrans._src.backends.cpu.llvm.machine import BASELINE, Library
 from functrans.errors import FunctransImportError
 
 HEADER = 5

@@ -25,16 +25,16 @@ class _CallInfo(ctypes.Structure):
     )
 
 
-class Loop(NamedTuple):
+class UfuncLoop(NamedTuple):
     """Called as `function(context, pointers, dimensions, strides, data)`, without the GIL."""
 
     function: int
     context: int
     data: int
-    owner: Any  # keeps the three alive
+    owner: object  # keeps the three alive
 
 
-def _look_up(ufunc: Any, dtypes: tuple[DType, ...]) -> Loop | None:
+def _look_up(ufunc: Any, dtypes: tuple[DType, ...]) -> UfuncLoop | None:
     try:
         found, capsule = ufunc._resolve_dtypes_and_context(dtypes)
         ufunc._get_strided_loop(capsule)
@@ -44,11 +44,8 @@ def _look_up(ufunc: Any, dtypes: tuple[DType, ...]) -> Loop | None:
         info = _CallInfo.from_address(unwrap(capsule, _CAPSULE_NAME))
     except (AttributeError, TypeError, ValueError):
         return None
-    return (
-        None
-        if info.needs_python or found != dtypes
-        else Loop(info.loop, info.context, info.data or 0, capsule)
-    )
+    is_usable = found == dtypes and not info.needs_python
+    return UfuncLoop(info.loop, info.context, info.data or 0, capsule) if is_usable else None
 
 
 @functools.cache
@@ -68,7 +65,7 @@ def _works() -> bool:
 
 
 @functools.cache
-def numpy_loop(ufunc: np.ufunc, dtypes: tuple[DType, ...]) -> Loop | None:
+def numpy_loop(ufunc: np.ufunc, dtypes: tuple[DType, ...]) -> UfuncLoop | None:
     """The loop for these dtypes of the operands and the result, if it can be called natively."""
     if ufunc is np.power and dtypes[0].kind != "f":
         return None  # it raises a Python error for a negative exponent

@@ -2,24 +2,24 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from functrans._src.backends.cpu.control_flow import Layout
+from functrans._src.backends.cpu.control_flow import TaskBuilder
 from functrans._src.backends.cpu.driver import HEADER, PAUSED, STATUS_BITS, driver
-from functrans._src.backends.cpu.machine import Target, compile_kernels
+from functrans._src.backends.cpu.llvm import machine
+from functrans._src.backends.cpu.target import CpuTarget
 from functrans._src.backends.cpu.tasks import Task
 from functrans._src.backends.cpu.threads import WORKERS, share_address
-from functrans._src.backends.fuser.fusion import Call, fuse
-from functrans._src.backends.fuser.lowering import lower
+from functrans._src.backends.fuser.fusion import ExternalCall, fuse
 from functrans._src.backends.fuser.memory import ALIGNMENT, lay_out
 from functrans._src.backends.fuser.placement import Strided
 from functrans._src.backends.numpy.heap import expect_arrays
 from functrans._src.backends.numpy.source import numpy_function
 from functrans._src.core import guard
 from functrans._src.core.guards import guard_failure
-from functrans._src.ir import ArrayType, Atom, Literal, Program, Var
+from functrans._src.ir import ArrayType, Atom, Concrete, Equation, Literal, Program, Shape, Var
 
 _STATUS_MASK = (1 << STATUS_BITS) - 1
 
@@ -28,8 +28,8 @@ class _Workspace(NamedTuple):
     """What one running call needs for itself."""
 
     address: int  # of `slots`
-    slots: Any
-    block: Any  # the temporaries
+    slots: Concrete
+    block: Concrete  # the temporaries
 
 
 class _Place(NamedTuple):
@@ -37,30 +37,40 @@ class _Place(NamedTuple):
     offset: int  # in bytes
 
 
+class _View(NamedTuple):
+    place: _Place
+    type: ArrayType
+    strides: Shape | None  # in bytes
+
+    def array(self, slots: Sequence[Concrete]) -> Concrete:
+        return np.ndarray(*self.type, slots[self.place.slot], self.place.offset, self.strides)
+
+
 class _PythonCall(NamedTuple):
     program: Program
-    operands: list[tuple[_Place, ArrayType, tuple[int, ...] | None]]
-    results: list[tuple[_Place, ArrayType, tuple[int, ...] | None]]
+    operands: list[_View]
+    results: list[_View]
 
 
 class Executable:
     """Call it with plain arrays. Slots hold the inputs, the outputs, the temporaries' block, then the constants."""
 
-    def __init__(self, program: Program, target: Target) -> None:
-        plan, layout = fuse(lower(program)), Layout(target.vector_bytes)
-        tasks = layout.tasks(plan)
+    def __init__(self, program: Program) -> None:
+        processor = machine.host()
+        plan, builder = fuse(program, CpuTarget()), TaskBuilder(processor.vector_bytes)
+        tasks = builder.tasks(plan)
         self._source = Program(program.inputs, program.equations, program.outputs)  # a copy makes no cycle
         self._output_types = program.output_types
         expect_arrays(self._output_types)
         self._scalar_outputs = [i for i, t in enumerate(self._output_types) if not t.shape]
-        self._constants: list[Any] = []
+        self._constants: list[Concrete] = []
         self._run, _ = driver()
         self._free: list[_Workspace] = []
 
-        places = self._place_buffers(tasks, [*program.inputs, *plan.outputs], layout.owner)
-        self._functions = compile_kernels([task.code for task in tasks if task.code is not None], target)
+        places = self._place_buffers(tasks, [*program.inputs, *plan.outputs], builder.owner)
+        self._functions = machine.compile_kernels([t.code for t in tasks if t.code is not None], processor)
         # By the step at which the driver returned: the next step, what to call, and what its checks mean.
-        self._stops: dict[int, tuple[int, _PythonCall | None, Sequence[Any]]] = {}
+        self._stops: dict[int, tuple[int, _PythonCall | None, Sequence[Equation]]] = {}
         starts = list(itertools.accumulate([HEADER + 2 * len(task.arguments) for task in tasks], initial=1))
         self._is_shared = any(task.chunks > 1 for task in tasks)
         table = [share_address() if self._is_shared else 0]
@@ -69,13 +79,8 @@ class Executable:
             if task.call or task.checks:
                 call = _python_call(task.call, places) if task.call else None
                 self._stops[starts[i]] = following, call, task.checks
-            table += [
-                0 if task.code is None else self._functions[task.code].address,
-                following,
-                after_failure,
-                task.work,
-                task.chunks,
-            ]
+            address = 0 if task.code is None else self._functions[task.code].address
+            table += [address, following, after_failure, task.work, task.chunks]
             for buffer, entry in task.arguments:
                 table += [places[buffer].slot, places[buffer].offset + entry * buffer.type.dtype.itemsize]
         self._done = len(table) << STATUS_BITS
@@ -108,7 +113,7 @@ class Executable:
         slots = np.array([*[0] * self._block_slot, block.ctypes.data, *self._constant_addresses], np.uintp)
         return _Workspace(slots.ctypes.data, slots, block)
 
-    def __call__(self, args: Sequence[Any]) -> list[Any]:
+    def __call__(self, args: Sequence[Concrete]) -> list[Concrete]:
         results = [np.empty(shape, dtype) for shape, dtype in self._output_types]
         arrays = (*[np.asarray(arg, None, "C") for arg in args], *results)
         if self._is_shared and not WORKERS.are_started:
@@ -128,37 +133,30 @@ class Executable:
             results[i] = results[i][()]
         return results
 
-    def _attend(self, stop: int, arrays: Sequence[Any]) -> int:
+    def _attend(self, stop: int, arrays: Sequence[Concrete]) -> int:
         """Do what made the driver return, and give the step to go on from."""
         if stop & _STATUS_MASK == PAUSED:  # only so that Python can see a Ctrl-C
             return stop >> STATUS_BITS
         following, call, checks = self._stops[stop >> STATUS_BITS]
         with np.errstate(all="ignore"):
             if call is not None:
-                results = numpy_function(call.program)(
-                    *[_array(arrays, *operand) for operand in call.operands]
-                )
+                results = numpy_function(call.program)(*[view.array(arrays) for view in call.operands])
                 for target, result in zip(call.results, results, strict=True):
-                    _array(arrays, *target)[...] = result
+                    target.array(arrays)[...] = result
                 return following
             failed = checks[(stop & _STATUS_MASK) - 1]
             if failed.primitive is guard:
                 raise guard_failure(failed.params["line"])
-            numpy_function(self._source)(
-                *arrays[: len(self._source.inputs)]
-            )  # raises the error, with its details
+            # This raises the error, with its details.
+            numpy_function(self._source)(*arrays[: len(self._source.inputs)])
         raise AssertionError(f"{failed.primitive.name} failed in machine code, but not in NumPy")
 
 
-def _python_call(call: Call, places: dict[Atom, _Place]) -> _PythonCall:
-    def locate(atom: Atom, view: Strided) -> tuple[_Place, ArrayType, tuple[int, ...] | None]:
+def _python_call(call: ExternalCall, places: dict[Atom, _Place]) -> _PythonCall:
+    def locate(atom: Atom, view: Strided) -> _View:
         (slot, offset), itemsize = places[view.base], atom.type.dtype.itemsize
         strides = tuple(stride * itemsize for stride in view.strides) if atom.type.size else None
-        return _Place(slot, offset + view.offset * itemsize), atom.type, strides
+        return _View(_Place(slot, offset + view.offset * itemsize), atom.type, strides)
 
     operands = [locate(atom, view) for atom, view in call.operands.items() if isinstance(atom, Var)]
     return _PythonCall(call.program, operands, [locate(v, Strided.whole(v)) for v in call.writes])
-
-
-def _array(arrays: Sequence[Any], place: _Place, type: ArrayType, strides: tuple[int, ...] | None) -> Any:
-    return np.ndarray(type.shape, type.dtype, arrays[place.slot], place.offset, strides)

@@ -5,9 +5,19 @@ import itertools
 import math
 
 from functrans._src.backends.cpu.chunking import cut
+from functrans._src.backends.cpu.code import Schedule
 from functrans._src.backends.cpu.vector_math import inline_math
-from functrans._src.backends.fuser.kernel import Affine, Graph, Kernel, Node, Schedule, Store, flat_index
-from functrans._src.ir import ArrayType, DType, Shape, Var
+from functrans._src.backends.fuser.kernel import (
+    Affine,
+    Graph,
+    Kernel,
+    Node,
+    Op,
+    Store,
+    copy_kernel,
+    flat_index,
+)
+from functrans._src.ir import ArrayType, Var
 from functrans._src.ir.types import contiguous_strides
 
 # A buffer is worth laying out anew for a kernel that visits each of its entries this often.
@@ -71,12 +81,12 @@ def _cost(kernel: Kernel, vector: int, lanes: int) -> float:
 
     steps = math.prod(domain) / domain[vector] * math.ceil(domain[vector] / lanes)
     each = sum(
-        access(n.at, not n.args) if n.at and n.op == "load" else 8 if n.op == "ufunc" else 0.5
+        access(n.at, not n.args) if n.at and n.op is Op.LOAD else 8 if n.op is Op.CALL else 0.5
         for n in graph.nodes
     )
     total = 0.0
     for store in kernel.stores:
-        axes = graph.axes_of(store.at)
+        axes = store.at.axes(graph.axes)
         if axes >> vector & 1:
             each += access(store.at, _is_packable(store))
         else:  # the lanes are combined once for each entry
@@ -97,11 +107,6 @@ def choose_vector_axis(kernel: Kernel, vector_bytes: int) -> int | None:
     )
 
 
-def _mover(domain: Shape, dtype: DType, source: tuple[Var, Affine], target: tuple[Var, Affine]) -> Kernel:
-    graph = Graph(domain)
-    return Kernel(graph, [Store(*target, graph.add(Node("load", dtype, (), *source)))])
-
-
 def pack(kernel: Kernel, vector: int) -> tuple[list[Kernel], Kernel, list[Kernel]]:
     """Give small, much-used buffers a layout that is dense along the vector axis. Returns the copies around it too."""
     before: list[Kernel] = []
@@ -115,13 +120,18 @@ def pack(kernel: Kernel, vector: int) -> tuple[list[Kernel], Kernel, list[Kernel
             (buffer, flat_index(own, [index.stride(a) for a in axes], index.constant)),
             (scratch, flat_index(own, contiguous_strides(shape))),
         )
-        copies.append(_mover(shape, buffer.type.dtype, *(ends if copies is before else ends[::-1])))
+        copies.append(copy_kernel(shape, *(ends if copies is before else ends[::-1])))
         return scratch, flat_index([Affine.of(axis) for axis in axes], contiguous_strides(shape))
 
     def replace(graph: Graph, node: Node) -> int | None:
-        if node.op != "load" or node.args or node.at is None or not _should_pack(kernel, node.at, vector):
+        if (
+            node.op is not Op.LOAD
+            or node.args
+            or node.at is None
+            or not _should_pack(kernel, node.at, vector)
+        ):
             return None
-        return graph.add(Node("load", node.dtype, (), *packed(node.data, node.at, before)))
+        return graph.load(*packed(node.data, node.at, before))
 
     if not any(_should_pack(kernel, index, vector) for index in _indices(kernel)):
         return before, kernel, after
@@ -138,7 +148,7 @@ def pack(kernel: Kernel, vector: int) -> tuple[list[Kernel], Kernel, list[Kernel
 def unroll(kernel: Kernel, vector: int) -> tuple[Kernel, int]:
     """Write out short axes, so that their points share work. Returns the vector axis's new number too."""
     domain, unrolled = kernel.domain, []
-    nodes = sum(20 if node.op == "ufunc" else 1 for node in kernel.graph.nodes)
+    nodes = sum(20 if node.op is Op.CALL else 1 for node in kernel.graph.nodes)
     for axis in sorted(range(len(domain)), key=domain.__getitem__):
         if (
             axis != vector
@@ -157,7 +167,8 @@ def unroll(kernel: Kernel, vector: int) -> tuple[Kernel, int]:
             kernel.copy_into(graph, _without(kernel, dict(zip(unrolled, values, strict=True))))
         ):
             if (earlier := merged.get((number, store.at))) is not None:
-                store = store._replace(node=graph.apply(store.combine or "", earlier.node, store.node))
+                assert store.combine is not None
+                store = store._replace(node=graph.apply(store.combine, earlier.node, store.node))
             merged[number, store.at] = store
     result = dataclasses.replace(kernel, graph=graph, stores=list(merged.values())).rebuilt()
     return result, vector - sum(axis < vector for axis in unrolled)
@@ -166,7 +177,7 @@ def unroll(kernel: Kernel, vector: int) -> tuple[Kernel, int]:
 def loop_order(kernel: Kernel, vector: int, lanes: int) -> tuple[int, ...]:
     """The vector axis goes innermost, unless it is short and reductions can run inside it, in registers."""
     others = [axis for axis in range(len(kernel.domain)) if axis != vector]
-    kept = [kernel.graph.axes_of(store.at) for store in kernel.stores]
+    kept = [store.at.axes(kernel.graph.axes) for store in kernel.stores]
     if kernel.ordered or kernel.domain[vector] > 8 * lanes or not all(axes >> vector & 1 for axes in kept):
         return (*others, vector)
     inner = [axis for axis in others if not any(axes >> axis & 1 for axes in kept)]

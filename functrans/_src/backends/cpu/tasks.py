@@ -1,21 +1,21 @@
 """A task: code to compile with its arguments, or a call through Python."""
 
-import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from functrans._src.backends.cpu.routines import Routine
+from functrans._src.backends.cpu.code import Code, detach
+from functrans._src.backends.cpu.llvm.function import Routine
 from functrans._src.backends.cpu.scheduling import schedule
-from functrans._src.backends.fuser.fusion import Call
-from functrans._src.backends.fuser.kernel import Code, Kernel, detach
-from functrans._src.ir import Atom
+from functrans._src.backends.fuser.fusion import ExternalCall
+from functrans._src.backends.fuser.kernel import Kernel
+from functrans._src.ir import Atom, Equation
 
 
 class Task(NamedTuple):
     code: Code | Routine | None
     arguments: Sequence[tuple[Atom, int]] = ()  # a buffer, and the entry that the parameter points at
-    checks: Sequence[Any] = ()  # the equation behind each check
-    call: Call | None = None  # made through Python if there is no code, or if the code fails
+    checks: Sequence[Equation] = ()  # the equation behind each check
+    call: ExternalCall | None = None  # made through Python if there is no code, or if the code fails
     # In a loop or branch: how many tasks ahead to go on, and how many after a failure.
     jumps: tuple[int, int | None] = (1, None)
     holds: Sequence[Atom] = ()  # buffers that must still be alive here
@@ -23,17 +23,11 @@ class Task(NamedTuple):
     @property
     def work(self) -> int:
         """About how many instructions it takes."""
-        if self.code is None or isinstance(self.code, Code):
-            return 20 + (0 if self.code is None else math.prod(self.code.domain))
-        return 20 + self.code.work
+        return 20 + (0 if self.code is None else self.code.work)
 
     @property
     def chunks(self) -> int:
-        return (
-            1
-            if self.code is None
-            else (self.code.schedule if isinstance(self.code, Code) else self.code).chunks
-        )
+        return 1 if self.code is None else self.code.chunks
 
     @property
     def is_scalar(self) -> bool:

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from functrans._src.backends.cpu.machine import BASELINE, Library
+from functrans._src.backends.cpu.llvm.machine import BASELINE, Library
 from functrans.errors import FunctransValueError
 
 MAX_CHUNKS = 64  # one bit each

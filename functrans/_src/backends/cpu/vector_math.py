@@ -7,15 +7,20 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
-from functrans._src.backends.fuser.kernel import Graph, Kernel, Node
+from functrans._src import primitives as ops
+from functrans._src.backends.cpu.code import CpuOp
+from functrans._src.backends.fuser.kernel import Graph, Kernel, Node, Op, Operation
 from functrans._src.ir import BOOL, DType
+from functrans._src.primitives.transcendental import expm1, log1p, tanh
 
 # What float64 leaves out of ln 2.
 _LN2_REST = 2.3190468138462996e-17
+
+_Operand: TypeAlias = "_Term | float"
 
 
 class _Term:
@@ -26,33 +31,33 @@ class _Term:
         self.number = number
         self.dtype = graph.nodes[number].dtype
 
-    def like(self, other: Any) -> "_Term":
+    def like(self, other: _Operand) -> "_Term":
         return (
             other if isinstance(other, _Term) else _Term(self.graph, self.graph.constant(other, self.dtype))
         )
 
-    def apply(self, op: str, *others: Any, dtype: DType | None = None) -> "_Term":
+    def apply(self, op: Operation, *others: _Operand, dtype: DType | None = None) -> "_Term":
         args = [self.like(other).number for other in others]
         return _Term(self.graph, self.graph.apply(op, self.number, *args, dtype=dtype))
 
-    def where(self, op: str, bound: Any, then: Any, otherwise: Any) -> "_Term":
+    def where(self, op: Operation, bound: _Operand, then: _Operand, otherwise: _Operand) -> "_Term":
         """`then if op(self, bound) else otherwise`."""
-        return self.apply(op, bound, dtype=BOOL).apply("select", self.like(then), self.like(otherwise))
+        return self.apply(op, bound, dtype=BOOL).apply(ops.select, self.like(then), self.like(otherwise))
 
-    def fma(self, factor: Any, addend: Any) -> "_Term":
-        return self.apply("multiply_add", factor, addend)
+    def fma(self, factor: _Operand, addend: _Operand) -> "_Term":
+        return self.apply(CpuOp.MULTIPLY_ADD, factor, addend)
 
-    def __add__(self, other: Any) -> "_Term":
-        return self.apply("add", other)
+    def __add__(self, other: _Operand) -> "_Term":
+        return self.apply(ops.add, other)
 
-    def __sub__(self, other: Any) -> "_Term":
-        return self.apply("subtract", other)
+    def __sub__(self, other: _Operand) -> "_Term":
+        return self.apply(ops.subtract, other)
 
-    def __mul__(self, other: Any) -> "_Term":
-        return self.apply("multiply", other)
+    def __mul__(self, other: _Operand) -> "_Term":
+        return self.apply(ops.multiply, other)
 
-    def __truediv__(self, other: Any) -> "_Term":
-        return self.apply("divide", other)
+    def __truediv__(self, other: _Operand) -> "_Term":
+        return self.apply(ops.divide, other)
 
 
 class _Format:
@@ -72,11 +77,8 @@ class _Format:
         return int(np.array(value, self.dtype).view(self.integer))
 
     def power_of_two(self, exponent: _Term) -> _Term:
-        return (
-            (exponent + (self.info.maxexp - 1))
-            .apply("shift_up", self.info.nmant)
-            .apply("reinterpret", dtype=self.dtype)
-        )
+        biased = exponent + (self.info.maxexp - 1)
+        return biased.apply(CpuOp.SHIFT_UP, self.info.nmant).apply(Op.REINTERPRET, dtype=self.dtype)
 
 
 def _polynomial(x: _Term, coefficients: Sequence[float]) -> _Term:
@@ -96,17 +98,17 @@ def _split_exp(x: _Term, form: _Format) -> tuple[_Term, _Term]:
     whole = rounded - form.rounder
     r = whole.fma(-form.ln2_low, whole.fma(-form.ln2_high, x))
     series = _polynomial(r, [1 / math.factorial(n) for n in range(2, 14 if form.is_double else 8)])
-    return rounded.apply("reinterpret", dtype=form.integer) - form.bits(form.rounder), (r * r).fma(series, r)
+    return rounded.apply(Op.REINTERPRET, dtype=form.integer) - form.bits(form.rounder), (r * r).fma(series, r)
 
 
 def _clamp(x: _Term, low: float, high: float) -> _Term:
-    x = x.where("less", low, low, x)
-    return x.where("greater", high, high, x)
+    x = x.where(ops.less, low, low, x)
+    return x.where(ops.greater, high, high, x)
 
 
 def _scaled(x: _Term, k: _Term, form: _Format) -> _Term:
     """`x * 2**k`, in two steps so that the result may be subnormal or overflow."""
-    half = k.apply("shift_down", 1)
+    half = k.apply(CpuOp.SHIFT_DOWN, 1)
     return x * form.power_of_two(half) * form.power_of_two(k - half)
 
 
@@ -123,35 +125,37 @@ def _small_expm1(k: _Term, p: _Term, form: _Format) -> _Term:
 
 def _expm1(x: _Term, form: _Format) -> _Term:
     k, p = _split_exp(_clamp(x, -45, (form.info.maxexp + 1) * math.log(2)), form)
-    return x.where("greater", 45, _scaled(p + 1, k, form), x.where("equal", 0, x, _small_expm1(k, p, form)))
+    return x.where(
+        ops.greater, 45, _scaled(p + 1, k, form), x.where(ops.equal, 0, x, _small_expm1(k, p, form))
+    )
 
 
 def _tanh(x: _Term, form: _Format) -> _Term:
-    size = x.apply("absolute")
-    grown = _small_expm1(*_split_exp(size.where("greater", 20, 20, size) * 2, form), form)
-    return (grown / (grown + 2)).apply("copysign", x)
+    size = x.apply(ops.absolute)
+    grown = _small_expm1(*_split_exp(size.where(ops.greater, 20, 20, size) * 2, form), form)
+    return (grown / (grown + 2)).apply(ops.copysign, x)
 
 
 def _log(x: _Term, form: _Format, correction: _Term | None = None) -> _Term:
     """With `x = 2**k * (1 + f)` and `s = f / (2 + f)`, `log(1 + f) = 2s + 2s³/3 + 2s⁵/5 + ...`."""
     digits, tiny = form.info.nmant, form.info.smallest_normal
-    bits = x.where("less", tiny, x * 2.0**digits, x).apply("reinterpret", dtype=form.integer)
-    exponent = (bits - form.bits(math.sqrt(0.5))).apply("shift_down", digits)
-    f = (bits - exponent.apply("shift_up", digits)).apply("reinterpret", dtype=form.dtype) - 1
-    k = (exponent + form.bits(form.rounder)).apply("reinterpret", dtype=form.dtype) - form.rounder
-    k = k - x.where("less", tiny, digits, 0)
+    bits = x.where(ops.less, tiny, x * 2.0**digits, x).apply(Op.REINTERPRET, dtype=form.integer)
+    exponent = (bits - form.bits(math.sqrt(0.5))).apply(CpuOp.SHIFT_DOWN, digits)
+    f = (bits - exponent.apply(CpuOp.SHIFT_UP, digits)).apply(Op.REINTERPRET, dtype=form.dtype) - 1
+    k = (exponent + form.bits(form.rounder)).apply(Op.REINTERPRET, dtype=form.dtype) - form.rounder
+    k = k - x.where(ops.less, tiny, digits, 0)
     s = f / (f + 2)
     square = s * s
     series = square * _polynomial(square, [2 / n for n in range(3, 23 if form.is_double else 11, 2)])
     small = k * form.ln2_low if correction is None else k.fma(form.ln2_low, correction)
     result = k.fma(form.ln2_high, f + s.fma(series - f, small))  # 2s = f - s*f
-    special = x.where("equal", 0, -np.inf, x.where("less", 0, np.nan, x))
-    return x.where("greater", 0, x.where("less", np.inf, result, x), special)
+    special = x.where(ops.equal, 0, -np.inf, x.where(ops.less, 0, np.nan, x))
+    return x.where(ops.greater, 0, x.where(ops.less, np.inf, result, x), special)
 
 
 def _log1p(x: _Term, form: _Format) -> _Term:
     rounded = x + 1
-    return x.where("equal", 0, x, _log(rounded, form, (x - (rounded - 1)) / rounded))
+    return x.where(ops.equal, 0, x, _log(rounded, form, (x - (rounded - 1)) / rounded))
 
 
 def _half_pi_parts() -> list[float]:
@@ -163,39 +167,37 @@ def _half_pi_parts() -> list[float]:
     return [float(part) for part in parts]
 
 
-def _sine(x: _Term, form: _Format, ufunc: np.ufunc) -> _Term:
+def _sine(x: _Term, form: _Format, function: ops.Elementwise) -> _Term:
     """From `x = k·π/2 + r`, found in float64. NumPy takes the rare `x` that are too large for that."""
     double = _Format(np.dtype(np.float64))
-    wide = x.apply("convert", dtype=double.dtype)
+    wide = x.apply(ops.convert_p, dtype=double.dtype)
     rounded = wide.fma(2 / math.pi, double.rounder)
     whole = rounded - double.rounder
     for part in _half_pi_parts()[: 4 if form.is_double else 2]:
         wide = whole.fma(-part, wide)
-    quadrant = rounded.apply("reinterpret", dtype=double.integer).apply("convert", dtype=form.integer) + int(
-        ufunc is np.cos
-    )
-    r = wide.apply("convert", dtype=form.dtype)
+    quadrant = rounded.apply(Op.REINTERPRET, dtype=double.integer).apply(ops.convert_p, dtype=form.integer)
+    quadrant += int(function is ops.cos)
+    r = wide.apply(ops.convert_p, dtype=form.dtype)
     square, terms = r * r, range(1, 9 if form.is_double else 5)
     sine = (r * square).fma(_polynomial(square, [(-1) ** n / math.factorial(2 * n + 1) for n in terms]), r)
     cosine = square.fma(
         _polynomial(square, [(-1) ** n / math.factorial(2 * n) for n in (*terms, terms.stop)]), 1
     )
-    size = quadrant.apply("bitwise_and", 1).where("equal", 0, x.where("equal", 0, x, sine), cosine)
-    result = quadrant.apply("bitwise_and", 2).where("equal", 0, size, size.apply("negative"))
-    is_large = x.apply("absolute").apply("greater", 2.0**20, dtype=BOOL)
-    return _Term(
-        x.graph, x.graph.add(Node("rarely", x.dtype, (result.number, is_large.number, x.number), ufunc))
-    )
+    size = quadrant.apply(ops.bitwise_and, 1).where(ops.equal, 0, x.where(ops.equal, 0, x, sine), cosine)
+    result = quadrant.apply(ops.bitwise_and, 2).where(ops.equal, 0, size, size.apply(ops.negative))
+    is_large = x.apply(ops.absolute).apply(ops.greater, 2.0**20, dtype=BOOL)
+    node = Node(CpuOp.RARELY, x.dtype, (result.number, is_large.number, x.number), function)
+    return _Term(x.graph, x.graph.add(node))
 
 
-_INLINE: dict[Any, Callable[[_Term, _Format], _Term]] = {
-    np.exp: _exp,
-    np.expm1: _expm1,
-    np.tanh: _tanh,
-    np.log: _log,
-    np.log1p: _log1p,
-    np.sin: functools.partial(_sine, ufunc=np.sin),
-    np.cos: functools.partial(_sine, ufunc=np.cos),
+_INLINE: dict[ops.Elementwise, Callable[[_Term, _Format], _Term]] = {
+    ops.exp: _exp,
+    expm1: _expm1,
+    tanh: _tanh,
+    ops.log: _log,
+    log1p: _log1p,
+    ops.sin: functools.partial(_sine, function=ops.sin),
+    ops.cos: functools.partial(_sine, function=ops.cos),
 }
 
 
@@ -203,10 +205,9 @@ def inline_math(kernel: Kernel, vector: int) -> Kernel:
     """The kernel with these functions written out wherever their operand is a vector."""
 
     def replace(graph: Graph, node: Node) -> int | None:
-        if node.op != "ufunc" or node.data not in _INLINE or not graph.axes[node.args[0]] >> vector & 1:
+        if node.op is not Op.CALL or node.data not in _INLINE or not graph.axes[node.args[0]] >> vector & 1:
             return None
         return _INLINE[node.data](_Term(graph, node.args[0]), _Format(node.dtype)).number
 
-    return (
-        kernel.rebuilt(replace=replace) if any(node.op == "ufunc" for node in kernel.graph.nodes) else kernel
-    )
+    has_calls = any(node.op is Op.CALL for node in kernel.graph.nodes)
+    return kernel.rebuilt(replace=replace) if has_calls else kernel

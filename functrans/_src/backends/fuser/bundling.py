@@ -1,12 +1,12 @@
 """Passing many scalars from one kernel to others in a single array.
 
-Each buffer is a parameter, whose address takes three loads to find: more work than most scalar operations.
+Each buffer is a parameter, and finding its address is more work than most scalar operations.
 """
 
 import dataclasses
 from collections.abc import Collection, Sequence
 
-from functrans._src.backends.fuser.kernel import Graph, Kernel, Node
+from functrans._src.backends.fuser.kernel import Graph, Kernel, Node, Op
 from functrans._src.ir import ArrayType, Atom, DType, Var
 
 _MIN_SCALARS = 8
@@ -31,10 +31,10 @@ def bundle_scalars(kernels: Sequence[Kernel], pinned: Collection[Atom]) -> list[
     entries = _entries(kernels, pinned)
 
     def load(graph: Graph, node: Node) -> int | None:
-        if node.op != "load" or node.at is None or node.data not in entries:
+        if node.op is not Op.LOAD or node.at is None or node.data not in entries:
             return None
         bundle, entry = entries[node.data]
-        return graph.add(node._replace(data=bundle, at=node.at.shifted(entry)))
+        return graph.load(bundle, node.at.shifted(entry), *node.args)
 
     def bundled(kernel: Kernel) -> Kernel:
         if entries.keys().isdisjoint([*kernel.reads, *kernel.writes]):

@@ -2,32 +2,33 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from collections.abc import Collection, Sequence
+from typing import TypeAlias
 
+from functrans._src import primitives as ops
 from functrans._src.backends.fuser.bundling import bundle_scalars
 from functrans._src.backends.fuser.expressions import kernel_for
-from functrans._src.backends.fuser.kernel import Affine, Kernel, Node
-from functrans._src.backends.fuser.lowering import Kind, overwritten
+from functrans._src.backends.fuser.kernel import Affine, Kernel, Node, Op
+from functrans._src.backends.fuser.lowering import lower, overwritten
 from functrans._src.backends.fuser.placement import Placement, Strided
+from functrans._src.backends.fuser.target import Strategy, Target
+from functrans._src.control import while_p
 from functrans._src.ir import Atom, Equation, Program, Var
 
 # How many steps back a kernel may move to join another. A longer way would keep more buffers alive.
 _REACH = 8
-_MAX_LOOP_NODES = 300
-_MAX_SCALAR_NODES = 1000
-# In a domain up to this size, saving a call is reason enough to merge.
-_SMALL_DOMAIN = 4096
 
 
 @dataclasses.dataclass
-class Call:
-    """Equations that no kernel computes: a matrix operation, a loop, a branch, or a run of operations left to NumPy."""
+class ExternalCall:
+    """Equations that no kernel computes: one for a library, a loop, a branch, or a run that is left to NumPy."""
 
-    kind: Kind
+    strategy: Strategy
     equations: list[Equation]
     operands: dict[Atom, Strided]  # what they read from outside
     writes: list[Var]
+    # The plan of a loop's body, or of each branch. Their inputs are aliases of the operands.
+    bodies: list["FusionPlan"]
 
     @property
     def reads(self) -> list[Atom]:
@@ -39,13 +40,13 @@ class Call:
         return Program([atom for atom in self.operands if isinstance(atom, Var)], self.equations, self.writes)
 
 
-Step: TypeAlias = Kernel | Call
+Step: TypeAlias = Kernel | ExternalCall
 
 
 @dataclasses.dataclass
-class Plan:
+class FusionPlan:
     steps: list[Step]
-    outputs: list[Atom]
+    outputs: list[Atom]  # a buffer for each output, which holds its entries in C order
     aliases: dict[Atom, Atom]  # a variable that takes over the buffer of an earlier one
 
 
@@ -56,25 +57,23 @@ class _Group:
         self.kernel = kernel
         self.touched = {*kernel.reads, *kernel.writes}
         self.written = set(kernel.writes)
-        self.entries: dict[tuple[Any, Affine | None], int] = {
+        self.entries: dict[tuple[Atom, Affine | None], int] = {
             (s.buffer, s.at): s.node for s in kernel.stores if not s.combine
         }
 
-    def accepts(self, other: Kernel) -> bool:
-        """Whether `other` reads of this kernel's results only the entries of its own point."""
-        domain = self.kernel.domain
-        size = len(self.kernel.graph.nodes) + len(other.graph.nodes)
-        if other.domain != domain or size > (_MAX_LOOP_NODES if domain else _MAX_SCALAR_NODES):
+    def accepts(self, other: Kernel, target: Target) -> bool:
+        """Whether merging pays, and `other` reads of this kernel's results only the entries of its own point."""
+        domain, loads = other.domain, other.graph.loads
+        if domain != self.kernel.domain or not target.can_merge(self.kernel, other):
             return False
-        loads = [node for node in other.graph.nodes if node.op == "load"]
         if not all((node.data, node.at) in self.entries for node in loads if node.data in self.written):
             return False
         is_related = any(node.data in self.touched and node.data.type.shape for node in loads)
-        return is_related or math.prod(domain) <= _SMALL_DOMAIN
+        return is_related or math.prod(domain) <= target.small_domain
 
     def absorb(self, other: Kernel) -> None:
         def forward(node: Node) -> int | None:
-            return self.entries.get((node.data, node.at)) if node.op == "load" else None
+            return self.entries.get((node.data, node.at)) if node.op is Op.LOAD else None
 
         stores = other.copy_into(self.kernel.graph, replace=forward)
         self.kernel.stores += stores
@@ -87,7 +86,7 @@ class _Group:
 
 class _Sequence:
     def __init__(self, placement: Placement, donated: Sequence[Var]) -> None:
-        self.placement = placement
+        self.placement, self.target = placement, placement.target
         self.steps: list[Step] = []
         self.aliases: dict[Atom, Atom] = {}
         self.copies: dict[int, tuple[Atom, Atom]] = {}  # by step: a whole buffer, and its copy for an update
@@ -99,30 +98,29 @@ class _Sequence:
         self._made_in.update(dict.fromkeys(step.writes, len(self.steps) - 1))
         return len(self.steps) - 1
 
-    def add_kernel(self, equation: Equation, kind: Kind) -> None:
-        kernel = kernel_for(equation, kind, self.placement)
-        if kind is Kind.UPDATE:
+    def add_kernel(self, equation: Equation, strategy: Strategy) -> None:
+        kernel = kernel_for(equation, strategy, self.placement)
+        if strategy is Strategy.UPDATE:
             self.aliases[equation.outputs[0]] = equation.inputs[0]
             self._append(kernel)
             return
-        if equation.primitive.name == "copy" and equation.inputs[0] in self._made_in and kernel.domain:
+        if equation.primitive is ops.copy and equation.inputs[0] in self._made_in and kernel.domain:
             self.copies[self._append(kernel)] = (equation.inputs[0], equation.outputs[0])
             return
         first = max([0, len(self.steps) - _REACH, *[self._made_in.get(buffer, 0) for buffer in kernel.reads]])
         for position in range(len(self.steps) - 1, first - 1, -1):
-            if (group := self._groups.get(position)) is not None and group.accepts(kernel):
+            if (group := self._groups.get(position)) is not None and group.accepts(kernel, self.target):
                 group.absorb(kernel)
                 self._made_in.update(dict.fromkeys(kernel.writes, position))
                 return
         self._groups[self._append(kernel)] = _Group(kernel)
 
-    def add_call(self, equation: Equation, kind: Kind) -> None:
+    def add_call(self, equation: Equation, strategy: Strategy) -> None:
         operands = {x: self.placement.view(x) for x in equation.inputs}
-        self.aliases.update(
-            {equation.outputs[k]: equation.inputs[i] for i, k in overwritten(equation).items()}
-        )
+        updated = overwritten(equation, strategy)
+        self.aliases.update({equation.outputs[k]: equation.inputs[i] for i, k in updated.items()})
         last = self.steps[-1] if self.steps else None
-        if kind is Kind.NUMPY and isinstance(last, Call) and last.kind is Kind.NUMPY:
+        if strategy is Strategy.NUMPY and isinstance(last, ExternalCall) and last.strategy is Strategy.NUMPY:
             own = [x for x, view in operands.items() if self._made_in.get(view.base) == len(self.steps) - 1]
             if all(operands[x].base is x for x in own):
                 last.equations.append(equation)
@@ -130,7 +128,20 @@ class _Sequence:
                 last.writes += equation.outputs
                 self._made_in.update(dict.fromkeys(equation.outputs, len(self.steps) - 1))
                 return
-        self._append(Call(kind, [equation], operands, list(equation.outputs)))
+        bodies = _plan_bodies(equation, updated, self.target) if strategy is Strategy.CONTROL else []
+        self._append(ExternalCall(strategy, [equation], operands, list(equation.outputs), bodies))
+
+
+def _plan_bodies(equation: Equation, updated: Collection[int], target: Target) -> list[FusionPlan]:
+    primitive, operands, _, params = equation
+    # A branch does not take the index.
+    bodies, first = ([params["body"]], 0) if primitive is while_p else (params["branches"], 1)
+    plans = []
+    for body in bodies:
+        inputs = [Var(v.type) for v in body.inputs]  # new ones, since several equations may hold one body
+        plans.append(_plan(lower(body, inputs, target), target, [inputs[i - first] for i in updated]))
+        plans[-1].aliases.update(zip(inputs, operands[first:], strict=True))
+    return plans
 
 
 def _drop_unread_results(sequence: _Sequence, outputs: list[Atom]) -> None:
@@ -142,7 +153,7 @@ def _drop_unread_results(sequence: _Sequence, outputs: list[Atom]) -> None:
         if isinstance(step, Kernel):
             step.stores = [store for store in step.stores if store.buffer is None or store.buffer in needed]
             step = sequence.steps[position] = step.rebuilt()
-        elif step.kind is Kind.NUMPY:
+        elif step.strategy is Strategy.NUMPY:
             step.writes = [v for v in step.writes if v in needed]
         needed.update(step.reads)
 
@@ -156,11 +167,11 @@ def _elide_copies(sequence: _Sequence, outputs: list[Atom]) -> list[Step]:
     return [
         step
         for i, step in enumerate(sequence.steps)
-        if i not in elided and (isinstance(step, Call) or step.stores)
+        if i not in elided and (isinstance(step, ExternalCall) or step.stores)
     ]
 
 
-def _with_bundled_scalars(plan: Plan) -> Plan:
+def _with_bundled_scalars(plan: FusionPlan) -> FusionPlan:
     """Only values that pass from one scalar kernel to others can move."""
     scalar = {i: step for i, step in enumerate(plan.steps) if isinstance(step, Kernel) and not step.domain}
     pinned = {*plan.outputs, *plan.aliases, *plan.aliases.values()}
@@ -171,15 +182,20 @@ def _with_bundled_scalars(plan: Plan) -> Plan:
     return dataclasses.replace(plan, steps=[bundled.get(i, step) for i, step in enumerate(plan.steps)])
 
 
-def fuse(program: Program, donated: Sequence[Var] = ()) -> Plan:
+def _plan(program: Program, target: Target, donated: Sequence[Var]) -> FusionPlan:
     """The steps of a lowered Program. It may overwrite the `donated` inputs, and return their buffers."""
-    placement = Placement(program, donated)
+    placement = Placement(program, target, donated)
     sequence = _Sequence(placement, donated)
-    for equation, kind in zip(placement.equations, placement.kinds, strict=True):
-        if kind in (Kind.MATRIX, Kind.CONTROL, Kind.NUMPY):
-            sequence.add_call(equation, kind)
-        elif kind is Kind.CHECK or equation.outputs[0] in placement.stored:
-            sequence.add_kernel(equation, kind)
+    for equation, strategy in placement.work:
+        if strategy in (Strategy.LIBRARY, Strategy.CONTROL, Strategy.NUMPY):
+            sequence.add_call(equation, strategy)
+        elif strategy is Strategy.CHECK or equation.outputs[0] in placement.stored:
+            sequence.add_kernel(equation, strategy)
     _drop_unread_results(sequence, placement.outputs)
     steps = _elide_copies(sequence, placement.outputs)
-    return _with_bundled_scalars(Plan(steps, placement.outputs, sequence.aliases))
+    return _with_bundled_scalars(FusionPlan(steps, placement.outputs, sequence.aliases))
+
+
+def fuse(program: Program, target: Target) -> FusionPlan:
+    """The steps that compute the Program on this target. Every loop among them tests its first carry."""
+    return _plan(lower(program, program.inputs, target), target, ())

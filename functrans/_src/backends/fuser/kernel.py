@@ -1,12 +1,13 @@
 """The loop-level IR. A kernel is a graph of scalar operations, evaluated at every point of a domain."""
 
 import dataclasses
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+import enum
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-
-from functrans._src.ir import BOOL, DType, Equation, Shape
+from functrans._src import primitives as ops
+from functrans._src.ir import BOOL, Atom, DType, Equation, Shape, Var
 
 
 class Affine(NamedTuple):
@@ -39,6 +40,13 @@ class Affine(NamedTuple):
     def nodes(self) -> list[int]:
         return [~symbol for symbol, _ in self.terms if symbol < 0]
 
+    def axes(self, node_axes: Sequence[int]) -> int:
+        """The bit set of the axes that it depends on, given that of each node."""
+        axes = 0
+        for symbol, _ in self.terms:
+            axes |= 1 << symbol if symbol >= 0 else node_axes[~symbol]
+        return axes
+
     def bounds(self, domain: Shape) -> tuple[int, int] | None:
         """Its least and greatest value, unless it depends on data."""
         if self.nodes:
@@ -47,19 +55,24 @@ class Affine(NamedTuple):
         return self.constant + sum(r for r in reach if r < 0), self.constant + sum(r for r in reach if r > 0)
 
 
+class Op(enum.StrEnum):
+    """The scalar operations that are not primitives."""
+
+    CONST = enum.auto()  # `data` is the value's bytes
+    LOAD = enum.auto()  # entry `at` of the buffer `data`; with an argument, it reads only where that is true
+    INSIDE = enum.auto()  # whether `0 <= at < data`
+    REINTERPRET = enum.auto()  # the same bits in another dtype
+    CALL = enum.auto()  # the target's function for the primitive `data`
+
+
+# A primitive that is an instruction, an `Op`, or a member of an enum that a back end has for its own passes.
+Operation: TypeAlias = ops.Elementwise | enum.StrEnum
+
+
 class Node(NamedTuple):
-    """One scalar operation.
+    """One scalar operation, on the values of the nodes `args`."""
 
-    - "const": `data` is the value's bytes.
-    - "load": entry `at` of the buffer `data`. With an argument, it reads only where that is true.
-    - "inside": whether `0 <= at < data`.
-    - "chunk": the number of the chunk that is being run.
-    - "rarely": the first argument, unless the second is true in some lane; then the ufunc `data` of the third.
-    - "ufunc": NumPy's own loop for the ufunc `data`.
-    - any other `op` is an instruction on `args`.
-    """
-
-    op: str
+    op: Operation
     dtype: DType
     args: tuple[int, ...] = ()
     data: Any = None
@@ -79,8 +92,12 @@ class Store(NamedTuple):
     buffer: Any
     at: Affine
     node: int
-    combine: str | None = None
+    combine: ops.Elementwise | None = None
     accumulates: bool = False  # what the buffer already holds takes part in the reduction
+
+    @staticmethod
+    def check(node: int) -> "Store":
+        return Store(None, Affine(), node, ops.bitwise_or)
 
 
 class Graph:
@@ -90,46 +107,46 @@ class Graph:
         self.domain = domain
         self.nodes: list[Node] = []
         self.axes: list[int] = []  # for each node, the bit set of the axes that it depends on
+        self.loads: list[Node] = []
         self._numbers: dict[Node, int] = {}
 
     def add(self, node: Node) -> int:
         number = self._numbers.get(node)
         if number is None and (number := self._fold(node)) is None:
             number = self._numbers[node] = len(self.nodes)
-            axes = 0 if node.at is None else self.axes_of(node.at)
+            axes = 0 if node.at is None else node.at.axes(self.axes)
             for arg in node.args:
                 axes |= self.axes[arg]
             self.nodes.append(node)
             self.axes.append(axes)
+            if node.at is not None and node.op is Op.LOAD:
+                self.loads.append(node)
         return number
 
-    def constant(self, value: Any, dtype: DType) -> int:
-        return self.add(Node("const", dtype, data=dtype.type(value).tobytes()))
+    def constant(self, value: object, dtype: DType) -> int:
+        return self.add(Node(Op.CONST, dtype, data=dtype.type(value).tobytes()))
 
-    def apply(self, op: str, *args: int, dtype: DType | None = None) -> int:
+    def load(self, buffer: Atom, at: Affine, *condition: int) -> int:
+        return self.add(Node(Op.LOAD, buffer.type.dtype, condition, buffer, at))
+
+    def apply(self, op: Operation, *args: int, dtype: DType | None = None) -> int:
         """An instruction, whose result is like its last argument unless `dtype` is given."""
         return self.add(Node(op, dtype or self.nodes[args[-1]].dtype, args))
-
-    def axes_of(self, index: Affine) -> int:
-        axes = 0
-        for symbol, _ in index.terms:
-            axes |= 1 << symbol if symbol >= 0 else self.axes[~symbol]
-        return axes
 
     def truth(self, number: int) -> bool | None:
         """The value of a boolean node, if it is constant."""
         node = self.nodes[number]
-        return node.data != b"\0" if node.op == "const" and node.dtype == BOOL else None
+        return node.data != b"\0" if node.op is Op.CONST and node.dtype == BOOL else None
 
     def _fold(self, node: Node) -> int | None:
-        if node.op == "inside" and node.at is not None and (bounds := node.at.bounds(self.domain)):
+        if node.op is Op.INSIDE and node.at is not None and (bounds := node.at.bounds(self.domain)):
             always, never = bounds[0] >= 0 and bounds[1] < node.data, bounds[1] < 0 or bounds[0] >= node.data
             return self.constant(always, BOOL) if always or never else None
-        if node.op == "select" and (known := self.truth(node.args[0])) is not None:
+        if node.op is ops.select and (known := self.truth(node.args[0])) is not None:
             return node.args[1 if known else 2]
-        if node.op == "load" and node.args and (known := self.truth(node.args[0])) is not None:
+        if node.op is Op.LOAD and node.args and (known := self.truth(node.args[0])) is not None:
             return self.add(node._replace(args=())) if known else self.constant(0, node.dtype)
-        if node.op == "bitwise_and" and node.dtype == BOOL:
+        if node.op is ops.bitwise_and and node.dtype == BOOL:
             for arg, other in (node.args, node.args[::-1]):
                 if (known := self.truth(arg)) is not None:
                     return other if known else arg
@@ -140,8 +157,8 @@ class Graph:
 class Kernel:
     graph: Graph
     stores: list[Store]
-    # What a failure of each check means, in their order: a guard's equation, or anything else for an error.
-    checks: list[Any] = dataclasses.field(default_factory=list)
+    # The equation behind each check, in their order: a guard, or one that raises an error.
+    checks: list[Equation] = dataclasses.field(default_factory=list)
     equations: list[Equation] = dataclasses.field(default_factory=list)  # what it computes, for `explain`
     ordered: bool = False  # two points may write one entry, and the later must win
 
@@ -150,12 +167,11 @@ class Kernel:
         return self.graph.domain
 
     @property
-    def reads(self) -> list[Any]:
-        loaded = [node.data for node in self.graph.nodes if node.op == "load"]
-        return list(dict.fromkeys(loaded))
+    def reads(self) -> list[Atom]:
+        return list(dict.fromkeys([node.data for node in self.graph.loads]))
 
     @property
-    def writes(self) -> list[Any]:
+    def writes(self) -> list[Var]:
         return list(dict.fromkeys([store.buffer for store in self.stores if store.buffer is not None]))
 
     def copy_into(
@@ -170,21 +186,15 @@ class Kernel:
         """
         numbers: dict[int, int] = {}
 
+        def renamed(symbol: int) -> Affine:
+            if symbol < 0:
+                return Affine.of(~numbers[~symbol])
+            return Affine.of(symbol) if axes is None else axes[symbol]
+
         def move(index: Affine) -> Affine:
             if axes is None and not index.nodes:
                 return index
-            parts = [
-                (
-                    Affine.of(~numbers[~symbol])
-                    if symbol < 0
-                    else Affine.of(symbol)
-                    if axes is None
-                    else axes[symbol],
-                    by,
-                )
-                for symbol, by in index.terms
-            ]
-            return Affine.combine(index.constant, parts)
+            return Affine.combine(index.constant, [(renamed(symbol), by) for symbol, by in index.terms])
 
         for number in self._needed():
             op, dtype, args, data, index = self.graph.nodes[number]
@@ -212,54 +222,25 @@ class Kernel:
         return sorted(needed)
 
 
-def constant_value(node: Node) -> Any:
-    return np.frombuffer(node.data, node.dtype)[0]
-
-
 def flat_index(index: Sequence[Affine], strides: Sequence[int], offset: int = 0) -> Affine:
     return Affine.combine(offset, zip(index, strides, strict=True))
 
 
-class Schedule(NamedTuple):
-    """How a kernel's domain is traversed."""
-
-    order: tuple[int, ...]  # the axes, from the outermost loop inwards
-    vector: int | None  # the axis that is taken `lanes` points at a time
-    lanes: int
-    chunks: int = 1  # the outermost loop is cut into this many calls, which threads share
-    chunk_length: int = 0
+def domain_of(shape: Shape) -> tuple[Shape, tuple[Affine, ...]]:
+    """The domain that walks an array, which has no axes of length 1, and the array's index at each point."""
+    axes = itertools.count()
+    index = [Affine() if size == 1 else Affine.of(next(axes)) for size in shape]
+    return tuple([size for size in shape if size != 1]), tuple(index)
 
 
-class Code(NamedTuple):
-    """A scheduled kernel whose buffers are numbered parameters. Equal ones are compiled once."""
-
-    domain: Shape
-    nodes: tuple[Node, ...]
-    axes: tuple[int, ...]
-    stores: tuple[Store, ...]
-    schedule: Schedule
-
-
-def detach(kernel: Kernel, schedule: Schedule) -> tuple[Code, list[tuple[Any, int]]]:
-    """The kernel's code, and for each parameter the buffer and the entry that it points at."""
-    accesses = [(node.data, node.at) for node in kernel.graph.nodes if node.op == "load"]
-    accesses += [(store.buffer, store.at) for store in kernel.stores if store.buffer is not None]
-    starts: dict[Hashable, int] = {}
-    for buffer, index in accesses:
-        starts.setdefault(buffer, index.constant)  # type: ignore[union-attr]
-    numbers = {buffer: number for number, buffer in enumerate(starts)}
-    nodes = [
-        node._replace(data=numbers[node.data], at=node.at.shifted(-starts[node.data]))
-        if node.op == "load" and node.at is not None
-        else node
-        for node in kernel.graph.nodes
-    ]
-    stores = [
-        store
-        if store.buffer is None
-        else store._replace(buffer=numbers[store.buffer], at=store.at.shifted(-starts[store.buffer]))
-        for store in kernel.stores
-    ]
-    return Code(kernel.domain, tuple(nodes), tuple(kernel.graph.axes), tuple(stores), schedule), list(
-        starts.items()
-    )
+def copy_kernel(
+    domain: Shape,
+    source: tuple[Atom, Affine],
+    target: tuple[Atom, Affine],
+    combine: ops.Elementwise | None = None,
+) -> Kernel:
+    """Moves entries from one buffer to another, and converts them to its dtype."""
+    graph, dtype = Graph(domain), target[0].type.dtype
+    entry = graph.load(*source)
+    entry = entry if source[0].type.dtype == dtype else graph.apply(ops.convert_p, entry, dtype=dtype)
+    return Kernel(graph, [Store(*target, entry, combine)])

@@ -86,7 +86,7 @@ class _Writer:
             self.lines.append(f"del {', '.join(large)}")
 
     def _global(self, hint: str, value: Any) -> str:
-        name = f"{hint}_{len(self.namespace)}"
+        name = f"{hint if hint.isidentifier() else 'f'}_{len(self.namespace)}"
         self.namespace[name] = value
         return name
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from functrans import tree
 from functrans._src import primitives as ops
+from functrans._src.backends.numpy.results import owned
 from functrans._src.core import Tangent, Value, type_of
-from functrans._src.interpreters import owned
 from functrans._src.interpreters.batching import map_batch
 from functrans._src.ir import ArrayType, DType, is_inexact
 from functrans._src.transforms.boundary.arguments import Argnums, Chosen, check_argnums, parameter_name

@@ -6,8 +6,9 @@ from typing import Any
 from functrans import tree
 from functrans._src import primitives as ops
 from functrans._src.array.handle import is_weak
+from functrans._src.backends.numpy.results import owned
 from functrans._src.core import Tangent, Tracer, Value, current_staging, type_of
-from functrans._src.interpreters import Tape, owned
+from functrans._src.interpreters import Tape
 from functrans._src.ir import ArrayType
 from functrans._src.transforms.boundary.arguments import Chosen
 from functrans._src.transforms.boundary.transformed import Function, name_of

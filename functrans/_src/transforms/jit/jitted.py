@@ -9,9 +9,10 @@ import numpy as np
 
 from functrans import tree
 from functrans._src.array.handle import TracedArray, is_weak
+from functrans._src.backends.table import BACKENDS, choose_backend
 from functrans._src.core import BoundedCache, Interpreter, current_staging, evaluate
 from functrans._src.core.interpreter import CHECKER
-from functrans._src.interpreters import compiled_call, explain, resolve_backend
+from functrans._src.interpreters import compiled_call
 from functrans._src.interpreters.compiled import executable
 from functrans._src.rewrites import simplify
 from functrans._src.rewrites.masks import Mask
@@ -118,7 +119,7 @@ class Jitted:
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """What a call with these arguments compiles to: the back end, the kernels, and what is left to NumPy."""
-        return explain(self._trace(self._take_apart(args, kwargs))[0].program, self._backend)
+        return BACKENDS[self._backend].explain(self._trace(self._take_apart(args, kwargs))[0].program)
 
     def clear_cache(self) -> None:
         """Forget what has been compiled, so that the next call traces again."""
@@ -238,4 +239,4 @@ def jit(
     for generated NumPy source, or "auto" for native where llvmlite is installed. The result also has the
     methods `explain` and `clear_cache`.
     """
-    return Jitted(f, StaticArguments(f, static_argnums, static_argnames), resolve_backend(backend))
+    return Jitted(f, StaticArguments(f, static_argnums, static_argnames), choose_backend(backend).name)

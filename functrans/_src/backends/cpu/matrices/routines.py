@@ -1,12 +1,11 @@
 """Functions that only call a library: NumPy's loops over stacks of matrices, or LAPACK."""
 
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
-from functrans._src.backends.cpu.function import Frame
+from functrans._src.backends.cpu.llvm.function import Frame
 from functrans._src.backends.cpu.numpy_loops import numpy_loop
-from functrans._src.backends.cpu.products import TiledProduct
 from functrans._src.ir import DType
 
 
@@ -20,8 +19,10 @@ class LoopCall(NamedTuple):
     work: int
     chunks: int = 1
 
-    def write(self, frame: Frame) -> None:
+    def emit(self) -> Frame:
+        frame = Frame(len(self.dtypes))
         frame.call_loop(numpy_loop(self.ufunc, self.dtypes), frame.pointers, self.sizes, self.strides)
+        return frame
 
 
 class FortranCall(NamedTuple):
@@ -33,7 +34,8 @@ class FortranCall(NamedTuple):
     work: int
     chunks: int = 1
 
-    def write(self, frame: Frame) -> None:
+    def emit(self) -> Frame:
+        frame = Frame(self.arguments.count(None))
         parameters, passed = iter(frame.pointers), []
         for argument in self.arguments:
             cell = next(parameters) if argument is None else frame.reserve("i64")
@@ -43,20 +45,7 @@ class FortranCall(NamedTuple):
                 )
                 frame.lines.append(f"store {value}, ptr {cell}")
             passed.append(f"ptr {cell}")
-        passed += [
-            "i64 1" for argument in self.arguments if isinstance(argument, str)
-        ]  # Fortran's hidden lengths
+        # Fortran's hidden lengths
+        passed += ["i64 1" for argument in self.arguments if isinstance(argument, str)]
         frame.lines.append(f"call void inttoptr (i64 {self.address} to ptr)({', '.join(passed)})")
-
-
-Routine: TypeAlias = LoopCall | TiledProduct | FortranCall
-
-
-def emit_routine(name: str, routine: Routine) -> tuple[str, set[str]]:
-    """The function's text, and the declarations that it needs."""
-    if isinstance(routine, TiledProduct):
-        frame = Frame(3)
-        return frame.text(name, routine.write(frame)), frame.declarations
-    frame = Frame(routine.arguments.count(None) if isinstance(routine, FortranCall) else len(routine.dtypes))
-    routine.write(frame)
-    return frame.text(name, "0"), frame.declarations
+        return frame

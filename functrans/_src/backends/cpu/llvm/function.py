@@ -5,25 +5,28 @@ of the first check that failed, or 0.
 """
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
-from functrans._src.backends.cpu.instructions import Block, Register, constant, identity
-from functrans._src.backends.cpu.numpy_loops import Loop
+from functrans._src import primitives as ops
+from functrans._src.backends.cpu.llvm.instructions import FunctionBody, Register, constant, identity
+from functrans._src.backends.cpu.numpy_loops import UfuncLoop
+from functrans._src.backends.fuser.kernel import Operation
 from functrans._src.ir import DType
 
 I64: DType = np.dtype(np.int64)
 CHUNK = Register("%chunk", I64)
 
 # What has been reduced so far: by its number and the instruction that combines it.
-Partials: TypeAlias = dict[tuple[int, str], Register]
+Partials: TypeAlias = dict[tuple[int, Operation], Register]
 
 
-class Frame(Block):
+class Frame(FunctionBody):
     def __init__(self, parameters: int) -> None:
         super().__init__()
         self.stack: list[str] = []
+        self.status = "0"
         self.pointers = [self._parameter(k) for k in range(parameters)]
 
     def _parameter(self, k: int) -> str:
@@ -54,7 +57,7 @@ class Frame(Block):
         return array
 
     def call_loop(
-        self, loop: Loop | None, pointers: Sequence[str], sizes: Sequence[int | str], strides: Sequence[int]
+        self, loop: UfuncLoop | None, pointers: Sequence[str], sizes: Sequence[int], strides: Sequence[int]
     ) -> None:
         assert loop is not None
         arrays = [
@@ -79,8 +82,8 @@ class Frame(Block):
             totals[key] = self.apply(key[1], running, term)
             first = self.widen(identity(key[1], term.dtype), term.lanes)
             carried.append((running, first, totals[key]))
-        following = self.apply("add", counter, constant(step, I64))
-        self.lines.append(f"br {self.apply('less', following, stop)}, label %{head}, label %{after}")
+        following = self.apply(ops.add, counter, constant(step, I64))
+        self.lines.append(f"br {self.apply(ops.less, following, stop)}, label %{head}, label %{after}")
         self.lines[place] = "\n".join(
             f"{phi.name} = phi {phi.type} [{first.name}, %{before}], [{later.name}, %{self.label}]"
             for phi, first, later in [(counter, start, following), *carried]
@@ -107,6 +110,18 @@ class Frame(Block):
         self.loop(constant(0, I64), constant(count, I64), 1, step)
         return later
 
-    def text(self, name: str, status: str) -> str:
-        body = "\n".join([*self.stack, *self.lines, f"ret i64 {status}"])
+    def text(self, name: str) -> str:
+        body = "\n".join([*self.stack, *self.lines, f"ret i64 {self.status}"])
         return f"define i64 @{name}(ptr %slots, ptr %arguments, i64 %chunk) #0 {{\nentry:\n{body}\n}}\n"
+
+
+class Routine(Protocol):
+    """A function that is not made from a kernel. Equal ones are compiled once."""
+
+    @property
+    def work(self) -> int: ...
+
+    @property
+    def chunks(self) -> int: ...
+
+    def emit(self) -> Frame: ...

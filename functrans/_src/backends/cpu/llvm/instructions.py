@@ -1,56 +1,62 @@
 """The LLVM instructions for each scalar operation. Operands are scalars or vectors alike."""
 
 import struct
-from typing import Any, NamedTuple
+from collections.abc import Container, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from functrans._src import primitives as ops
+from functrans._src.backends.cpu.code import CpuOp
+from functrans._src.backends.fuser.kernel import Operation
 from functrans._src.ir import BOOL, DType
+from functrans._src.primitives import logic
 
+_FLOATS = {32: "float", 64: "double"}
 # By the kind of the operands' dtype: float, signed, unsigned, bool.
-_BINARY = {
-    "add": {"f": "fadd", "i": "add", "u": "add", "b": "or"},
-    "subtract": {"f": "fsub", "i": "sub", "u": "sub"},
-    "multiply": {"f": "fmul", "i": "mul", "u": "mul", "b": "and"},
-    "divide": {"f": "fdiv"},
-    "bitwise_and": dict.fromkeys("iub", "and"),
-    "bitwise_or": dict.fromkeys("iub", "or"),
-    "bitwise_xor": dict.fromkeys("iub", "xor"),
-    # These two are not NumPy's shifts: the count must be below the width.
-    "shift_up": {"i": "shl"},
-    "shift_down": {"i": "ashr"},
+_BINARY: dict[Operation, dict[str, str]] = {
+    ops.add: {"f": "fadd", "i": "add", "u": "add", "b": "or"},
+    ops.subtract: {"f": "fsub", "i": "sub", "u": "sub"},
+    ops.multiply: {"f": "fmul", "i": "mul", "u": "mul", "b": "and"},
+    ops.divide: {"f": "fdiv"},
+    ops.bitwise_and: dict.fromkeys("iub", "and"),
+    ops.bitwise_or: dict.fromkeys("iub", "or"),
+    ops.bitwise_xor: dict.fromkeys("iub", "xor"),
+    CpuOp.SHIFT_UP: {"i": "shl"},
+    CpuOp.SHIFT_DOWN: {"i": "ashr"},
 }
-_COMPARISONS = {
-    "equal": "eq",
-    "not_equal": "ne",
-    "less": "lt",
-    "less_equal": "le",
-    "greater": "gt",
-    "greater_equal": "ge",
+_COMPARISONS: dict[Operation, str] = {
+    ops.equal: "eq",
+    ops.not_equal: "ne",
+    ops.less: "lt",
+    ops.less_equal: "le",
+    ops.greater: "gt",
+    ops.greater_equal: "ge",
 }
-_FLOAT_INTRINSICS = {
-    "absolute": "fabs",
-    "sqrt": "sqrt",
-    "floor": "floor",
-    "ceil": "ceil",
-    "trunc": "trunc",
-    "rint": "rint",
-    "copysign": "copysign",
-    "multiply_add": "fmuladd",
+_FLOAT_INTRINSICS: dict[Operation, str] = {
+    ops.absolute: "fabs",
+    ops.sqrt: "sqrt",
+    ops.floor: "floor",
+    logic.ceil: "ceil",
+    logic.trunc: "trunc",
+    logic.rint: "rint",
+    ops.copysign: "copysign",
+    CpuOp.MULTIPLY_ADD: "fmuladd",
 }
 # A scalar goes to the C library. For a vector, `vector_math` has inline code or NumPy has a loop.
-LIBRARY_FUNCTIONS = ("exp", "log", "sin", "cos")
+LIBRARY_FUNCTIONS: dict[Operation, str] = {ops.exp: "exp", ops.log: "log", ops.sin: "sin", ops.cos: "cos"}
+# The kinds of dtype for which each operation is an instruction.
+_KINDS: dict[Operation, Container[str]] = {
+    **_BINARY,
+    **dict.fromkeys([*_COMPARISONS, ops.select, ops.convert_p], "fiub"),
+    **dict.fromkeys([*_FLOAT_INTRINSICS, ops.strong_multiply], "f"),
+    ops.negative: "fiu",
+    ops.invert: "iub",
+}
 
 
-def has_instruction(name: str, dtype: DType) -> bool:
-    """Whether the elementwise primitive `name` has one, for operands of this dtype."""
-    if name in _COMPARISONS or name in ("select", "convert"):
-        return True
-    if name == "strong_multiply":
-        return dtype.kind == "f"
-    if name in ("negative", "invert"):
-        return dtype.kind in ("fiu" if name == "negative" else "iub")
-    return dtype.kind in _BINARY.get(name, "f" if name in _FLOAT_INTRINSICS else "")
+def has_instruction(primitive: ops.Elementwise, dtype: DType) -> bool:
+    return dtype.kind in _KINDS.get(primitive, "")
 
 
 class Register(NamedTuple):
@@ -67,17 +73,9 @@ class Register(NamedTuple):
 
 
 def type_name(dtype: DType, lanes: int = 1) -> str:
-    scalar = (
-        "i1"
-        if dtype.kind == "b"
-        else f"i{8 * dtype.itemsize}"
-        if dtype.kind != "f"
-        else _FLOATS[dtype.itemsize]
-    )
+    bits = 1 if dtype.kind == "b" else 8 * dtype.itemsize
+    scalar = _FLOATS[bits] if dtype.kind == "f" else f"i{bits}"
     return scalar if lanes == 1 else f"<{lanes} x {scalar}>"
-
-
-_FLOATS = {4: "float", 8: "double"}
 
 
 def mangled(dtype: DType, lanes: int) -> str:
@@ -85,7 +83,7 @@ def mangled(dtype: DType, lanes: int) -> str:
     return scalar if lanes == 1 else f"v{lanes}{scalar}"
 
 
-def constant(value: Any, dtype: DType) -> Register:
+def constant(value: float, dtype: DType) -> Register:
     if dtype.kind == "f":  # LLVM writes every float as the bits of the equal double
         return Register("0x" + struct.pack(">d", float(dtype.type(value))).hex(), dtype)
     return Register(str(int(value)), dtype)
@@ -94,11 +92,11 @@ def constant(value: Any, dtype: DType) -> Register:
 TRUE = constant(True, BOOL)
 
 
-def vector_constant(values: Any, dtype: DType) -> Register:
+def vector_constant(values: Sequence[int], dtype: DType) -> Register:
     return Register(f"<{', '.join(str(constant(value, dtype)) for value in values)}>", dtype, len(values))
 
 
-class Block:
+class FunctionBody:
     """The text of one function's body, written an instruction at a time."""
 
     def __init__(self) -> None:
@@ -147,8 +145,8 @@ class Block:
             f"shufflevector {first}, {first.type} poison, <{lanes} x i32> zeroinitializer", x.dtype, lanes
         )
 
-    def apply(self, op: str, *operands: Register) -> Register:
-        if TRUE in operands[:2] and (op == "bitwise_and" or (op == "select" and operands[0] == TRUE)):
+    def apply(self, op: Operation, *operands: Register) -> Register:
+        if TRUE in operands[:2] and (op is ops.bitwise_and or (op is ops.select and operands[0] == TRUE)):
             return operands[1] if operands[0] == TRUE else operands[0]
         lanes = max(x.lanes for x in operands)
         args = [self.widen(x, lanes) for x in operands]
@@ -157,41 +155,43 @@ class Block:
             return self.value(f"{_BINARY[op][dtype.kind]} {x}, {args[1].name}", dtype, lanes)
         if op in _COMPARISONS:
             return self.value(f"{_comparison(op, dtype)} {x}, {args[1].name}", BOOL, lanes)
-        if op == "strong_multiply":
+        if op is ops.strong_multiply:
             return self._strong_product(*operands)
-        if op == "select":
+        if op is ops.select:
             return self.value(f"select {x}, {args[1]}, {args[2]}", dtype, lanes)
-        if op == "negative":
+        if op is ops.negative:
             return self.value(
                 f"fneg {x}" if dtype.kind == "f" else f"sub {x.type} zeroinitializer, {x.name}", dtype, lanes
             )
-        if op == "invert":
-            return self.apply("bitwise_xor", x, Register("-1" if dtype.kind != "b" else "true", dtype))
-        if op in ("maximum", "minimum"):
-            return self._extreme("greater" if op == "maximum" else "less", *args)
-        name = f"{_FLOAT_INTRINSICS.get(op, op)}.{mangled(dtype, lanes)}"
+        if op is ops.invert:
+            return self.apply(ops.bitwise_xor, x, Register("-1" if dtype.kind != "b" else "true", dtype))
+        if op in (ops.maximum, ops.minimum):
+            return self._extreme(ops.greater if op is ops.maximum else ops.less, *args)
+        name = f"{_FLOAT_INTRINSICS.get(op) or LIBRARY_FUNCTIONS[op]}.{mangled(dtype, lanes)}"
         return Register(self.intrinsic(name, x.type, *[(a.type, a.name) for a in args]), dtype, lanes)
 
     def _strong_product(self, a: Register, b: Register) -> Register:
-        product, zero = self.apply("multiply", a, b), constant(0, a.dtype)
+        product, zero = self.apply(ops.multiply, a, b), constant(0, a.dtype)
         if product.lanes > 1:
-            both = self.apply("bitwise_and", *[self.apply("not_equal", x, zero) for x in (a, b)])
-            return self.apply("select", both, product, zero)
+            both = self.apply(ops.bitwise_and, *[self.apply(ops.not_equal, x, zero) for x in (a, b)])
+            return self.apply(ops.select, both, product, zero)
         for factor in (a, b):  # the quick code generator makes a branch of any select on two tests
-            product = self.apply("select", self.apply("not_equal", factor, zero), product, zero)
+            product = self.apply(ops.select, self.apply(ops.not_equal, factor, zero), product, zero)
         return product
 
-    def _extreme(self, comparison: str, a: Register, b: Register) -> Register:
+    def _extreme(self, comparison: Operation, a: Register, b: Register) -> Register:
         """NumPy's maximum or minimum, which keeps a NaN."""
-        picked = self.apply("select", self.apply(comparison, a, b), a, b)
+        picked = self.apply(ops.select, self.apply(comparison, a, b), a, b)
         return (
-            self.apply("select", self.apply("not_equal", a, a), a, picked) if a.dtype.kind == "f" else picked
+            self.apply(ops.select, self.apply(ops.not_equal, a, a), a, picked)
+            if a.dtype.kind == "f"
+            else picked
         )
 
     def convert(self, x: Register, dtype: DType) -> Register:
         source = x.dtype
         if dtype.kind == "b":
-            return x if source.kind == "b" else self.apply("not_equal", x, constant(0, source))
+            return x if source.kind == "b" else self.apply(ops.not_equal, x, constant(0, source))
         if source.kind == "f" and dtype.kind != "f":
             # Out of range, LLVM's result is poison; frozen, it is what the processor gives, as in NumPy.
             wide = np.dtype(np.uint64 if dtype == np.uint64 else np.int64)
@@ -213,7 +213,7 @@ class Block:
     def _cast(self, instruction: str, x: Register, dtype: DType) -> Register:
         return self.value(f"{instruction} {x} to {type_name(dtype, x.lanes)}", dtype, x.lanes)
 
-    def across_lanes(self, op: str, x: Register) -> Register:
+    def across_lanes(self, op: Operation, x: Register) -> Register:
         """The lanes combined pairwise, in a fixed order."""
         while x.lanes > 2:
             half = x.lanes // 2
@@ -225,18 +225,18 @@ class Block:
         return self.apply(op, *[self.value(f"extractelement {x}, i32 {lane}", x.dtype) for lane in (0, 1)])
 
 
-def _comparison(op: str, dtype: DType) -> str:
+def _comparison(op: Operation, dtype: DType) -> str:
     code = _COMPARISONS[op]
     if dtype.kind == "f":
         return "fcmp une" if code == "ne" else f"fcmp o{code}"
     return f"icmp {code}" if code in ("eq", "ne") else f"icmp {'s' if dtype.kind == 'i' else 'u'}{code}"
 
 
-def identity(op: str, dtype: DType) -> Register:
+def identity(op: Operation, dtype: DType) -> Register:
     """The value that a reduction starts from."""
-    if op in ("maximum", "minimum"):
+    if op in (ops.maximum, ops.minimum):
         if dtype.kind == "f":
-            return constant(-np.inf if op == "maximum" else np.inf, dtype)
+            return constant(-np.inf if op is ops.maximum else np.inf, dtype)
         low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        return constant(low if op == "maximum" else high, dtype)
-    return constant(op in ("multiply", "bitwise_and"), dtype)
+        return constant(low if op is ops.maximum else high, dtype)
+    return constant(op in (ops.multiply, ops.bitwise_and), dtype)

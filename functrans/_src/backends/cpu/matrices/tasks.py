@@ -9,14 +9,27 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from functrans._src.backends.cpu.matrix_forms import WORKING, loop_for, shares_lu
-from functrans._src.backends.cpu.products import TiledProduct, choose_tile, is_tiled
-from functrans._src.backends.cpu.routines import FortranCall, LoopCall
+from functrans._src import primitives as ops
+from functrans._src.backends.cpu.matrices.forms import WORKING, loop_for, shares_lu
+from functrans._src.backends.cpu.matrices.products import TiledProduct, choose_tile, is_tiled
+from functrans._src.backends.cpu.matrices.routines import FortranCall, LoopCall
 from functrans._src.backends.cpu.tasks import Task, kernel_tasks
-from functrans._src.backends.fuser.fusion import Call
-from functrans._src.backends.fuser.kernel import Affine, Graph, Kernel, Node, Store, flat_index
+from functrans._src.backends.fuser.fusion import ExternalCall
+from functrans._src.backends.fuser.kernel import (
+    Affine,
+    Graph,
+    Kernel,
+    Node,
+    Op,
+    Store,
+    copy_kernel,
+    domain_of,
+    flat_index,
+)
 from functrans._src.backends.fuser.placement import Strided
 from functrans._src.ir import BOOL, ArrayType, Atom, Literal, Shape, Var
+from functrans._src.primitives.contraction import contract_p
+from functrans._src.primitives.linalg.determinant import slogdet
 from functrans._src.primitives.linalg.lapack import lapack
 
 
@@ -35,18 +48,18 @@ class MatrixTasks:
         self._vector_bytes = vector_bytes
         self._factors: dict[Hashable, tuple[Var, Var]] = {}
 
-    def tasks(self, call: Call) -> list[Task]:
+    def tasks(self, call: ExternalCall) -> list[Task]:
         ((primitive, inputs, outputs, _),) = call.equations
         stack, size, _ = inputs[0].type.shape
-        if primitive.name == "contract":
+        if primitive is contract_p:
             return self._product(call)
         if shares_lu(call.equations[0]):
             return self._by_lu(call)
         sizes = (stack, size, *[x.type.shape[2] for x in inputs[1:]])
         task = self._loop_call(call, sizes, stack * size * size * sizes[-1])
-        return [task] if primitive.name == "slogdet" else [task, *self._search(call, outputs[0], "nan")]
+        return [task] if primitive is slogdet else [task, *self._search(call, outputs[0], "nan")]
 
-    def _loop_call(self, call: Call, sizes: Shape, work: int) -> Task:
+    def _loop_call(self, call: ExternalCall, sizes: Shape, work: int) -> Task:
         (equation,) = call.equations
         atoms = [*equation.inputs, *equation.outputs]
         views = [call.operands[x] for x in equation.inputs] + [Strided.whole(y) for y in equation.outputs]
@@ -58,7 +71,7 @@ class MatrixTasks:
         code = LoopCall(ufunc, dtypes, sizes, tuple([by * dtypes[0].itemsize for by in strides]), work)
         return Task(code, [(view.base, view.offset) for view in views])
 
-    def _product(self, call: Call) -> list[Task]:
+    def _product(self, call: ExternalCall) -> list[Task]:
         ((_, (a, b), (result,), params),) = call.equations
         _, rows, _, columns = sizes = (*a.type.shape, b.type.shape[2])
         if not is_tiled(b.type):
@@ -71,25 +84,23 @@ class MatrixTasks:
         arguments = [(left.base, left.offset), (right.base, right.offset), (result, 0)]
         return [Task(code, arguments, call=call if params["strong"] else None)]
 
-    def _search(self, call: Call, result: Var, wanted: str) -> list[Task]:
-        graph, dtype = Graph((result.type.size,) if result.type.size > 1 else ()), result.type.dtype
-        entry = graph.add(Node("load", dtype, (), result, Affine.of(0) if graph.domain else Affine()))
-        entry = graph.apply("subtract", entry, entry) if wanted == "inf" else entry
-        return self._failing(call, graph, graph.apply("not_equal", entry, entry, dtype=BOOL))
+    def _search(self, call: ExternalCall, result: Var, wanted: str) -> list[Task]:
+        domain, (index,) = domain_of((result.type.size,))
+        graph = Graph(domain)
+        entry = graph.load(result, index)
+        entry = graph.apply(ops.subtract, entry, entry) if wanted == "inf" else entry
+        return self._failing(call, graph, graph.apply(ops.not_equal, entry, entry, dtype=BOOL))
 
-    def _failing(self, call: Call, graph: Graph, condition: int) -> list[Task]:
+    def _failing(self, call: ExternalCall, graph: Graph, condition: int) -> list[Task]:
         """Tasks that leave the call to NumPy if the condition holds anywhere."""
-        found = Store(None, Affine(), condition, "bitwise_or")
-        return [task._replace(call=call) for task in kernel_tasks(Kernel(graph, [found]), self._vector_bytes)]
+        kernel = Kernel(graph, [Store.check(condition)])
+        return [task._replace(call=call) for task in kernel_tasks(kernel, self._vector_bytes)]
 
     def _copy(self, shape: Shape, source: Strided, target: Strided) -> list[Task]:
         """A matrix from one layout and dtype to another. The strides are those of a stack of one."""
-        graph, axes = Graph(tuple(size for size in shape if size > 1)), iter(range(2))
-        index = [Affine.of(next(axes)) if size > 1 else Affine() for size in shape]
-        ends = [(view.base, flat_index(index, view.strides[1:], view.offset)) for view in (source, target)]
-        entry = graph.add(Node("load", source.base.type.dtype, (), *ends[0]))
-        entry = graph.apply("convert", entry, dtype=target.base.type.dtype)
-        return kernel_tasks(Kernel(graph, [Store(*ends[1], entry)]), self._vector_bytes)
+        domain, index = domain_of(shape)
+        old, new = ((v.base, flat_index(index, v.strides[1:], v.offset)) for v in (source, target))
+        return kernel_tasks(copy_kernel(domain, old, new), self._vector_bytes)
 
     def _factorise(self, view: Strided, a: ArrayType) -> tuple[list[Task], Var, Var, bool]:
         """The tasks that are still needed, the factors, the pivots, and whether they are of the transpose."""
@@ -104,12 +115,12 @@ class MatrixTasks:
         tasks = self._copy((n, n), view, Strided(factors, 0, (0, 1, n)))
         return [*tasks, _routine("dgetrf", n, [factors, pivots], n, n, None, n, None)], factors, pivots, False
 
-    def _by_lu(self, call: Call) -> list[Task]:
+    def _by_lu(self, call: ExternalCall) -> list[Task]:
         ((primitive, (a, *rest), results, _),) = call.equations
         tasks, factors, pivots, is_mirrored = self._factorise(call.operands[a], a.type)
         graph, (n, _) = Graph(pivots.type.shape), factors.type.shape
-        diagonal = graph.add(Node("load", WORKING, (), factors, Affine(0, ((0, n + 1),))))
-        if primitive.name == "slogdet":
+        diagonal = graph.load(factors, Affine(0, ((0, n + 1),)))
+        if primitive is slogdet:
             kernel = _slogdet_kernel(graph, diagonal, pivots, results)
             return tasks + kernel_tasks(kernel, self._vector_bytes) + self._search(call, results[1], "inf")
 
@@ -125,14 +136,14 @@ class MatrixTasks:
         tasks.append(_routine("dgetrs", n, buffers, "NT"[is_mirrored], *shape, None, n, None, None, n))
         tasks += [] if work == result else self._copy(shape, work, result)
         # BLAS may skip a division where the right-hand side is 0, so look for a pivot of 0 too.
-        is_zero = graph.apply("equal", diagonal, graph.constant(0, WORKING), dtype=BOOL)
+        is_zero = graph.apply(ops.equal, diagonal, graph.constant(0, WORKING), dtype=BOOL)
         return tasks + self._failing(call, graph, is_zero) + self._search(call, results[0], "inf")
 
     def _identity(self, matrix: Var) -> list[Task]:
         (_, n, _), dtype = matrix.type
         graph = Graph((n, n))
-        is_diagonal = graph.add(Node("inside", BOOL, (), 1, Affine(0, ((0, -1), (1, 1)))))
-        entry = graph.apply("select", is_diagonal, graph.constant(1, dtype), graph.constant(0, dtype))
+        is_diagonal = graph.add(Node(Op.INSIDE, BOOL, (), 1, Affine(0, ((0, -1), (1, 1)))))
+        entry = graph.apply(ops.select, is_diagonal, graph.constant(1, dtype), graph.constant(0, dtype))
         store = Store(matrix, Affine(0, ((0, n), (1, 1))), entry)
         return kernel_tasks(Kernel(graph, [store]), self._vector_bytes)
 
@@ -148,11 +159,11 @@ def _slogdet_kernel(graph: Graph, diagonal: int, pivots: Var, results: Sequence[
     """Each negative pivot and each exchange of rows flips the sign."""
     dtype, integer = results[0].type.dtype, pivots.type.dtype
     own_rows = Literal(np.arange(1, pivots.type.size + 1, dtype=integer))
-    rows = [graph.add(Node("load", integer, (), buffer, Affine.of(0))) for buffer in (pivots, own_rows)]
-    is_negative = graph.apply("less", diagonal, graph.constant(0, WORKING), dtype=BOOL)
-    flips = graph.apply("bitwise_xor", graph.apply("not_equal", *rows, dtype=BOOL), is_negative)
-    sign = graph.apply("select", flips, graph.constant(-1, dtype), graph.constant(1, dtype))
-    size = graph.add(Node("ufunc", WORKING, (graph.apply("absolute", diagonal),), np.log))
-    size = graph.apply("convert", size, dtype=dtype)
-    stores = [Store(results[0], Affine(), sign, "multiply"), Store(results[1], Affine(), size, "add")]
+    rows = [graph.load(buffer, Affine.of(0)) for buffer in (pivots, own_rows)]
+    is_negative = graph.apply(ops.less, diagonal, graph.constant(0, WORKING), dtype=BOOL)
+    flips = graph.apply(ops.bitwise_xor, graph.apply(ops.not_equal, *rows, dtype=BOOL), is_negative)
+    sign = graph.apply(ops.select, flips, graph.constant(-1, dtype), graph.constant(1, dtype))
+    size = graph.add(Node(Op.CALL, WORKING, (graph.apply(ops.absolute, diagonal),), ops.log))
+    size = graph.apply(ops.convert_p, size, dtype=dtype)
+    stores = [Store(results[0], Affine(), sign, ops.multiply), Store(results[1], Affine(), size, ops.add)]
     return Kernel(graph, stores)

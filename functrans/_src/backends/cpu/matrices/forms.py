@@ -6,18 +6,25 @@ from collections.abc import Sequence
 import numpy as np
 
 from functrans._src import primitives as ops
+from functrans._src.backends.cpu.matrices.products import MAX_INNER, is_tiled
 from functrans._src.backends.cpu.numpy_loops import numpy_loop
-from functrans._src.backends.cpu.products import MAX_INNER, is_tiled
-from functrans._src.core import Value
-from functrans._src.ir import ArrayType, DType, Equation, Program
-from functrans._src.primitives.contraction import layout
+from functrans._src.core import Value, bind_all
+from functrans._src.ir import ArrayType, Declaration, DType, Equation, Program, Shape
+from functrans._src.primitives.contraction import contract_p, layout
+from functrans._src.primitives.linalg.determinant import slogdet
 from functrans._src.primitives.linalg.lapack import gufunc, lapack
+from functrans._src.primitives.linalg.systems import cholesky, inverse, solve_p
 from functrans._src.staging import stage
 
 _MAX_INLINE_PRODUCT = 256  # multiplications in one matrix product
 MATMUL_LABELS = ((0, 1, 2), (0, 2, 3), (0, 1, 3))
-# By primitive: the name of its generalised ufunc.
-FACTORISATIONS = {"solve": "solve", "inverse": "inv", "cholesky": "cholesky_lo", "slogdet": "slogdet"}
+# Each with NumPy's name for its generalised ufunc.
+FACTORISATIONS: dict[Declaration, str] = {
+    solve_p: "solve",
+    inverse: "inv",
+    cholesky: "cholesky_lo",
+    slogdet: "slogdet",
+}
 # NumPy has no triangular solver. Up to this size, its general one wastes less than a call through Python costs.
 _MAX_TRIANGLE = 48
 _MIN_SHARED_LU = 24  # below this size, a factorisation costs less than the copies around it
@@ -25,36 +32,49 @@ _MIN_SHARED_LU = 24  # below this size, a factorisation costs less than the copi
 WORKING: DType = np.dtype(np.float64)
 
 
+def _structure(equation: Equation) -> str:
+    return str(equation.params["structure"]) if equation.primitive is solve_p else "general"
+
+
 def loop_for(equation: Equation) -> np.ufunc | None:
     """The generalised ufunc that native code can call for this equation."""
-    primitive, inputs, outputs, params = equation
-    ufunc = np.matmul if primitive.name == "contract" else gufunc(FACTORISATIONS.get(primitive.name, ""))
+    primitive, inputs, outputs, _ = equation
+    ufunc = np.matmul if primitive is contract_p else gufunc(FACTORISATIONS[primitive])
     if ufunc is None or inputs[0].type.dtype.char not in "fd":
         return None
-    if params.get("structure", "general") != "general" and inputs[0].type.shape[-1] > _MAX_TRIANGLE:
+    if _structure(equation) != "general" and inputs[0].type.shape[-1] > _MAX_TRIANGLE:
         return None
     return ufunc if numpy_loop(ufunc, tuple([atom.type.dtype for atom in (*inputs, *outputs)])) else None
 
 
 def shares_lu(equation: Equation) -> bool:
     """Whether a solve, inverse or determinant takes LU factors that others of its matrix can use too."""
-    primitive, inputs, _, params = equation
-    *stack, size, _ = inputs[0].type.shape
-    has_lu = primitive.name != "cholesky" and params.get("structure", "general") == "general"
+    *stack, size, _ = equation.inputs[0].type.shape
+    has_lu = equation.primitive is not cholesky and _structure(equation) == "general"
     return has_lu and math.prod(stack) == 1 and size >= _MIN_SHARED_LU and lapack() is not None
 
 
 def is_blas(equation: Equation) -> bool:
-    """Whether a contraction is better left to BLAS than fused. With a vector, memory sets the pace."""
+    """Whether it is a contraction that is better left to BLAS than fused. With a vector, memory sets the pace."""
+    if equation.primitive is not contract_p:
+        return False
     a, b = (atom.type for atom in equation.inputs)
     plan = layout(a.shape, b.shape, equation.params["labels"])
     rows, inner, columns = *plan.left_shape[-2:], plan.right_shape[-1]
-    return (
-        a.dtype.kind == "f"
-        and inner > 1
-        and min(rows, columns) > 1
-        and rows * inner * columns > _MAX_INLINE_PRODUCT
-    )
+    is_large = inner > 1 and min(rows, columns) > 1 and rows * inner * columns > _MAX_INLINE_PRODUCT
+    return a.dtype.kind == "f" and is_large
+
+
+def accepts_strides(equation: Equation, position: int, strides: Shape) -> bool:
+    """Whether an operand can stay where it lies. NumPy's factorisations copy theirs anyway."""
+    if equation.primitive is not contract_p:
+        return True
+    if is_tiled(equation.inputs[1].type):
+        return position == 0 or strides[-1] == 1
+    (rows, columns), (row_stride, column_stride) = equation.inputs[position].type.shape[-2:], strides[-2:]
+    if 1 in (rows, columns):
+        return (column_stride if rows == 1 else row_stride) > 0
+    return (column_stride == 1 and row_stride >= columns) or (row_stride == 1 and column_stride >= rows)
 
 
 def _product(left: Value, right: Value, strong: bool) -> Value:
@@ -92,7 +112,7 @@ def as_matmul(equation: Equation) -> Program:
 def as_stack(equation: Equation) -> Program:
     """A factorisation or solve on one stack axis. A triangular matrix becomes an upper one, which is never pivoted."""
     primitive, inputs, outputs, params = equation
-    structure = params.get("structure", "general")
+    structure = _structure(equation)
     # Shared factors are found by their matrix's buffer, so they convert it as they copy it.
     dtype = inputs[0].type.dtype if shares_lu(equation) else WORKING
 
@@ -102,12 +122,10 @@ def as_stack(equation: Equation) -> Program:
         )
         if structure == "lower":  # reverse the unknowns and the equations
             a, rest = a[:, ::-1, ::-1], [rest[0][:, ::-1]]
-        if structure == "general":
-            results = primitive(a, *rest, **params)
-        else:
-            upper = ops.select(~np.tri(a.shape[-1], k=-1, dtype=bool), a, 0)
-            results = primitive(upper, *rest, **params | {"structure": "upper"})
-        results = results if primitive.multiple else [results[:, ::-1] if structure == "lower" else results]
+        if structure != "general":
+            a = ops.select(~np.tri(a.shape[-1], k=-1, dtype=bool), a, 0)
+        own = params if structure == "general" else params | {"structure": "upper"}
+        results = [y[:, ::-1] if structure == "lower" else y for y in bind_all(primitive, [a, *rest], own)]
         return [
             ops.reshape(ops.convert(y, v.type.dtype), v.type.shape)
             for y, v in zip(results, outputs, strict=True)

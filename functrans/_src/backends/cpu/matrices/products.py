@@ -8,15 +8,17 @@ import itertools
 import math
 from typing import NamedTuple
 
-from functrans._src.backends.cpu.function import CHUNK, I64, Frame, Partials
-from functrans._src.backends.cpu.instructions import Register, constant, type_name
+from functrans._src import primitives as ops
+from functrans._src.backends.cpu.code import CpuOp
+from functrans._src.backends.cpu.llvm.function import CHUNK, I64, Frame, Partials
+from functrans._src.backends.cpu.llvm.instructions import Register, constant, type_name
 from functrans._src.ir import BOOL, ArrayType, DType
 
 _MAX_RIGHT_BYTES = 384 * 1024
 MAX_INNER = 1024  # terms that are added one after another
 _BAND_BYTES = 64 * 1024  # of the left operand, which is read again for each tile along a row
 _CHUNK_PRODUCTS = 200_000  # multiplications that are worth handing to another thread
-_HAS_NAN = (0, "bitwise_or")
+_HAS_NAN = (0, ops.bitwise_or)
 
 
 def is_tiled(right: ArrayType) -> bool:
@@ -75,36 +77,36 @@ class TiledProduct(NamedTuple):
         fitting = _BAND_BYTES // (self.tile.rows * inner * self.dtype.itemsize)
         return self.tile.rows * max(1, min(fitting, tiles, stack * tiles // self.chunks))
 
-    def write(self, frame: Frame) -> str:
+    def emit(self) -> Frame:
+        frame = Frame(3)
         (stack, rows, _, columns), tile, height = self.sizes, self.tile, self._band
         bands, width = math.ceil(rows / height), min(columns, tile.vectors * tile.lanes)
 
-        def compute(op: str, a: Register, b: int) -> Register:
+        def compute(op: ops.Elementwise, a: Register, b: int) -> Register:
             return frame.apply(op, a, constant(b, I64))
 
         def bound(chunk: Register) -> Register:
-            return frame.value(f"udiv {compute('multiply', chunk, stack * bands)}, {self.chunks}", I64)
+            return frame.value(f"udiv {compute(ops.multiply, chunk, stack * bands)}, {self.chunks}", I64)
 
         def band(number: Register) -> Partials:
             member = frame.value(f"udiv {number}, {bands}", I64)
-            top = compute("multiply", frame.value(f"urem {number}, {bands}", I64), height)
-            bottom = compute("minimum", compute("add", top, height), rows)
+            top = compute(ops.multiply, frame.value(f"urem {number}, {bands}", I64), height)
+            bottom = compute(ops.minimum, compute(ops.add, top, height), rows)
 
             def strip(column: Register) -> Partials:
-                start = compute("minimum", column, columns - width)
-                return frame.loop(
-                    top,
-                    bottom,
-                    tile.rows,
-                    lambda row: self._write_tile(
-                        frame, member, compute("minimum", row, rows - tile.rows), start
-                    ),
-                )
+                start = compute(ops.minimum, column, columns - width)
+
+                def one(row: Register) -> Partials:
+                    return self._write_tile(frame, member, compute(ops.minimum, row, rows - tile.rows), start)
+
+                return frame.loop(top, bottom, tile.rows, one)
 
             return frame.loop(constant(0, I64), constant(columns, I64), width, strip)
 
-        found = frame.loop(bound(CHUNK), bound(compute("add", CHUNK, 1)), 1, band)
-        return frame.convert(frame.across_lanes("bitwise_or", found[_HAS_NAN]), I64).name if found else "0"
+        found = frame.loop(bound(CHUNK), bound(compute(ops.add, CHUNK, 1)), 1, band)
+        if found:
+            frame.status = frame.convert(frame.across_lanes(ops.bitwise_or, found[_HAS_NAN]), I64).name
+        return frame
 
     def _write_tile(self, frame: Frame, member: Register, row: Register, column: Register) -> Partials:
         (_, rows, inner, columns), (height, vectors, lanes), dtype = self.sizes, self.tile, self.dtype
@@ -112,7 +114,7 @@ class TiledProduct(NamedTuple):
 
         def address(pointer: str, *terms: tuple[Register, int]) -> str:
             for index, stride in terms:
-                step = frame.apply("multiply", index, constant(stride, I64))
+                step = frame.apply(ops.multiply, index, constant(stride, I64))
                 pointer = frame.assign(f"getelementptr {type_name(dtype)}, ptr {pointer}, {step}")
             return pointer
 
@@ -131,7 +133,7 @@ class TiledProduct(NamedTuple):
             factors, old, new = [load(b, offset, lanes) for offset in offsets], iter(sums), []
             for i in range(height):
                 entry = frame.widen(load(a, i * self.left[1], 1), lanes)
-                new += [frame.apply("multiply_add", entry, factor, next(old)) for factor in factors]
+                new += [frame.apply(CpuOp.MULTIPLY_ADD, entry, factor, next(old)) for factor in factors]
             return new
 
         sums = frame.fold(inner, [frame.widen(constant(0, dtype), lanes)] * (height * vectors), terms)
@@ -141,5 +143,7 @@ class TiledProduct(NamedTuple):
             return {}
         has_nan = frame.widen(constant(False, BOOL), lanes)
         for a, b in zip(sums[::2], [*sums[1::2], sums[0]], strict=False):
-            has_nan = frame.apply("bitwise_or", has_nan, frame.value(f"fcmp uno {a}, {b.name}", BOOL, lanes))
+            has_nan = frame.apply(
+                ops.bitwise_or, has_nan, frame.value(f"fcmp uno {a}, {b.name}", BOOL, lanes)
+            )
         return {_HAS_NAN: has_nan}

@@ -10,8 +10,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from functrans._src.backends.cpu.function import CHUNK, I64, Frame, Partials
-from functrans._src.backends.cpu.instructions import (
+from functrans._src import primitives as ops
+from functrans._src.backends.cpu.code import Code, CpuOp
+from functrans._src.backends.cpu.llvm.function import CHUNK, I64, Frame, Partials
+from functrans._src.backends.cpu.llvm.instructions import (
     LIBRARY_FUNCTIONS,
     TRUE,
     Register,
@@ -22,21 +24,19 @@ from functrans._src.backends.cpu.instructions import (
     vector_constant,
 )
 from functrans._src.backends.cpu.numpy_loops import numpy_loop
-from functrans._src.backends.fuser.kernel import Affine, Code, Node, Store, constant_value
+from functrans._src.backends.fuser.kernel import Affine, Node, Op, Store
 from functrans._src.ir import BOOL, DType
 
 _U64: DType = np.dtype(np.uint64)
 _BYTE: DType = np.dtype(np.uint8)
 # A sum runs over at most this many terms before it joins an outer one, as NumPy's pairwise sum does.
 _RUN = 128
+_STORED = Op.LOAD  # in the key of a value that is stored at once, and so never combined
 
 
-class _Emitter(Frame):
+class KernelFrame(Frame):
     def __init__(self, code: Code) -> None:
-        buffers = [n.data for n in code.nodes if n.op == "load"] + [
-            s.buffer for s in code.stores if s.buffer is not None
-        ]
-        super().__init__(max(buffers, default=-1) + 1)
+        super().__init__(code.parameters)
         self.code = code
         self.order, self.vector, self.lanes = code.schedule[:3]
         self.values: dict[int, Register] = {}
@@ -50,14 +50,13 @@ class _Emitter(Frame):
         for number, axes in enumerate(code.axes):
             self.nodes_at.setdefault(self._depth(axes), []).append(number)
         for number, store in enumerate(code.stores):
-            depth = self._depth(self._axes_of(store.at)) if store.combine else len(self.order)
+            depth = self._depth(store.at.axes(code.axes)) if store.combine else len(self.order)
             self.stores_at.setdefault(depth, []).append(number)
-
-    def _axes_of(self, index: Affine) -> int:
-        axes = 0
-        for symbol, _ in index.terms:
-            axes |= 1 << symbol if symbol >= 0 else self.code.axes[~symbol]
-        return axes
+        self._nest(0)
+        status = constant(0, I64)
+        for count, number in reversed(list(enumerate(sorted(self.failures), 1))):
+            status = self.apply(ops.select, self.failures[number], constant(count, I64), status)
+        self.status = status.name
 
     def _depth(self, axes: int) -> int:
         """How many loops must have been entered before something that depends on these axes."""
@@ -65,13 +64,6 @@ class _Emitter(Frame):
 
     def _lanes_of(self, axes: int) -> int:
         return self.lanes if self.vector is not None and axes >> self.vector & 1 else 1
-
-    def run(self) -> str:
-        self._nest(0)
-        status = constant(0, I64)
-        for count, number in reversed(list(enumerate(sorted(self.failures), 1))):
-            status = self.apply("select", self.failures[number], constant(count, I64), status)
-        return status.name
 
     # Loops
 
@@ -83,16 +75,16 @@ class _Emitter(Frame):
             )
         partials = self._axis(depth) if depth < len(self.order) else self._terms()
         for number in self.stores_at.get(depth, ()):
-            self._store(number, partials.pop((number, self.code.stores[number].combine or "")), depth)
+            self._store(number, partials.pop((number, self.code.stores[number].combine or _STORED)), depth)
         return partials
 
     def _terms(self) -> Partials:
         terms = {}
         for number, store in enumerate(self.code.stores):
             value = self.widen(self.values[store.node], self.lanes)
-            if store.combine and self.tail is not None and self._lanes_of(self._axes_of(store.at)) == 1:
-                value = self.apply("select", self.tail, value, identity(store.combine, value.dtype))
-            terms[number, store.combine or ""] = value
+            if store.combine and self.tail is not None and self._lanes_of(store.at.axes(self.code.axes)) == 1:
+                value = self.apply(ops.select, self.tail, value, identity(store.combine, value.dtype))
+            terms[number, store.combine or _STORED] = value
         return terms
 
     def _axis(self, depth: int) -> Partials:
@@ -111,25 +103,23 @@ class _Emitter(Frame):
             )
 
         is_summed = any(
-            self.code.stores[n].combine == "add" for d in range(depth + 1) for n in self.stores_at.get(d, ())
+            self.code.stores[n].combine is ops.add
+            for d in range(depth + 1)
+            for n in self.stores_at.get(d, ())
         )
         start, stop, trips, is_last = constant(0, I64), constant(whole, I64), whole // step, None
         if depth == 0 and (length := self.code.schedule.chunk_length):
-            start, trips = self.apply("multiply", CHUNK, constant(length, I64)), length // step
-            stop = self.apply("minimum", self.apply("add", start, constant(length, I64)), stop)
-            is_last = self.apply("equal", stop, constant(whole, I64))
+            start, trips = self.apply(ops.multiply, CHUNK, constant(length, I64)), length // step
+            stop = self.apply(ops.minimum, self.apply(ops.add, start, constant(length, I64)), stop)
+            is_last = self.apply(ops.equal, stop, constant(whole, I64))
         self.starts[axis] = start
         partials = self._runs(start, stop, trips, step, body, is_summed) if whole else {}
         if whole < size:
             self.tail = vector_constant([lane < size - whole for lane in range(step)], BOOL)
-            self.tail = self.tail if is_last is None else self.apply("bitwise_and", self.tail, is_last)
+            self.tail = self.tail if is_last is None else self.apply(ops.bitwise_and, self.tail, is_last)
             rest = body(constant(whole, I64))
             self.tail = None
-            partials = (
-                {key: self.apply(key[1], partials[key], value) for key, value in rest.items()}
-                if whole
-                else rest
-            )
+            partials = {key: self.apply(key[1], partials[key], x) if whole else x for key, x in rest.items()}
         return partials
 
     def _interior(self) -> tuple[range, list[int]] | None:
@@ -138,7 +128,7 @@ class _Emitter(Frame):
         stretch = range(size)
         tests: list[int] = []
         for number, node in enumerate(self.code.nodes):
-            if node.op == "inside" and node.at is not None and node.at.terms == ((self.vector, 1),):
+            if node.op is Op.INSIDE and node.at is not None and node.at.terms == ((self.vector, 1),):
                 common = range(
                     max(stretch.start, -node.at.constant), min(stretch.stop, node.data - node.at.constant)
                 )
@@ -148,8 +138,8 @@ class _Emitter(Frame):
 
     def _by_region(self, counter: Register, stretch: range, tests: list[int]) -> Partials:
         """The innermost body twice: for the edges, and without masks for the rest."""
-        offset = self.apply("subtract", counter, constant(stretch.start, I64))._replace(dtype=_U64)
-        is_inner = self.apply("less_equal", offset, constant(len(stretch) - self.lanes, _U64))
+        offset = self.apply(ops.subtract, counter, constant(stretch.start, I64))._replace(dtype=_U64)
+        is_inner = self.apply(ops.less_equal, offset, constant(len(stretch) - self.lanes, _U64))
         inner, edge, after = self.fresh("inner"), self.fresh("edge"), self.fresh("after")
         self.lines.append(f"br {is_inner}, label %{inner}, label %{edge}")
         ends = []
@@ -185,7 +175,7 @@ class _Emitter(Frame):
         inner = _RUN ** math.ceil(math.log(trips / 2, _RUN) - 1)
 
         def run(first: Register) -> Partials:
-            last = self.apply("minimum", self.apply("add", first, constant(inner * step, I64)), stop)
+            last = self.apply(ops.minimum, self.apply(ops.add, first, constant(inner * step, I64)), stop)
             return self._runs(first, last, inner, step, body, split)
 
         return self.loop(start, stop, inner * step, run)
@@ -194,28 +184,27 @@ class _Emitter(Frame):
 
     def _node(self, node: Node, lanes: int) -> Register:
         args = [self.values[arg] for arg in node.args]
-        if node.op == "const":
-            return constant(constant_value(node), node.dtype)
-        if node.at is not None and node.op == "load":
+        if node.op is Op.CONST:
+            return constant(np.frombuffer(node.data, node.dtype)[0], node.dtype)
+        if node.at is not None and node.op is Op.LOAD:
             return self._load(
                 node.data, node.at, node.dtype, lanes, args[0] if args and args[0] != TRUE else None
             )
         if node.at is not None:
             position = self._positions(node.at, lanes)._replace(dtype=_U64)
-            return self.apply("less", position, constant(node.data, position.dtype))
-        if node.op == "chunk":
+            return self.apply(ops.less, position, constant(node.data, position.dtype))
+        if node.op is CpuOp.CHUNK:
             return CHUNK
-        if node.op == "rarely":
+        if node.op is CpuOp.RARELY:
             return self._rarely(node, *args)
-        if node.op == "convert":
+        if node.op is ops.convert_p:
             return self.convert(args[0], node.dtype)
-        if node.op == "reinterpret":
+        if node.op is Op.REINTERPRET:
             return self.reinterpret(args[0], node.dtype)
-        if node.op != "ufunc":
+        if node.op is not Op.CALL:
             return self.apply(node.op, *args)
-        name = node.data.__name__
-        is_library = lanes == 1 and name in LIBRARY_FUNCTIONS and node.data is getattr(np, name)
-        return self.apply(name, *args) if is_library else self._ufunc(node, args, lanes)
+        is_library = lanes == 1 and node.data in LIBRARY_FUNCTIONS
+        return self.apply(node.data, *args) if is_library else self._ufunc(node, args, lanes)
 
     def _rarely(self, node: Node, usual: Register, is_rare: Register, x: Register) -> Register:
         before, rare, after = self.label, self.fresh("rare"), self.fresh("after")
@@ -225,7 +214,7 @@ class _Emitter(Frame):
         )
         self.start(rare)
         # Each lane's result must not depend on its neighbours.
-        mixed = self.apply("select", is_rare, self._ufunc(node, [x], x.lanes), usual)
+        mixed = self.apply(ops.select, is_rare, self._ufunc(node, [x], x.lanes), usual)
         self.lines.append(f"br label %{after}")
         self.start(after)
         return self.value(
@@ -237,7 +226,7 @@ class _Emitter(Frame):
         cells = [self.reserve(type_name(_in_memory(dtype), lanes)) for dtype in dtypes]
         for x, cell in zip(args, cells, strict=False):
             self.lines.append(f"store {self.convert(self.widen(x, lanes), _in_memory(x.dtype))}, ptr {cell}")
-        self.call_loop(numpy_loop(node.data, dtypes), cells, [lanes], [dtype.itemsize for dtype in dtypes])
+        self.call_loop(numpy_loop(node.data.ufunc, dtypes), cells, [lanes], [d.itemsize for d in dtypes])
         stored = _in_memory(node.dtype)
         return self.convert(
             self.value(f"load {type_name(stored, lanes)}, ptr {cells[-1]}", stored, lanes), node.dtype
@@ -250,16 +239,16 @@ class _Emitter(Frame):
         total = None
         for symbol, by in index.terms:
             term = self.counters[symbol] if symbol >= 0 else self.convert(self.values[~symbol], I64)
-            term = term if by == 1 else self.apply("multiply", term, constant(by, I64))
-            total = term if total is None else self.apply("add", total, term)
+            term = term if by == 1 else self.apply(ops.multiply, term, constant(by, I64))
+            total = term if total is None else self.apply(ops.add, total, term)
         start = constant(index.constant, I64)
-        return start if total is None else self.apply("add", total, start) if index.constant else total
+        return start if total is None else self.apply(ops.add, total, start) if index.constant else total
 
     def _positions(self, index: Affine, lanes: int) -> Register:
         if lanes == 1 or self.vector is None:
             return self._position(index)
         offsets = vector_constant([lane * index.stride(self.vector) for lane in range(lanes)], I64)
-        return self.apply("add", self._position(index), offsets)
+        return self.apply(ops.add, self._position(index), offsets)
 
     def _address(self, buffer: int, index: Affine, dtype: DType, lanes: int) -> tuple[str, bool]:
         """A pointer to consecutive entries, or else a vector of pointers; and which it is."""
@@ -273,7 +262,7 @@ class _Emitter(Frame):
     def _mask(self, condition: Register | None, lanes: int) -> Register | None:
         if condition is None or self.tail is None:
             return self.tail if condition is None else self.widen(condition, lanes)
-        return self.apply("bitwise_and", condition, self.tail)
+        return self.apply(ops.bitwise_and, condition, self.tail)
 
     def _load(
         self, buffer: int, index: Affine, dtype: DType, lanes: int, condition: Register | None
@@ -298,22 +287,22 @@ class _Emitter(Frame):
 
     def _store(self, number: int, value: Register, depth: int) -> None:
         store: Store = self.code.stores[number]
-        axes = self._axes_of(store.at)
+        axes = store.at.axes(self.code.axes)
         if store.combine and self._lanes_of(axes) == 1:
             value = self.across_lanes(store.combine, value)
         if store.buffer is None:
             self.failures[number] = value
             return
         revisits = [
-            self.apply("not_equal", self.counters[a], self.starts[a])
+            self.apply(ops.not_equal, self.counters[a], self.starts[a])
             for a in self.order[:depth]
             if not axes >> a & 1
         ]
         if store.combine and (store.accumulates or revisits):
             old = self._load(store.buffer, store.at, value.dtype, value.lanes, None)
             if not store.accumulates:
-                is_revisit = functools.reduce(functools.partial(self.apply, "bitwise_or"), revisits)
-                old = self.apply("select", is_revisit, old, identity(store.combine, value.dtype))
+                is_revisit = functools.reduce(functools.partial(self.apply, ops.bitwise_or), revisits)
+                old = self.apply(ops.select, is_revisit, old, identity(store.combine, value.dtype))
             value = self.apply(store.combine, old, value)
 
         value = self.convert(value, _in_memory(value.dtype))
@@ -323,14 +312,8 @@ class _Emitter(Frame):
             self.lines.append(f"store {value}, ptr {address}, align 1")
         else:
             kind, pointer = _masked("store", "scatter", is_dense, value.dtype, value.lanes)
-            self.intrinsic(
-                kind,
-                "void",
-                (value.type, value.name),
-                (pointer, address),
-                ("i32", "1"),
-                _all_or(mask, value.lanes),
-            )
+            operands = (value.type, value.name), (pointer, address), ("i32", "1"), _all_or(mask, value.lanes)
+            self.intrinsic(kind, "void", *operands)
 
 
 def _in_memory(dtype: DType) -> DType:
@@ -346,9 +329,3 @@ def _masked(dense: str, sparse: str, is_dense: bool, dtype: DType, lanes: int) -
 
 def _all_or(mask: Register | None, lanes: int) -> tuple[str, str]:
     return type_name(BOOL, lanes), "splat (i1 true)" if mask is None else mask.name
-
-
-def emit_kernel(name: str, code: Code) -> tuple[str, set[str]]:
-    """The function's text, and the declarations that it needs."""
-    emitter = _Emitter(code)
-    return emitter.text(name, emitter.run()), emitter.declarations

@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
-from functrans._src.backends.cpu.emit import emit_kernel
-from functrans._src.backends.cpu.routines import Routine, emit_routine
-from functrans._src.backends.fuser.kernel import Code
+from functrans._src.backends.cpu.code import Code
+from functrans._src.backends.cpu.llvm.emit import KernelFrame
+from functrans._src.backends.cpu.llvm.function import Routine
 from functrans._src.core import BoundedCache
 
 # Beyond this many scalar instructions in all, LLVM's quick code generator saves far more time than it loses.
 _MAX_OPTIMISED_SCALARS = 1500
 
 
-class Target(NamedTuple):
+class Processor(NamedTuple):
     cpu: str
     features: str
 
@@ -25,13 +25,13 @@ class Target(NamedTuple):
         return 64 if "+avx512f" in self.features.split(",") else 32
 
 
-BASELINE = Target("", "")
+BASELINE = Processor("", "")
 
 
 @functools.cache
-def host() -> Target:
+def host() -> Processor:
     try:
-        return Target(llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+        return Processor(llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
     except RuntimeError:  # LLVM cannot tell on some systems
         return BASELINE
 
@@ -46,9 +46,9 @@ def _llvm_target() -> llvm.Target:
 class Library:
     """Machine code, which is freed with this object."""
 
-    def __init__(self, text: str, target: Target, *, optimise: bool = True) -> None:
+    def __init__(self, text: str, processor: Processor, *, optimise: bool = True) -> None:
         machine = _llvm_target().create_target_machine(
-            target.cpu, target.features, opt=2 if optimise else 0, jit=True
+            processor.cpu, processor.features, opt=2 if optimise else 0, jit=True
         )
         self._context = llvm.create_context()  # its own, or every constant ever compiled would stay in memory
         module = llvm.parse_assembly(text, self._context)
@@ -69,33 +69,29 @@ class Function(NamedTuple):
     library: Library
 
 
-_COMPILED: BoundedCache[tuple[Target, Code | Routine], Function] = BoundedCache(512)
+_COMPILED: BoundedCache[tuple[Processor, Code | Routine], Function] = BoundedCache(512)
 
 
 def _compile_together(
-    codes: list[Code | Routine], target: Target, optimise: bool
+    codes: list[Code | Routine], processor: Processor, optimise: bool
 ) -> dict[Code | Routine, Function]:
-    emitted = [
-        emit_kernel(f"kernel{i}", code) if isinstance(code, Code) else emit_routine(f"kernel{i}", code)
-        for i, code in enumerate(codes)
-    ]
-    declarations = sorted({line for _, needed in emitted for line in needed})
-    bits = 8 * target.vector_bytes
+    frames = [KernelFrame(code) if isinstance(code, Code) else code.emit() for code in codes]
+    texts = [frame.text(f"kernel{i}") for i, frame in enumerate(frames)]
+    declarations = sorted({line for frame in frames for line in frame.declarations})
+    bits = 8 * processor.vector_bytes
     attributes = (
         f'attributes #0 = {{ nounwind "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" }}'
     )
-    library = Library(
-        "\n".join([*[text for text, _ in emitted], *declarations, attributes]), target, optimise=optimise
-    )
+    library = Library("\n".join([*texts, *declarations, attributes]), processor, optimise=optimise)
     return {
-        code: _COMPILED.remember((target, code), Function(library.address(f"kernel{i}"), library))
+        code: _COMPILED.remember((processor, code), Function(library.address(f"kernel{i}"), library))
         for i, code in enumerate(codes)
     }
 
 
-def compile_kernels(codes: Iterable[Code | Routine], target: Target) -> dict[Code | Routine, Function]:
+def compile_kernels(codes: Iterable[Code | Routine], processor: Processor) -> dict[Code | Routine, Function]:
     """A function for each distinct code. Those of recent Programs are reused."""
-    found = {code: _COMPILED.get((target, code)) for code in codes}
+    found = {code: _COMPILED.get((processor, code)) for code in codes}
     functions = {code: function for code, function in found.items() if function is not None}
     new = [code for code in found if code not in functions]
     scalars = {code: len(code.nodes) for code in new if isinstance(code, Code) and not code.domain}
@@ -103,5 +99,5 @@ def compile_kernels(codes: Iterable[Code | Routine], target: Target) -> dict[Cod
     careful = [code for code in new if not quick or code not in scalars]
     for group, optimise in ((quick, False), (careful, True)):
         if group:
-            functions |= _compile_together(group, target, optimise)
+            functions |= _compile_together(group, processor, optimise)
     return functions

@@ -1,0 +1,65 @@
+"""A kernel as the CPU runs it: with its loops chosen, and its buffers numbered."""
+
+import enum
+import math
+from typing import NamedTuple
+
+from functrans._src.backends.fuser.kernel import Affine, Kernel, Node, Op, Store
+from functrans._src.ir import Atom, Shape
+
+
+class CpuOp(enum.StrEnum):
+    """The scalar operations that only this back end's passes make."""
+
+    CHUNK = enum.auto()  # the number of the chunk that is being run
+    # The first argument, unless the second is true in some lane; then the primitive `data` of the third.
+    RARELY = enum.auto()
+    MULTIPLY_ADD = enum.auto()
+    SHIFT_UP = enum.auto()  # unlike in NumPy's shifts, the count must be below the width
+    SHIFT_DOWN = enum.auto()
+
+
+class Schedule(NamedTuple):
+    """How a kernel's domain is traversed."""
+
+    order: tuple[int, ...]  # the axes, from the outermost loop inwards
+    vector: int | None  # the axis that is taken `lanes` points at a time
+    lanes: int
+    chunks: int = 1  # the outermost loop is cut into this many calls, which threads share
+    chunk_length: int = 0
+
+
+class Code(NamedTuple):
+    """A scheduled kernel whose buffers are numbered parameters. Equal ones are compiled once."""
+
+    domain: Shape
+    parameters: int
+    nodes: tuple[Node, ...]
+    axes: tuple[int, ...]
+    stores: tuple[Store, ...]
+    schedule: Schedule
+
+    @property
+    def work(self) -> int:
+        return math.prod(self.domain)
+
+    @property
+    def chunks(self) -> int:
+        return self.schedule.chunks
+
+
+def detach(kernel: Kernel, schedule: Schedule) -> tuple[Code, list[tuple[Atom, int]]]:
+    """The kernel's code, and for each parameter the buffer and the entry that it points at."""
+    found: dict[Atom, tuple[int, int]] = {}  # the parameter's number, and the first entry that is used
+
+    def parameter(buffer: Atom, index: Affine) -> tuple[int, Affine]:
+        number, start = found.setdefault(buffer, (len(found), index.constant))
+        return number, index.shifted(-start)
+
+    nodes = [
+        Node(n.op, n.dtype, n.args, *parameter(n.data, n.at)) if n.at is not None and n.op is Op.LOAD else n
+        for n in kernel.graph.nodes
+    ]
+    stores = [s if s.buffer is None else Store(*parameter(s.buffer, s.at), *s[2:]) for s in kernel.stores]
+    code = Code(kernel.domain, len(found), tuple(nodes), tuple(kernel.graph.axes), tuple(stores), schedule)
+    return code, [(buffer, start) for buffer, (_, start) in found.items()]

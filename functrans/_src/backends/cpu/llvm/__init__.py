@@ -1,0 +1,1 @@
+"""Writing kernels as LLVM text, and compiling that to machine code."""

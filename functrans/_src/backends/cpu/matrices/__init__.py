@@ -1,0 +1,1 @@
+"""Matrix products, solves and factorisations: in tiles of our own, or by BLAS and LAPACK."""
