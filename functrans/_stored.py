@@ -27,7 +27,7 @@ _HOMES = {
     "numpy._axes:AxisError": "functrans._src.array.axes",
     "numpy._functions.moments:ZeroWeightError": "functrans._src.functions.moments",
     "primitives.matrices:LinAlgError": "functrans._src.primitives.linalg.matrices",
-    "scipy._namespace:_find": "functrans._src.scipy.namespace",
+    "scipy._namespace:_find": "functrans._src.mirror.modules:stand_in",
     "scipy.stats._distribution:Frozen _call_frozen _call_method": "functrans._src.scipy.stats.distribution",
     "tree._kinds:register": "functrans.tree",
     "tree._ravel:_Unravel": "functrans._src.tree.ravel",

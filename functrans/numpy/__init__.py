@@ -5,6 +5,8 @@ values, and every array that it returns accepts them.
 """
 
 from functrans._src import functions as _functions  # noqa: F401  (registers NumPy's functions, and the arrays' methods)
-from functrans._src.mirror import modules as _modules
+from functrans._src.mirror.modules import mirror as _mirror
+from functrans._src.mirror.names import adapt as _adapt
 
-_modules.install(__name__)
+# NumPy's other modules (ma, testing, typing, ...) make no arrays that could hold traced values.
+_mirror(__name__, _adapt, subpackages=("fft", "lib", "linalg", "polynomial", "random"))

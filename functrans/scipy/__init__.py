@@ -3,38 +3,16 @@
 Every other name is SciPy's own.
 """
 
-import importlib
-import sys
-from typing import Any
-
-from functrans.errors import missing_extra
+from functrans._src.mirror.modules import mirror as _mirror
+from functrans._src.scipy.namespace import supported as _supported
+from functrans.errors import missing_extra as _missing_extra
 
 try:
-    import scipy as _scipy
+    _mirror(__name__)
 except ModuleNotFoundError as _error:
-    raise missing_extra("functrans.scipy", "scipy", "scipy") from _error
-
-from functrans._src.scipy import fallthrough as _fallthrough, namespace as _namespace
-
-__all__ = list(_scipy.__all__)
-
-sys.meta_path.insert(0, _fallthrough.Finder())
+    raise _missing_extra("functrans.scipy", "scipy", "scipy") from _error
 
 
 def differentiable() -> dict[str, dict[str, str]]:
     """For each of the four modules, the names that take traced values, each with its limits or ""."""
-    return {
-        name: _namespace.supported(__getattr__(name), getattr(_scipy, name)) for name in _fallthrough.OURS
-    }
-
-
-def __getattr__(name: str) -> Any:
-    if name in _fallthrough.OURS:
-        return importlib.import_module(f"{__name__}.{name}")
-    if name.startswith("_") and name != "__version__":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(_scipy, name)
-
-
-def __dir__() -> list[str]:
-    return sorted([*__all__, "differentiable"])
+    return {name: _supported(f"scipy.{name}") for name in ("special", "linalg", "stats", "signal")}

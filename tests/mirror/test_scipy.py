@@ -92,7 +92,7 @@ def test_the_registry():
 LOADING = """
 import sys
 import functrans
-assert not any(name.startswith(("scipy", "functrans.scipy")) for name in sys.modules)
+assert not {"scipy", "functrans.scipy", "functrans._src.scipy"} & set(sys.modules)
 
 sys.modules["scipy"] = None
 try:

@@ -1,6 +1,5 @@
-"""Calling NumPy's functions and ufuncs, so that they take lists of traced values and return handles."""
+"""Calling NumPy's functions so that they take lists of traced values and return handles."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -15,8 +14,8 @@ from functrans._src.array.handle import (
     is_weak,
     read,
 )
-from functrans._src.array.promotion import as_handle, asarray, handles_in, has_handle, is_supported, to_value
-from functrans._src.core import concretize, inside_transform
+from functrans._src.array.promotion import as_handle, handles_in, has_handle, is_supported, to_value
+from functrans._src.core import concretize
 
 Function: TypeAlias = Callable[..., Any]
 
@@ -101,62 +100,3 @@ def with_hook(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     else:
         result = function(*args, **kwargs)
     return result if result is kwargs.get("out") else accepting(result)
-
-
-def switching(original: Function, inside: Function) -> Function:
-    """The function that is `inside` while a transform is running, and NumPy's `original` otherwise."""
-
-    @functools.wraps(original, updated=())
-    def call(*args: Any, **kwargs: Any) -> Any:
-        return inside(*args, **kwargs) if inside_transform() else original(*args, **kwargs)
-
-    return call
-
-
-def _ufunc_method(name: str) -> Function:
-    def method(self: "Ufunc", /, *args: Any, **kwargs: Any) -> Any:
-        function = self.__wrapped__ if name == "__call__" else getattr(self.__wrapped__, name)
-        if not inside_transform():
-            return function(*args, **kwargs)
-        # The first two arguments of `at` are a destination and an index.
-        arrays = [asarray(x) if (name != "at" or i > 1) and is_nested(x) else x for i, x in enumerate(args)]
-        result = function(*arrays, **kwargs)
-        return accepting(result) if kwargs.get("out") is None else result
-
-    method.__name__ = name
-    return method
-
-
-class Ufunc:
-    """Stands in for a ufunc, with all its attributes and methods, and compares equal to it."""
-
-    def __init__(self, ufunc: np.ufunc) -> None:
-        self.__wrapped__ = ufunc
-        self.__name__ = self.__qualname__ = ufunc.__name__
-        self.__doc__ = ufunc.__doc__
-
-    __call__ = _ufunc_method("__call__")
-    accumulate = _ufunc_method("accumulate")
-    at = _ufunc_method("at")
-    outer = _ufunc_method("outer")
-    reduce = _ufunc_method("reduce")
-    reduceat = _ufunc_method("reduceat")
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:  # np.ufunc cannot be subclassed, but isinstance asks this too
-        return np.ufunc
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.__wrapped__, name)
-
-    def __eq__(self, other: object) -> bool:
-        return other is self or other is self.__wrapped__
-
-    def __hash__(self) -> int:
-        return hash(self.__wrapped__)
-
-    def __repr__(self) -> str:
-        return repr(self.__wrapped__)
-
-    def __reduce_ex__(self, protocol: Any) -> str:
-        return self.__qualname__

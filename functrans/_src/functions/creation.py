@@ -18,7 +18,6 @@ from functrans._src.array.handle import (
 )
 from functrans._src.array.indexing import fit
 from functrans._src.array.promotion import as_dtype, cast, is_supported, is_traced, result_type, to_value
-from functrans._src.core import inside_transform
 from functrans._src.functions.calls import Function, accepting, lowered, without_hook
 from functrans._src.functions.views import read_only_view
 from functrans._src.ir import INDEX
@@ -215,38 +214,3 @@ def as_strided(
         )
     entries = offsets // x.itemsize
     return read_only_view(x.reshape(-1), lambda value: ops.gather(value, [entries], [0]), shape)
-
-
-class Indexer:
-    """Stands in for `np.r_`, `np.c_`, `np.mgrid` or `np.ogrid`."""
-
-    def __init__(self, original: Any) -> None:
-        self.__wrapped__ = original
-        self.__doc__ = original.__doc__
-
-    def __getitem__(self, key: Any) -> Any:
-        original, items = self.__wrapped__, key if isinstance(key, tuple) else (key,)
-        if not inside_transform():
-            return original[key]
-        if hasattr(original, "axis") and is_traced(items):
-            return _join(original, items)
-        plain = [
-            slice(*lowered((x.start, x.stop, x.step))) if type(x) is slice else lowered(x) for x in items
-        ]
-        return accepting(original[tuple(plain) if isinstance(key, tuple) else plain[0]])
-
-    def __reduce__(self) -> str:
-        return str(vars(self)["__qualname__"])
-
-
-def _join(original: Any, items: tuple[Any, ...]) -> Array:
-    directive = items[:1] if isinstance(items[0], str) else ()
-    if directive in (("r",), ("c",)):
-        raise unsupported("A np.matrix", "Leave the directive out, and reshape the result.")
-    parts = [np.r_[x] if type(x) is slice else x for x in items[len(directive) :]]
-    dtype = result_type(*parts)
-    values = [cast(part, dtype) for part in parts]
-    # The directive only adds axes of length 1, so NumPy's treatment of one blank part gives the shape.
-    shaped = [ops.reshape(x, original[(*directive, np.empty(x.shape, bool))].shape) for x in values]
-    axis = int(directive[0].split(",")[0]) if directive else original.axis
-    return accepting(np.concatenate([TracedArray(x) for x in shaped], axis))

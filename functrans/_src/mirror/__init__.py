@@ -1,1 +1,1 @@
-"""The public names of `functrans.numpy`. Each is made from NumPy's own when it is first asked for."""
+"""Modules with a library's names, and the stand-ins for its objects. Each is made when it is first asked for."""

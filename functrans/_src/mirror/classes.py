@@ -15,14 +15,16 @@ from functrans._src.core import inside_transform
 from functrans._src.functions.calls import without_hook
 
 
-class StandIn(type):
+class StandInType(type):
     """The metaclass of a subclass that passes for its base: in isinstance, issubclass, `==` and as a dtype."""
 
     __base__: Any  # type: ignore[misc]
 
     def __new__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any], **options: Any) -> Any:
-        if any(isinstance(base, StandIn) for base in bases):  # the user's subclass derives from NumPy's class
-            originals = tuple([base.__base__ if isinstance(base, StandIn) else base for base in bases])
+        if any(
+            isinstance(base, StandInType) for base in bases
+        ):  # the user's subclass derives from NumPy's class
+            originals = tuple([base.__base__ if isinstance(base, StandInType) else base for base in bases])
             return type(name, originals, namespace, **options)
         return super().__new__(cls, name, bases, namespace, **options)
 
@@ -64,5 +66,5 @@ def has_stand_in(cls: type) -> bool:
     )
 
 
-def stand_in(cls: type) -> Any:
-    return StandIn(cls.__name__, (cls,), {"__new__": _construct, "__doc__": cls.__doc__, "__slots__": ()})
+def stand_in_class(cls: type) -> Any:
+    return StandInType(cls.__name__, (cls,), {"__new__": _construct, "__doc__": cls.__doc__, "__slots__": ()})

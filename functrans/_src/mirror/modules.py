@@ -1,66 +1,114 @@
-"""Modules that mirror NumPy's, and the import hook that serves `import functrans.numpy.linalg` and its like."""
+"""Modules that mirror NumPy's and SciPy's, and the import hook that serves `functrans.numpy.linalg` and its like.
+
+Only importing `functrans.numpy` or `functrans.scipy` installs the hook.
+"""
 
 import importlib
+import pkgutil
 import sys
-from collections.abc import Sequence
-from importlib.machinery import ModuleSpec
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeAlias
 
-_PREFIX = "functrans."
-_SPECIAL_NAMES = ("__all__", "__version__", "__array_api_version__", "__array_namespace_info__", "_NoValue")
-# NumPy's other modules (ma, testing, typing, ...) make no arrays that could hold traced values.
-_ADAPTED = ("emath", "fft", "lib", "linalg", "polynomial", "random")
+# (the dotted name of a library's object, the object) -> its stand-in, or the object itself if it needs none
+Adapter: TypeAlias = Callable[[str, Any], Any]
+
+# From a library's name to the package that stands in for it.
+MIRRORS = {"numpy": "functrans.numpy", "scipy": "functrans.scipy"}
+
+_PREFIXES = tuple([f"{package}." for package in MIRRORS.values()])
+_SPECIAL_NAMES = ("__version__", "__array_api_version__", "__array_namespace_info__", "_NoValue")
+# By a subpackage, such as "numpy.lib": the adapter with which the hook mirrors it and every module in it.
+_SUBPACKAGES: dict[str, Adapter] = {}
+# By the adapter and the id of the library's object, which is kept alive here. So `abs` is still `absolute`.
+_MADE: dict[tuple[Adapter, int], tuple[object, object]] = {}
 
 
-def _original(name: str) -> ModuleType:
-    return importlib.import_module(name.removeprefix(_PREFIX).replace("numpy.emath", "numpy.lib.scimath"))
+def _our_name(name: str) -> str:
+    library, dot, rest = name.partition(".")
+    return MIRRORS[library] + dot + rest
 
 
-def mirror(module: ModuleType) -> None:
-    """Give `module` the names of the NumPy module that it is named after."""
-    path = module.__name__.split(".")[2:]
+def _original(our_name: str) -> Any:
+    return pkgutil.resolve_name(our_name.removeprefix("functrans."))
 
-    def lookup(name: str) -> Any:
-        original = _original(module.__name__)
-        if name.startswith("_") and name not in (*_SPECIAL_NAMES, *getattr(original, "__all__", ())):
-            raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
+
+def stand_in(name: str) -> Any:
+    """What we offer for a library's module or object, such as "numpy.fft" or "scipy.special.erf"."""
+    return pkgutil.resolve_name(_our_name(name))
+
+
+def _adapted(adapt: Adapter, module: ModuleType, name: str) -> object:
+    original = getattr(module, name)
+    if (adapt, id(original)) not in _MADE:
+        made = adapt(f"{module.__name__}.{name}", original)
+        if made is original:
+            return original
+        made.__module__, made.__qualname__ = _our_name(module.__name__), name  # where pickle finds it
+        _MADE.setdefault((adapt, id(original)), (original, made))
+    return _MADE[adapt, id(original)][1]
+
+
+def mirror(our_name: str, adapt: Adapter | None = None, subpackages: Sequence[str] = ()) -> None:
+    """Give our module the names of the library's module that it is named after, each adapted at first use.
+
+    The same goes for these `subpackages`. Any other module inside it is the library's own, unless we have a file.
+    """
+    namespace, original = vars(sys.modules[our_name]), _original(our_name)
+    library = original.__name__.partition(".")[0]
+
+    def lookup(name: str) -> object:
         if name == "__all__":  # without it, `import *` would find only the names that have been used
-            return getattr(original, name, None) or [n for n in dir(original) if not n.startswith("_")]
+            return list(getattr(original, name, None) or [n for n in dir(original) if not n.startswith("_")])
+        if name.startswith("_") and name not in (*_SPECIAL_NAMES, *getattr(original, "__all__", ())):
+            raise AttributeError(f"module {our_name!r} has no attribute {name!r}")
         found = getattr(original, name)
-        if isinstance(found, ModuleType):
-            if [*path, name][0] in _ADAPTED and found.__name__.startswith("numpy."):
-                found = importlib.import_module(f"{module.__name__}.{name}")
-        elif not name.startswith("_") and (not path or path[0] in _ADAPTED):
-            from functrans._src.mirror.names import adapted
+        if isinstance(found, ModuleType) and found.__name__.startswith(f"{library}."):
+            found = importlib.import_module(_our_name(found.__name__))
+        elif adapt is not None and not name.startswith("_"):
+            found = _adapted(adapt, original, name)
+        return namespace.setdefault(name, found)
 
-            found = adapted(found, module.__name__, name)
-        return vars(module).setdefault(name, found)
+    namespace.update(__getattr__=lookup, __dir__=lambda: [*{*dir(original), *namespace}])
+    if adapt is not None:
+        _SUBPACKAGES.update({f"{original.__name__}.{name}": adapt for name in subpackages})
+    if _HOOK not in sys.meta_path:
+        # First, or Python would load a library's file a second time, under our name.
+        sys.meta_path.insert(0, _HOOK)
 
-    vars(module).update(__getattr__=lookup, __dir__=lambda: dir(_original(module.__name__)))
 
+class _ImportHook:
+    """Finds and loads the modules inside our mirrors. It answers for no other name."""
 
-class Submodules:
-    """Finds and loads a mirror of each public module of NumPy's. It answers for no other name."""
-
-    def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
-        if not name.startswith(f"{_PREFIX}numpy.") or "._" in name:
+    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+        if not name.startswith(_PREFIXES):
             return None
+        parent = name.rpartition(".")[0]
+        own = PathFinder.find_spec(name, path) if sys.modules[parent].__name__ == parent else None
+        if own is not None and own.has_location:  # a folder of stubs has none
+            return own
         try:
-            _original(name)
-        except ModuleNotFoundError:
+            is_module = isinstance(_original(name), ModuleType)
+        except (AttributeError, ValueError):
             return None
-        return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
+        return ModuleSpec(name, self, is_package=True) if is_module else None  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:
-        return None
+        """The default module will do."""
 
     def exec_module(self, module: ModuleType) -> None:
-        module.__doc__ = _original(module.__name__).__doc__
-        mirror(module)
+        name, original = module.__name__, _original(module.__name__)
+        adapt = _SUBPACKAGES.get(".".join(original.__name__.split(".")[:2]))
+        if adapt is None:
+            sys.modules[name] = original
+        elif (
+            _our_name(original.__name__) != name
+        ):  # another name for a module, as `emath` is for `lib.scimath`
+            sys.modules[name] = stand_in(original.__name__)
+        else:
+            module.__doc__ = original.__doc__
+            mirror(name, adapt)
 
 
-def install(name: str) -> None:
-    """Make the package `name` the mirror of `numpy`."""
-    mirror(sys.modules[name])
-    sys.meta_path.append(Submodules())
+_HOOK = _ImportHook()

@@ -6,27 +6,39 @@ from typing import Any
 
 import numpy as np
 
-from functrans._src.functions.calls import Ufunc, switching, with_hook, without_hook
-from functrans._src.functions.creation import OVERRIDES, Indexer
-from functrans._src.mirror.classes import has_stand_in, stand_in
+from functrans._src.core import inside_transform
+from functrans._src.functions.calls import Function, with_hook, without_hook
+from functrans._src.functions.creation import OVERRIDES
+from functrans._src.mirror.classes import has_stand_in, stand_in_class
+from functrans._src.mirror.objects import Indexer, Ufunc
 from functrans._src.mirror.polynomial import call_polynomial, series_class
 from functrans._src.mirror.vectorize import vectorize
 
 _HOOKED = type(np.sum)
-# By the id of NumPy's object, which is kept alive here. Aliases such as `abs` and `absolute` stay one object.
-_MADE: dict[int, tuple[Any, Any]] = {}
 
 
-def _replacement(original: Any, module: str, name: str) -> Any:
+def switching(original: Function, inside: Function) -> Function:
+    """The function that is `inside` while a transform is running, and NumPy's `original` otherwise."""
+
+    @functools.wraps(original, updated=())
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return inside(*args, **kwargs) if inside_transform() else original(*args, **kwargs)
+
+    return call
+
+
+def adapt(name: str, original: Any) -> Any:
+    """What `functrans.numpy` offers for the object that NumPy has under this dotted name."""
+    module, _, attribute = name.rpartition(".")
     if module.endswith(".random"):
-        from functrans._src.mirror import random  # NumPy imports its own only when asked, too
+        import functrans._src.mirror.random as random  # NumPy imports its own only when asked, too
 
-        if name in random.REPLACEMENTS:
-            return random.REPLACEMENTS[name]
+        if attribute in random.REPLACEMENTS:
+            return random.REPLACEMENTS[attribute]
         if inspect.isroutine(original):
             return switching(original, functools.partial(random.draw, original))
     if isinstance(original, np.ufunc):
-        return Ufunc(original)
+        return Ufunc(name, original)
     if original is np.vectorize:
         return vectorize
     if callable(original) and original in OVERRIDES:
@@ -34,23 +46,12 @@ def _replacement(original: Any, module: str, name: str) -> Any:
     if isinstance(original, type) and ".polynomial" in module and hasattr(original, "mapparms"):
         return series_class(original)
     if isinstance(original, type):
-        return stand_in(original) if has_stand_in(original) else original
-    if name in ("r_", "c_", "mgrid", "ogrid"):
-        return Indexer(original)
+        return stand_in_class(original) if has_stand_in(original) else original
+    if attribute in ("r_", "c_", "mgrid", "ogrid"):
+        return Indexer(name, original)
     if isinstance(original, _HOOKED):
         return switching(original, functools.partial(with_hook, original))
     if inspect.isroutine(original):
         call = call_polynomial if ".polynomial" in module else without_hook
         return switching(original, functools.partial(call, original))
     return original
-
-
-def adapted(original: Any, module: str, name: str) -> Any:
-    """What `module` offers under `name`, where NumPy has `original`."""
-    if id(original) not in _MADE:
-        made = _replacement(original, module, name)
-        if made is original:
-            return original
-        made.__module__, made.__qualname__ = module, name  # where pickle finds it
-        _MADE.setdefault(id(original), (original, made))
-    return _MADE[id(original)][1]

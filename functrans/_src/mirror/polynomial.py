@@ -9,7 +9,7 @@ import numpy as np
 from functrans._src.array.dispatch import as_objects
 from functrans._src.array.promotion import as_handle, asarray, is_traced
 from functrans._src.functions.calls import Function, accepting, without_hook
-from functrans._src.mirror.classes import StandIn
+from functrans._src.mirror.classes import StandInType
 from functrans.errors import unsupported
 
 # The others drop trailing coefficients that are zero, and their derivatives with them.
@@ -36,7 +36,7 @@ def call_polynomial(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     return accepting(asarray(result))
 
 
-class _SeriesStandIn(StandIn, abc.ABCMeta):
+class _SeriesStandInType(StandInType, abc.ABCMeta):
     """NumPy's series classes have ABCMeta for their metaclass."""
 
     def __subclasscheck__(cls, subclass: type) -> bool:
@@ -53,4 +53,6 @@ def series_class(original: Any) -> Any:
         offset, scale = self.mapparms()
         return self._val(offset + scale * asarray(arg), self.coef)
 
-    return _SeriesStandIn(original.__name__, (original,), {"__call__": evaluate, "__doc__": original.__doc__})
+    return _SeriesStandInType(
+        original.__name__, (original,), {"__call__": evaluate, "__doc__": original.__doc__}
+    )

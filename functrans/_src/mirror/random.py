@@ -10,7 +10,7 @@ from functrans._src.array.handle import TracedArray
 from functrans._src.array.promotion import as_handle, is_traced
 from functrans._src.core import inside_transform
 from functrans._src.functions.calls import Function, accepting, lowered
-from functrans._src.mirror.classes import StandIn
+from functrans._src.mirror.classes import StandInType
 from functrans.errors import unsupported
 
 # A generator's methods call each other, and need plain arrays back.
@@ -67,7 +67,9 @@ def _method(original: Function) -> Function:
 def _drawing_class(cls: type) -> Any:
     names = [name for name in dir(cls) if not name.startswith("_") and not name.endswith("_state")]
     methods = {name: _method(getattr(cls, name)) for name in names if callable(getattr(cls, name))}
-    return StandIn(cls.__name__, (cls,), {**methods, "__doc__": cls.__doc__, "__module__": __name__})
+    return StandInType(
+        cls.__name__, (cls,), {**methods, "__doc__": cls.__doc__, "__module__": "functrans.numpy.random"}
+    )
 
 
 Generator = _drawing_class(np.random.Generator)

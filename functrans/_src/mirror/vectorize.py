@@ -10,7 +10,7 @@ from functrans._src.array.promotion import is_supported, is_traced
 from functrans._src.core import inside_transform
 from functrans._src.functions.calls import accepting, lowered
 from functrans._src.functions.creation import array, asarray
-from functrans._src.mirror.classes import StandIn
+from functrans._src.mirror.classes import StandInType
 
 
 def _core_ranks(signature: str | None, count: int) -> list[int]:
@@ -30,7 +30,7 @@ def _assemble(results: list[Any], shape: tuple[int, ...], dtype: Any) -> Array:
     return stacked.reshape(shape + stacked.shape[1:])
 
 
-class vectorize(np.vectorize, metaclass=StandIn):
+class vectorize(np.vectorize, metaclass=StandInType):
     __doc__ = np.vectorize.__doc__
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

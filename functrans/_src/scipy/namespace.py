@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any, TypeVar
@@ -12,6 +13,8 @@ from functrans._src import primitives as ops
 from functrans._src.array.dispatch import FUNCTIONS, call_numpy
 from functrans._src.array.promotion import asarray, is_traced
 from functrans._src.functions.calls import lowered
+from functrans._src.mirror.modules import stand_in
+from functrans._src.mirror.objects import StandIn, Ufunc
 from functrans.errors import unsupported
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -35,50 +38,11 @@ def provides(module: ModuleType, *names: str, note: str = "") -> Callable[[F], F
     return register
 
 
-def supported(ours: ModuleType, theirs: ModuleType) -> dict[str, str]:
-    """The names in a module that take traced values, with their notes."""
+def supported(name: str) -> dict[str, str]:
+    """The names in one of SciPy's modules that take traced values, with their notes."""
     notes = {id(item): note for item, note in NOTES.items()}
-    found = {name: id(vars(theirs).get(name)) for name in sorted(ours.__all__)}
-    return {name: notes[key] for name, key in found.items() if key in notes}
-
-
-class StandIn:
-    """Has the attributes of one of SciPy's objects, and passes for it in `isinstance`."""
-
-    def __init__(self, name: str, original: Any) -> None:
-        self._name = name
-        self._original = original
-        self.__doc__ = original.__doc__
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return type(self._original)
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "_original":
-            raise AttributeError(name)
-        return getattr(self._original, name)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name.startswith("_"):
-            vars(self)[name] = value
-        else:
-            setattr(self._original, name, value)
-
-    def __dir__(self) -> list[str]:
-        return dir(self._original)
-
-    def __repr__(self) -> str:
-        return repr(self._original)
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return _find, (self._name,)
-
-
-def _find(name: str) -> Any:
-    """The stand-in for a name such as `scipy.special.erf`."""
-    module, _, attribute = name.rpartition(".")
-    return getattr(__import__(f"functrans.{module}", fromlist=[attribute]), attribute)
+    offered, theirs = stand_in(name).__all__, vars(sys.modules[name])
+    return {key: notes[id(theirs[key])] for key in sorted(offered) if id(theirs.get(key)) in notes}
 
 
 def _original(item: Any) -> Any:
@@ -111,8 +75,8 @@ def call(
         raise
 
 
-class _Ufunc(StandIn):
-    """Unlike the ufunc itself, it finds traced values in lists, and returns arrays that accept them."""
+class _SpecialUfunc(Ufunc):
+    """Called like SciPy's other functions: without warnings, and with an error that has SciPy's name for it."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         known = self._original in ops.BY_UFUNC or self._original in FUNCTIONS
@@ -129,30 +93,11 @@ def _function(name: str, theirs: Callable[..., Any]) -> Callable[..., Any]:
     def function(*args: Any, **kwargs: Any) -> Any:
         return call(name, theirs, ours, args, kwargs)
 
-    # So that it pickles by name.
-    function.__module__, _, function.__qualname__ = f"functrans.{name}".rpartition(".")
     return function
 
 
-def stand_in(name: str, item: Any) -> Any:
+def adapt(name: str, item: Any) -> Any:
     """What we offer under SciPy's `name`. Classes, modules and constants are SciPy's own."""
     if isinstance(item, np.ufunc):
-        return _Ufunc(name, item)
+        return _SpecialUfunc(name, item)
     return _function(name, item) if callable(item) and not isinstance(item, type) else item
-
-
-def mirror(
-    namespace: dict[str, Any], theirs: ModuleType, convert: Callable[[str, Any], Any] = stand_in
-) -> None:
-    """Give the module with this `namespace` all the names of `theirs`, each converted at first use."""
-
-    def module_getattr(name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
-        return namespace.setdefault(name, convert(f"{theirs.__name__}.{name}", getattr(theirs, name)))
-
-    namespace.update(
-        __all__=list(theirs.__all__),
-        __getattr__=module_getattr,
-        __dir__=lambda: [name for name in dir(theirs) if not name.startswith("_")],
-    )

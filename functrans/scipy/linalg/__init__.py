@@ -1,8 +1,7 @@
 """`scipy.linalg` for traced values. No function overwrites a traced argument, whatever it is allowed."""
 
-import scipy.linalg as _linalg
-
+from functrans._src.mirror.modules import mirror as _mirror
 from functrans._src.scipy import linalg as _ours  # noqa: F401
-from functrans._src.scipy.namespace import mirror as _mirror
+from functrans._src.scipy.namespace import adapt as _adapt
 
-_mirror(globals(), _linalg)
+_mirror(__name__, _adapt)

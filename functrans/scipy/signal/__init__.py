@@ -1,8 +1,7 @@
 """`scipy.signal`, with its convolutions and correlations working on traced values."""
 
-import scipy.signal as _signal
-
+from functrans._src.mirror.modules import mirror as _mirror
 from functrans._src.scipy import signal as _ours  # noqa: F401
-from functrans._src.scipy.namespace import mirror as _mirror
+from functrans._src.scipy.namespace import adapt as _adapt
 
-_mirror(globals(), _signal)
+_mirror(__name__, _adapt)

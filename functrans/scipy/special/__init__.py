@@ -1,8 +1,7 @@
 """`scipy.special` for traced values. Importing it also makes SciPy's own ufuncs take them."""
 
-import scipy.special as _special
-
+from functrans._src.mirror.modules import mirror as _mirror
 from functrans._src.scipy import special as _ours  # noqa: F401
-from functrans._src.scipy.namespace import mirror as _mirror
+from functrans._src.scipy.namespace import adapt as _adapt
 
-_mirror(globals(), _special)
+_mirror(__name__, _adapt)

@@ -15,8 +15,8 @@ from functrans._src.array.nan_checks import ArrayChecker, call_discarding
 from functrans._src.array.promotion import asarray, cast, is_traced, to_value
 from functrans._src.core import Value
 from functrans._src.core.interpreter import CHECKER
-from functrans._src.scipy import namespace
-from functrans._src.scipy.namespace import NOTES, StandIn, call
+from functrans._src.mirror.objects import StandIn
+from functrans._src.scipy.namespace import NOTES, adapt, call
 from functrans._src.usercode import user_line
 from functrans.errors import FunctransTypeError, UnsupportedAttributeError
 
@@ -94,6 +94,13 @@ def log_of_tail(tail: Formula, other: Formula) -> Formula:
     return formula
 
 
+class _Method(functools.partial[Any]):
+    """A function with a distribution and the name of a method filled in. It pickles as that attribute."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, self.args
+
+
 class Distribution(StandIn):
     """One of SciPy's distributions. Calling it freezes its parameters."""
 
@@ -106,9 +113,7 @@ class Distribution(StandIn):
             return found
         if name == "freeze":
             return self
-        return vars(self).setdefault(
-            name, functools.wraps(found)(functools.partial(_call_method, self, name))
-        )
+        return vars(self).setdefault(name, functools.wraps(found)(_Method(_call_method, self, name)))
 
 
 def _call_method(distribution: Distribution, name: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -137,14 +142,14 @@ class Frozen(StandIn):
         found = getattr(self._original, name)
         if name.startswith("_") or not inspect.ismethod(found):
             return found
-        return functools.wraps(found)(functools.partial(_call_frozen, self, name))
+        return functools.wraps(found)(_Method(_call_frozen, self, name))
 
     def __repr__(self) -> str:
         return f"<{self._name} frozen with traced values>" if self._is_traced else repr(self._original)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         # The state carries SciPy's frozen distribution, and so its generator.
-        return Frozen, (self._distribution, self._args, self._kwargs), vars(self)
+        return functools.partial(self._distribution, *self._args, **self._kwargs), (), vars(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -159,6 +164,6 @@ def _call_frozen(frozen: Frozen, name: str, /, *args: Any, **kwargs: Any) -> Any
     return _call_method(frozen._distribution, name, *points, *frozen._args, **parameters, **kwargs)
 
 
-def stand_in(name: str, item: Any) -> Any:
+def adapt_stats(name: str, item: Any) -> Any:
     is_distribution = hasattr(item, "rvs") and not isinstance(item, type)
-    return Distribution(name, item) if is_distribution else namespace.stand_in(name, item)
+    return Distribution(name, item) if is_distribution else adapt(name, item)

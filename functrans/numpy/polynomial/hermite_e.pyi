@@ -1,0 +1,1 @@
+from numpy.polynomial.hermite_e import *
