@@ -1,9 +1,15 @@
 """Matrix-free curvature: Hessian, Gauss-Newton and Fisher operators, and their spectra."""
 
-from functrans.curvature._common import ConvergenceWarning
 from functrans.curvature._constructors import empirical_fisher, gauss_newton, hessian
 from functrans.curvature._operator import Operator
-from functrans.curvature._results import Density, Eigenpairs, Estimate, Solution, StreamEigenpairs
+from functrans.curvature._results import (
+    ConvergenceWarning,
+    Density,
+    Eigenpairs,
+    Estimate,
+    Solution,
+    StreamEigenpairs,
+)
 
 __all__ = [
     "ConvergenceWarning",

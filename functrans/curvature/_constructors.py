@@ -1,62 +1,33 @@
-"""The curvature matrices of a loss, each as the Jacobian of a field on the parameters."""
+"""The functions that make an operator from a loss."""
 
-import functools
 import inspect
 import numbers
-from typing import Any
+from collections.abc import Callable, Iterable
+from concurrent.futures import Executor
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from functrans import tree
 from functrans._src.transforms.boundary.transformed import name_of
-from functrans._src.transforms.boundary.values import describe, is_numeric
-from functrans._src.transforms.derivatives.reverse import grad, vjp
-from functrans._src.transforms.recompute import stop_gradient
-from functrans._src.transforms.vmap import vmap
 from functrans._src.tree.structure import paths
-from functrans.curvature._operator import Operator
-from functrans.curvature._operator_data import compiled_source
-from functrans.curvature._operator_kernel import Function, Kernel
-from functrans.curvature._operator_layout import Layout, real_array
+from functrans.curvature._batch_job import BatchJob
+from functrans.curvature._checks import real_array
+from functrans.curvature._compiled import compiled_source
+from functrans.curvature._fields import Function
+from functrans.curvature._layout import Tree, TreeLayout
+from functrans.curvature._operator import Operator, from_source
 from functrans.errors import FunctransTypeError, FunctransValueError
 
+if TYPE_CHECKING:
+    from _typeshed import SupportsGetItem
+    from distributed import Client
 
-def _gradient(loss: Function, x: Any, batch: Any) -> Any:
-    def checked(x: Any) -> Any:
-        # grad's own error would advise has_aux or jacobian, which do not apply here.
-        value = loss(x) if batch is None else loss(x, batch)
-        if not is_numeric(value) or np.ndim(value) or np.result_type(value).kind in "bc":
-            raise FunctransTypeError(
-                f"Curvature needs a loss that returns one real scalar, but `{name_of(loss)}` returned "
-                f"{describe(value)}.\nReturn the loss alone, and reduce an array with np.mean."
-            )
-        return value
-
-    return grad(checked)(x)
+Data: TypeAlias = "Iterable[Tree] | SupportsGetItem[int, Tree]"
+Workers: TypeAlias = "Executor | Client | None"
 
 
-def _gauss_newton_field(model: Function, loss: Function, params: Any, batch: Any) -> Any:
-    """Jᵀ∇loss with the model's Jacobian J held constant, whose derivative is Jᵀ(∇²loss)J."""
-    pullback = vjp(lambda params: model(params, batch), stop_gradient(params))[1]
-    return pullback(_gradient(loss, model(params, batch), batch))[0]
-
-
-def _example_losses(example_loss: Function, params: Any, batch: Any) -> Any:
-    axes = tree.map(lambda leaf: 0 if getattr(leaf, "shape", ()) else None, batch)
-    losses = vmap(example_loss, in_axes=(None, axes))(params, batch)
-    if getattr(losses, "ndim", None) != 1 or np.iscomplexobj(losses):
-        raise FunctransTypeError(
-            "empirical_fisher needs an example_loss that returns one real scalar for one example.\n"
-            "Reduce its result with np.sum."
-        )
-    return losses
-
-
-def _half_mean_square(losses: Any, batch: Any) -> Any:
-    return np.mean(np.square(losses)) / 2
-
-
-def _require_function(constructor: str, name: str, f: Any, *arguments: str) -> None:
+def _require_function(constructor: str, name: str, f: object, *arguments: str) -> None:
     if not callable(f):
         raise FunctransTypeError(
             f"curvature.{constructor} needs a function as {name}, but got a {type(f).__name__}.\n"
@@ -81,7 +52,7 @@ def _require_function(constructor: str, name: str, f: Any, *arguments: str) -> N
         ) from None
 
 
-def _require_data(constructor: str, data: Any) -> None:
+def _require_data(constructor: str, data: object) -> None:
     if data is None:
         raise FunctransTypeError(
             f"curvature.{constructor} needs data.\n"
@@ -90,11 +61,11 @@ def _require_data(constructor: str, data: Any) -> None:
 
 
 def _operator(
-    name: str,
-    field: Function,
-    params: Any,
-    data: Any,
-    executor: Any,
+    kind: str,
+    functions: tuple[Function, ...],
+    params: Tree,
+    data: "Data | None",
+    executor: Workers,
     progress: bool | None,
     cache_bytes: int | None,
 ) -> Operator:
@@ -107,19 +78,19 @@ def _operator(
         if array.dtype == bool:
             raise FunctransTypeError(f"{path} is a bool, which has no derivative.\nClose over it.")
         arrays.append(array if array.dtype.kind == "f" else array.astype(np.float64))
-    layout = Layout(structure, [a.shape for a in arrays], [a.dtype for a in arrays])
+    layout = TreeLayout(structure, [a.shape for a in arrays], [a.dtype for a in arrays])
     if not layout.size:
         raise FunctransValueError("params is empty.\nGive an array, or a tree of arrays.")
-    source = compiled_source(Kernel(field, layout, name), params, data, executor, cache_bytes)
-    return Operator._from_source(source, layout, progress)
+    source = compiled_source(BatchJob(kind, functions, layout), params, data, executor, cache_bytes)
+    return from_source(source, layout, progress)
 
 
 def hessian(
     loss: Function,
-    params: Any,
-    data: Any = None,
+    params: Tree,
+    data: "Data | None" = None,
     *,
-    executor: Any = None,
+    executor: Workers = None,
     progress: bool | None = None,
     cache_bytes: int | None = None,
 ) -> Operator:
@@ -133,18 +104,16 @@ def hessian(
     arrays. Later changes to `params` or the data either do not reach the operator, or raise.
     """
     _require_function("hessian", "loss", loss, *(["params"] if data is None else ["params", "batch"]))
-    return _operator(
-        "Hessian", functools.partial(_gradient, loss), params, data, executor, progress, cache_bytes
-    )
+    return _operator("hessian", (loss,), params, data, executor, progress, cache_bytes)
 
 
 def gauss_newton(
-    model: Function,
-    loss: Function,
-    params: Any,
-    data: Any,
+    model: Callable[[Tree, Tree], Tree],
+    loss: Callable[[Tree, Tree], Tree],
+    params: Tree,
+    data: Data,
     *,
-    executor: Any = None,
+    executor: Workers = None,
     progress: bool | None = None,
     cache_bytes: int | None = None,
 ) -> Operator:
@@ -155,16 +124,15 @@ def gauss_newton(
     _require_function("gauss_newton", "model", model, "params", "batch")
     _require_function("gauss_newton", "loss", loss, "outputs", "batch")
     _require_data("gauss_newton", data)
-    field = functools.partial(_gauss_newton_field, model, loss)
-    return _operator("Gauss-Newton", field, params, data, executor, progress, cache_bytes)
+    return _operator("gauss_newton", (model, loss), params, data, executor, progress, cache_bytes)
 
 
 def empirical_fisher(
-    example_loss: Function,
-    params: Any,
-    data: Any,
+    example_loss: Callable[[Tree, Tree], Tree],
+    params: Tree,
+    data: Data,
     *,
-    executor: Any = None,
+    executor: Workers = None,
     progress: bool | None = None,
     cache_bytes: int | None = None,
 ) -> Operator:
@@ -174,8 +142,4 @@ def empirical_fisher(
     """
     _require_function("empirical_fisher", "example_loss", example_loss, "params", "example")
     _require_data("empirical_fisher", data)
-    # This is the Gauss-Newton matrix of half the mean square of the examples' losses.
-    field = functools.partial(
-        _gauss_newton_field, functools.partial(_example_losses, example_loss), _half_mean_square
-    )
-    return _operator("empirical Fisher", field, params, data, executor, progress, cache_bytes)
+    return _operator("empirical_fisher", (example_loss,), params, data, executor, progress, cache_bytes)

@@ -1,91 +1,40 @@
 """The eigenvalues at both ends of the spectrum, by thick-restart Lanczos."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from functrans.curvature._common import (
-    count,
-    generator,
-    multiply,
-    norm,
-    rows_that_fit,
-    tolerance,
-    warn_unconverged,
-)
+from functrans.curvature._checks import count
 from functrans.curvature._lanczos import Decomposition
-from functrans.curvature._operator_layout import Array
-from functrans.curvature._progress import Bar
-from functrans.curvature._results import Eigenpairs, StreamEigenpairs
-from functrans.curvature._streaming import stream_eigs
-from functrans.errors import FunctransTypeError, FunctransValueError
-
-if TYPE_CHECKING:
-    from functrans.curvature._operator import Operator
+from functrans.curvature._products import Products
+from functrans.curvature._results import Eigenpairs, warn_unconverged
+from functrans.curvature._vectors import Array, norm, rows_that_fit
 
 # A longer basis saves few products, and makes each one dearer to orthogonalise.
 _BASIS = 64
 _TINY = 12
 # The weight of a guess in a random start, whose other components are about 1.
 _LEAN = 3
-# The chance that a check overlooks an eigenvalue that lies right at its bound. Further out it is far less.
-_RISK = 1e-3
 
 
 def eigs(
-    operator: Operator,
-    top: int | None = None,
-    bottom: int = 0,
-    *,
-    tol: float = 1e-6,
-    start: Any = None,
-    max_products: int | None = None,
-    burnin: int | None = None,
-    seed: int = 0,
-) -> Eigenpairs | StreamEigenpairs:
+    matrix: Products,
+    top: int,
+    bottom: int,
+    guesses: list[Array],
+    max_products: int | None,
+    tol: float,
+    rng: np.random.Generator,
+) -> Eigenpairs:
     """The `top` largest and `bottom` smallest eigenpairs, to residuals of `tol`·‖H‖."""
-    size = operator.shape[0]
-    bottom = count(bottom, "bottom", 0)
-    top = int(not bottom) if top is None else count(top, "top", 0)
-    if not top + bottom:
-        raise FunctransValueError("eigs was asked for no eigenvalues.\nMake top or bottom at least 1.")
-    if top + bottom > size:
-        raise FunctransValueError(
-            f"eigs was asked for {top + bottom} eigenvalues (top={top}, bottom={bottom}), "
-            f"but an operator of size {size} has only {size}.\nAsk for fewer."
-        )
-    tol = tolerance(tol, 1e-6, 100 * operator._eps)
-    rng, guesses = generator(seed), _guesses(operator, start, top, bottom)
-    if operator._is_stream:
-        return stream_eigs(operator, top, bottom, guesses, max_products, burnin, rng)
-    if burnin is not None:
-        raise FunctransValueError(
-            "burnin is for a stream, and this operator is the same in every product.\n"
-            "Leave burnin out, or give the batches as data.stream(iterator)."
-        )
     wanted = top + bottom
     limit = 5000 + 200 * wanted if max_products is None else count(max_products, "max_products", wanted)
-    with operator._progress(None, "eigs") as bar:
-        result, shortfall = _Search(operator, top, bottom, tol, limit, rng, bar).run(guesses)
+    with matrix.progress("eigs"):
+        result, shortfall = _Search(matrix, top, bottom, tol, limit, rng).run(guesses)
     if shortfall:
         warn_unconverged(f"eigs did not converge in {result.products} products: {shortfall}")
     return result
-
-
-def _guesses(operator: Operator, start: Any, top: int, bottom: int) -> list[Array]:
-    """The vectors of `start` that stand where values are wanted now, in descending order."""
-    if start is None:
-        return []
-    if not isinstance(start, Eigenpairs | StreamEigenpairs):
-        raise FunctransTypeError(
-            f"start must be an earlier result of eigs, but is a {type(start).__name__}.\n"
-            "Pass the whole result, as in H.eigs(start=earlier)."
-        )
-    vectors = [operator._flat(vector, "a vector of start") for vector in start.vectors]
-    return vectors[: min(top, start.top)] + vectors[max(start.top, len(vectors) - bottom) :]
 
 
 class _OutOfProducts(Exception):
@@ -101,31 +50,21 @@ class _Search:
     """
 
     def __init__(
-        self,
-        operator: Operator,
-        top: int,
-        bottom: int,
-        tol: float,
-        limit: int,
-        rng: np.random.Generator,
-        bar: Bar,
+        self, matrix: Products, top: int, bottom: int, tol: float, limit: int, rng: np.random.Generator
     ) -> None:
-        self.operator, self.top, self.bottom, self.wanted = operator, top, bottom, top + bottom
-        self.asked, self.tol = tol, max(tol, 4 * operator._eps)
-        self.limit, self.products, self.bar = limit, 0, bar
-        self.size = operator.shape[0]
-        length = max(min(_BASIS, rows_that_fit(self.size, operator.dtype)), 20) + 3 * self.wanted
-        rows = np.empty((min(length, self.size), self.size), operator.dtype)
-        self.space = Decomposition(self._product, rows, operator._eps, rng)
+        self.matrix, self.top, self.bottom, self.wanted = matrix, top, bottom, top + bottom
+        self.asked, self.tol = tol, max(tol, 4 * matrix.eps)
+        self.limit, self.size = limit, matrix.size
+        length = max(min(_BASIS, rows_that_fit(self.size, matrix.dtype)), 20) + 3 * self.wanted
+        rows = np.empty((min(length, self.size), self.size), matrix.dtype)
+        self.space = Decomposition(self._product, rows, matrix.eps, rng)
         self.origin: Array | None = None  # the random part of the start, if it had one
 
     def _product(self, vector: Array) -> Array:
         reserve = self.wanted if self._is_noisy() and self.limit >= 2 * self.wanted else 0
-        if self.products >= self.limit - reserve and self.space.known >= self.wanted:
+        if self.matrix.count >= self.limit - reserve and self.space.known >= self.wanted:
             raise _OutOfProducts
-        self.products += 1
-        self.bar.update(1)
-        return multiply(self.operator, vector)
+        return self.matrix.image(vector)
 
     def _is_noisy(self) -> bool:
         """Whether the error of the products is too near the tolerance to trust the recurrence's residuals."""
@@ -163,7 +102,7 @@ class _Search:
                 start += math.copysign(_LEAN, guess @ self.origin) / (norm(guess) or 1) * guess
             space.add(start)
 
-    def _positions(self) -> Array:
+    def _positions(self) -> NDArray[np.intp]:
         """Where the wanted Ritz values stand among the ascending ones, largest first."""
         descending = np.arange(self.space.known)[::-1]
         return np.concatenate([descending[: self.top], descending[len(descending) - self.bottom :]])
@@ -232,7 +171,7 @@ class _Search:
             bound = self._bound(side * values[end], vectors[:, end[-1]]) if len(end) else None
             if bound is not None:
                 feedback = (coupling / (side * bound - values[others])) @ coupling.T
-                missed = space.find_beyond(side * bound, side, feedback, _RISK)
+                missed = space.find_beyond(side * bound, side, feedback)
                 if missed is not None:
                     return missed
         return None
@@ -258,11 +197,8 @@ class _Search:
         vectors = weights.T.astype(space.rows.dtype) @ space.rows[: space.known]
         rounding = max(2 * space.eps * space.scale, space.noise if self._is_noisy() else 0)
         residuals = np.hypot.reduce(space.coupling @ weights, axis=0, initial=rounding)
-        if self._is_noisy() and self.products + self.wanted <= self.limit:
-            images = self.operator._matmat(vectors.T).T
-            self.products += self.wanted
-            self.bar.update(self.wanted)
-            pairs = zip(values.tolist(), vectors, images, strict=True)
+        if self._is_noisy() and self.matrix.count + self.wanted <= self.limit:
+            pairs = zip(values.tolist(), vectors, self.matrix.images(vectors), strict=True)
             residuals = np.array([norm(image - value * vector) for value, vector, image in pairs])
 
         shortfall = ""
@@ -278,7 +214,5 @@ class _Search:
             shortfall = (
                 "the residuals are small, but an eigenvalue may have been missed.\nRaise max_products."
             )
-        trees = [self.operator._tree(vector) for vector in vectors]
-        dtype = self.operator.dtype
-        result = Eigenpairs(values.astype(dtype), trees, residuals, not shortfall, self.products, self.top)
-        return result, shortfall
+        values, made = values.astype(vectors.dtype), self.matrix.count
+        return Eigenpairs(values, list(vectors), residuals, not shortfall, made, self.top), shortfall

@@ -1,43 +1,87 @@
-"""A Lanczos decomposition of bounded size, which can be restarted and can take in new directions."""
-
-from __future__ import annotations
+"""Lanczos's iteration: its step, the three-term recurrence, and a decomposition that can be restarted."""
 
 import math
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from functrans.curvature._common import growth_that_excludes, norm, refuse_asymmetry
-from functrans.curvature._operator_layout import Array
+from functrans.curvature._checks import refuse_asymmetry
+from functrans.curvature._vectors import Array, norm, orthogonalise, recombine
 
-# Rows are recombined in place this many columns at a time, which stay in the cache.
-_CHUNK = 2048
+# The chance that a `BoundTest` overlooks an eigenvalue that lies right at its bound. Further out it is far less.
+_RISK = 1e-3
+_NO_ROWS = np.empty((0, 0))
 
 
-def orthogonalise(vector: Array, rows: Array) -> tuple[Array, float]:
-    """Remove the orthonormal `rows` from `vector` in place. Returns the coefficients and the norm left.
+def _step(
+    image: Array, vector: Array, couplings: ArrayLike, earlier: Array, basis: Array
+) -> tuple[float, Array, float]:
+    """Turn `image`, which is Hq for the `vector` q, into βq₊ = Hq − αq − couplings @ earlier, in place.
 
-    A pass that cancels much of the vector leaves rounding along the rows, and is repeated. A vector that
-    keeps shrinking lies in their span, and its norm is given as 0.
+    Returns α, what had to be removed along the orthonormal rows of `basis` besides, and β. With the large terms
+    gone first, one pass over the basis is nearly always enough.
     """
-    total, before = np.zeros(len(rows)), norm(vector)
-    for _ in range(3):
-        coefficients = rows @ vector
-        vector -= coefficients @ rows
-        total += coefficients
-        after = norm(vector)
-        if after > 0.7 * before:
-            return total, after
-        before = after
-    return total, 0.0
+    image -= np.dot(np.asarray(couplings, image.dtype), earlier)
+    alpha = float(vector @ image)
+    image -= alpha * vector
+    return alpha, *orthogonalise(image, basis)
 
 
-def recombine(rows: Array, weights: Array) -> None:
-    """Overwrite the first of `rows` with `weights @ rows`, without a second copy of them."""
-    weights = weights.astype(rows.dtype)
-    for start in range(0, rows.shape[1], _CHUNK):
-        chunk = rows[:, start : start + _CHUNK]
-        chunk[: len(weights)] = weights @ chunk
+class Recurrence:
+    """Lanczos on the last two vectors alone. The caller takes the products, so that runs can share them."""
+
+    def __init__(self, start: Array, eps: float, scale: float = 0.0) -> None:
+        self.vector, self.previous = start / norm(start), np.zeros_like(start)
+        self.eps, self.scale = eps, scale  # the rounding of a product, and a lower bound of ‖H‖
+        self.alphas: list[float] = []
+        self.betas: list[float] = []
+
+    def advance(self, image: Array, basis: Array = _NO_ROWS) -> tuple[float, float]:
+        """α and β, from the product with `vector`, which is overwritten. The next is orthogonal to `basis`."""
+        self.scale = max(self.scale, norm(image))
+        if len(self.betas) == 1:
+            # After a β near the rounding, the two vectors are far from orthogonal.
+            mirrored = self.betas[0] + self.alphas[0] * float(self.vector @ self.previous)
+            refuse_asymmetry(float(image @ self.previous) - mirrored, self.scale, self.eps)
+        alpha, _, beta = _step(image, self.vector, self.betas[-1:] or [0.0], self.previous[None], basis)
+        self.alphas.append(alpha)
+        self.betas.append(beta)
+        self.previous, self.vector = self.vector, image / (beta or 1)
+        return alpha, beta
+
+    def ritz(self, steps: int | None = None) -> tuple[Array, Array, Array]:
+        """The tridiagonal matrix's eigenvalues and eigenvectors after so many steps, and their Ritz residuals."""
+        alphas, betas = self.alphas[:steps], self.betas[:steps]
+        values, vectors = np.linalg.eigh(np.diag(alphas) + np.diag(betas[:-1], -1), UPLO="L")
+        return values, vectors, betas[-1] * np.abs(vectors[-1])
+
+
+class BoundTest:
+    """Whether there is an eigenvalue above μ, by the polynomials pⱼ of a recurrence from a random vector.
+
+    While no Ritz value is above μ, the start has at most 1/Σ pⱼ(μ)² of its weight there. A random unit
+    vector has less than δ of its weight on a given direction with probability under √(2·size·δ/π).
+    """
+
+    def __init__(self, bound: float, size: int) -> None:
+        self.bound, self.enough = bound, 2 * size / (math.pi * _RISK**2)
+        self.polynomial, self.growth, self._carried = 1.0, 1.0, 0.0
+
+    @property
+    def is_open(self) -> bool:
+        """Whether such an eigenvalue has not been ruled out."""
+        return self.growth < self.enough
+
+    def finds(self, alpha: float, beta: float) -> bool:
+        """Take in one step. Returns whether a Ritz value has passed μ, which changes the polynomials' sign."""
+        following = (self.bound - alpha) * self.polynomial - self._carried
+        if following >= beta * math.sqrt(self.enough):
+            self.growth = math.inf
+        elif following > 0:
+            self._carried, self.polynomial = beta * self.polynomial, following / beta
+            self.growth += self.polynomial**2
+        return following <= 0
 
 
 class Decomposition:
@@ -87,12 +131,9 @@ class Decomposition:
         image = self.product(vector)
         self.scale = max(self.scale, norm(image))
 
-        # With the large terms gone first, one pass over the whole basis is nearly always enough.
-        first = int(np.argmax(row[: at + 1] != 0)) if row[:at].any() else at
-        row[at] = vector @ image
-        image -= row[first : at + 1].astype(image.dtype) @ self.rows[first : at + 1]
-        corrections, left = orthogonalise(image, self.rows[:used])
-        row[at] += corrections[at]
+        first = int(np.argmax(row[:at] != 0)) if row[:at].any() else at
+        alpha, corrections, left = _step(image, vector, row[first:at], self.rows[first:at], self.rows[:used])
+        row[at] = alpha + corrections[at]
         self.projected[at + 1 : used, at] = corrections[at + 1 :]
         if at:
             asymmetry = norm(corrections[:at])
@@ -122,41 +163,29 @@ class Decomposition:
         self.projected[:kept, :kept] = np.diag(values)
         self.coupling[:] = coupling
 
-    def find_beyond(self, bound: float, side: int, feedback: Array, risk: float) -> Array | None:
+    def find_beyond(self, bound: float, side: int, feedback: Array) -> Array | None:
         """A direction outside V that gives T one more eigenvalue beyond `bound`, or None if there is none.
 
         `side` is 1 for above and -1 for below. By Sylvester's law of inertia, H has as many eigenvalues beyond
         μ as T and the Schur complement S = P H P + Q F Qᵀ have together, where P projects V out, and the
-        `feedback` F is B (μ − T)⁻¹ Bᵀ. So this runs Lanczos on S from a random vector, until a Ritz value
-        passes μ, or the Lanczos polynomials at μ are so large that a wrong None has probability under `risk`.
-        S lacks all that V has captured, so they grow fast.
+        `feedback` F is B (μ − T)⁻¹ Bᵀ. So this runs Lanczos on S from a random vector, until a `BoundTest`
+        decides. S lacks all that V has captured, so that comes soon.
         """
         basis, frontier = self.rows[: self.known], self.rows[self.known : self.used]
         feedback = feedback.astype(basis.dtype)
-        vector = self.random_vector()
-        length = orthogonalise(vector, basis)[1]
+        found = self.random_vector()
+        length = orthogonalise(found, basis)[1]
         if not length:
             return None
-        vector /= length
-        enough = growth_that_excludes(len(vector) - self.known, risk)
-        previous, found = np.zeros_like(vector), vector.copy()
-        beta, before, polynomial, growth = 0.0, 0.0, 1.0, 1.0
-        while growth < enough:
-            image = self.product(vector)
+        found /= length
+        run, test = Recurrence(found, self.eps, self.scale), BoundTest(side * bound, len(found) - self.known)
+        while test.is_open:
+            image = self.product(run.vector)
             self.scale = max(self.scale, norm(image))
-            image += (feedback @ (frontier @ vector)) @ frontier
+            image += (feedback @ (frontier @ run.vector)) @ frontier
             image *= side
-            alpha = float(vector @ image)
-            image -= alpha * vector + beta * previous
-            following = (side * bound - alpha) * polynomial - beta * before
-            if following <= 0:
+            if test.finds(*run.advance(image, basis)):
                 # Σ pⱼ(μ) qⱼ has its Rayleigh quotient beyond μ once the polynomials change sign.
                 return found
-            beta = orthogonalise(image, basis)[1]
-            if beta * math.sqrt(enough) <= following:
-                break
-            previous, vector = vector, image / beta
-            before, polynomial = polynomial, following / beta
-            found += polynomial * vector
-            growth += polynomial**2
+            found += test.polynomial * run.vector
         return None

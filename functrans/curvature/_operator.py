@@ -3,27 +3,35 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from typing import Any, NoReturn
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NoReturn, TypedDict, Unpack, overload
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from functrans import tree
-from functrans.curvature._common import count
+from functrans.curvature._checks import Seed, count, ends, generator, real_array, tolerance
 from functrans.curvature._eigs import eigs
-from functrans.curvature._operator_layout import Array, Layout, real_array
-from functrans.curvature._operator_sources import Block, Combination, Matvec, Source
-from functrans.curvature._progress import Bar, progress_bar
+from functrans.curvature._layout import Tree, TreeLayout
+from functrans.curvature._products import Products
 from functrans.curvature._quadrature import density, logdet
-from functrans.curvature._results import Density, Estimate, Solution
-from functrans.curvature._solve import solve
+from functrans.curvature._results import Density, Eigenpairs, Estimate, Solution, StreamEigenpairs
+from functrans.curvature._solve import Dampings, solve
+from functrans.curvature._sources import Combination, Matvec, PrincipalBlock, Source
+from functrans.curvature._streaming import stream_eigs
 from functrans.curvature._trace import diagonal, trace
+from functrans.curvature._vectors import Array
 from functrans.errors import FunctransTypeError, FunctransValueError, missing_extra
 
-# `dense` multiplies this many columns at a time, so that one pass over the data serves them all.
-_DENSE_COLUMNS = 64
+if TYPE_CHECKING:
+    from scipy.sparse.linalg import LinearOperator
+
+
+class _EigsOptions(TypedDict, total=False):
+    tol: float
+    start: Eigenpairs | StreamEigenpairs | None
+    seed: Seed
 
 
 class Operator:
@@ -40,7 +48,7 @@ class Operator:
 
     def __init__(
         self,
-        matvec: Callable[[Array], Any],
+        matvec: Callable[[Array], ArrayLike],
         size: int,
         dtype: DTypeLike = np.float64,
         *,
@@ -54,18 +62,9 @@ class Operator:
         size = count(size, "size", 1)
         if np.dtype(dtype) not in (np.float32, np.float64):
             raise FunctransTypeError(f"dtype must be float32 or float64, but is {np.dtype(dtype)}.")
-        layout = Layout(tree.flatten(0.0)[1], [(size,)], [np.dtype(dtype)])
-        self._set_up(Matvec(matvec), layout, progress)
-
-    def _set_up(self, source: Source, layout: Layout, progress: bool | None) -> None:
-        self._source, self._layout, self._show_progress = source, layout, progress
-        self._shift = 0.0
-
-    @classmethod
-    def _from_source(cls, source: Source, layout: Layout, progress: bool | None) -> Operator:
-        operator = cls.__new__(cls)
-        operator._set_up(source, layout, progress)
-        return operator
+        self._layout = TreeLayout(tree.flatten(0.0)[1], [(size,)], [np.dtype(dtype)])
+        self._source: Source = Matvec(matvec)
+        self._shift, self._progress = 0.0, progress
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -73,80 +72,49 @@ class Operator:
         return self._layout.size, self._layout.size
 
     @property
-    def dtype(self) -> np.dtype[Any]:
+    def dtype(self) -> np.dtype[np.floating[Any]]:
         """That of flat vectors: float32 or float64."""
         return self._layout.dtype
 
     def __repr__(self) -> str:
         shift = f", shifted by {self._shift:g}" if self._shift else ""
-        stream = ", on a stream" if self._is_stream else ""
+        stream = ", on a stream" if self._source.is_stream else ""
         return f"<{self._source.name}, {self.shape[0]} × {self.shape[1]}, {self.dtype}{shift}{stream}>"
-
-    # What the estimators are built on.
-
-    @property
-    def _is_stream(self) -> bool:
-        """Whether every `_matmat` call draws one fresh batch, which all its columns share.
-
-        A call with k columns counts as k products and draws one batch. So each product is taken on one
-        batch, and n products draw at most n batches: exactly n when every call has one column.
-        """
-        return self._source.is_stream
-
-    @property
-    def _eps(self) -> float:
-        """The rounding error of a product: that of the coarsest leaf, which `dtype` may hide."""
-        return max(float(np.finfo(dtype).eps) for dtype in set(self._layout.dtypes))
-
-    def _matmat(self, columns: Array) -> Array:
-        """k products: a plain (size, k) array to a new one of `dtype`, checked to be finite.
-
-        The result is in Fortran order, and an argument in that order is not copied.
-        """
-        rows = np.ascontiguousarray(columns.T, dtype=self.dtype)
-        if not len(rows):
-            return np.empty(columns.shape, self.dtype)
-        products = self._source.multiply(rows)
-        if self._shift:
-            products += self._shift * rows
-        return products.T
-
-    def _tree(self, vector: Array) -> Any:
-        """A flat vector as a new tree like params."""
-        return self._layout.tree(vector)
-
-    def _is_tree(self, x: Any) -> bool:
-        """Whether `x` is a tree like params, so that an answer of the same kind goes through `_tree`."""
-        return self._layout.is_tree(x)
-
-    def _flat(self, x: Any, name: str = "the vector") -> Array:
-        """A tree like params, or a flat vector, as a new finite flat vector of `dtype`."""
-        return _finite(self._layout.flat(x, name), name)
-
-    def _progress(self, total: int | None, description: str) -> AbstractContextManager[Bar]:
-        """A context whose value counts products with `update(n)`."""
-        return progress_bar(self._show_progress, total, description)
 
     # Products.
 
-    def __matmul__(self, v: Any) -> Any:
+    def _multiply(self, rows: Array) -> Array:
+        """The products with `rows`, as a new finite array of `dtype`. On a stream they share one fresh batch."""
+        rows = np.ascontiguousarray(rows, dtype=self.dtype)
+        if not len(rows):
+            return np.empty_like(rows)
+        products = self._source.multiply(rows)
+        if self._shift:
+            products += self._shift * rows
+        return products
+
+    def _flat(self, x: Tree, name: str = "the vector") -> Array:
+        """A tree like params, or a flat vector, as a new finite flat vector of `dtype`."""
+        return _finite(self._layout.flat(x, name), name)
+
+    def __matmul__(self, v: Tree) -> Tree:
         """The product with a tree like params, a flat vector or a matrix of columns, as the same kind."""
-        if self._is_tree(v):
-            return self._tree(self._matmat(self._flat(v)[:, None])[:, 0])
+        if self._layout.is_tree(v):
+            return self._layout.tree(self._multiply(self._flat(v)[None])[0])
         array = real_array(v, "the vector")
         if array.ndim != 2:
-            return self._matmat(self._flat(array)[:, None])[:, 0]
+            return self._multiply(self._flat(array)[None])[0]
         if len(array) != self.shape[0]:
             raise FunctransValueError(
                 f"The matrix has shape {array.shape}, but the operator has size {self.shape[0]}.\n"
                 f"Give columns of length {self.shape[0]}, a flat vector, or a tree like params."
             )
-        return self._matmat(_finite(array, "the matrix"))
+        return self._multiply(_finite(array, "the matrix").T).T
 
-    def __rmatmul__(self, v: Any) -> Any:
+    def __rmatmul__(self, v: Tree) -> Tree:
         """The same product from the left, where a matrix holds rows."""
         if isinstance(v, np.ndarray) and v.ndim == 2 and v.shape[1] == self.shape[0]:
-            return self._matmat(_finite(real_array(v, "the matrix"), "the matrix").T).T
+            return self._multiply(_finite(real_array(v, "the matrix"), "the matrix"))
         return self @ v
 
     def dense(self, max_bytes: int = 2**32) -> Array:
@@ -158,39 +126,32 @@ class Operator:
                 f"The dense {size} × {size} matrix needs {needed:,} bytes, over max_bytes={max_bytes:,}.\n"
                 "Use eigs, trace or solve, which need only products, take a block, or raise max_bytes."
             )
-        matrix = np.empty((size, size), self.dtype)
         # Columns from different batches of a stream would not make a symmetric matrix.
-        step = size if self._is_stream else _DENSE_COLUMNS
-        with self._progress(size, "dense") as bar:
-            for start in range(0, size, step):
-                units = np.eye(min(step, size - start), size, start, dtype=self.dtype)
-                matrix[:, start : start + step] = self._matmat(units.T)
-                bar.update(len(units))
-        return matrix
+        return self._products().dense(size) if self._source.is_stream else self._products().dense()
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NoReturn:
         raise FunctransTypeError(
             "An operator is not an array: it is known only through its products.\n"
             "Use its own eigs, solve, trace or logdet, or convert it with H.dense() or H.to_scipy()."
         )
 
-    def to_scipy(self) -> Any:
+    def to_scipy(self) -> LinearOperator:
         """This operator as a `scipy.sparse.linalg.LinearOperator` on flat vectors."""
         try:
             from scipy.sparse.linalg import LinearOperator
         except ImportError:
             raise missing_extra("Operator.to_scipy", "scipy", "scipy") from None
-        if self._is_stream:
+        if self._source.is_stream:
             raise FunctransValueError(
                 "SciPy's solvers need the same matrix in every product, but a stream gives a new one each time.\n"
                 "Use fixed data, such as data.batches(arrays, size), or this operator's own eigs."
             )
 
-        def product(x: Any) -> Array:
+        def product(x: ArrayLike) -> NDArray[np.inexact[Any]]:
             columns = np.asarray(x).reshape(self.shape[0], -1)
             if columns.dtype.kind == "c":
                 return product(columns.real) + 1j * product(columns.imag)
-            return self._matmat(_finite(columns, "the vector"))
+            return self._multiply(_finite(columns, "the vector").T).T
 
         return LinearOperator(
             self.shape, matvec=product, rmatvec=product, matmat=product, rmatmat=product, dtype=self.dtype
@@ -198,7 +159,7 @@ class Operator:
 
     # Other operators.
 
-    def at(self, params: Any) -> Operator:
+    def at(self, params: Tree) -> Operator:
         """This operator at other parameters, without compiling again. A block takes all the parameters."""
         moved = copy.copy(self)
         moved._source = self._source.at(params)
@@ -235,7 +196,7 @@ class Operator:
         other = _summand(other)
         layout = self._layout.shared_with(other._layout)
         source = Combination([(1.0, self._source), (1.0, other._source)])
-        return Operator._from_source(source, layout, self._show_progress).shift(self._shift + other._shift)
+        return from_source(source, layout, self._progress).shift(self._shift + other._shift)
 
     __radd__ = __add__
 
@@ -245,7 +206,7 @@ class Operator:
     def __rsub__(self, other: Operator) -> Operator:
         return -self + other
 
-    def block(self, mask: Any) -> Operator:
+    def block(self, mask: Tree) -> Operator:
         """The principal block of the leaves where `mask`, a tree of bools like params, is true.
 
         The block's trees have None for the other leaves. One bool may stand for a whole subtree,
@@ -253,22 +214,70 @@ class Operator:
         """
         smaller = copy.copy(self)
         smaller._layout, positions = self._layout.select(mask)
-        smaller._source = Block(self._source, self.shape[0], self.dtype, positions)
+        smaller._source = PrincipalBlock(self._source, self.shape[0], self.dtype, positions)
         return smaller
 
-    # Estimators.
+    # Estimators, which work on flat vectors.
 
+    def _products(self) -> Products:
+        return Products(self._multiply, self._layout.size, self.dtype, self._layout.eps, self._progress)
+
+    def _fixed_products(self, method: str) -> Products:
+        if self._source.is_stream:
+            raise FunctransValueError(
+                f"{method} needs the same matrix in every product, but a stream gives a new one each time.\n"
+                "Use fixed data, such as data.batches(arrays, size) or a list of batches from the stream."
+            )
+        return self._products()
+
+    def _guesses(self, start: object, top: int, bottom: int) -> list[Array]:
+        """The vectors of `start` that stand where values are wanted now, in descending order."""
+        if start is None:
+            return []
+        if not isinstance(start, Eigenpairs | StreamEigenpairs):
+            raise FunctransTypeError(
+                f"start must be an earlier result of eigs, but is a {type(start).__name__}.\n"
+                "Pass the whole result, as in H.eigs(start=earlier)."
+            )
+        vectors = [self._flat(vector, "a vector of start") for vector in start.vectors]
+        return vectors[: min(top, start.top)] + vectors[max(start.top, len(vectors) - bottom) :]
+
+    # A stream needs `max_products`, and nothing else takes `burnin`.
+    @overload
+    def eigs(
+        self, top: int | None = None, bottom: int = 0, **options: Unpack[_EigsOptions]
+    ) -> Eigenpairs: ...
+    @overload
+    def eigs(
+        self,
+        top: int | None = None,
+        bottom: int = 0,
+        *,
+        max_products: int,
+        burnin: int,
+        **options: Unpack[_EigsOptions],
+    ) -> StreamEigenpairs: ...
+    @overload
+    def eigs(
+        self,
+        top: int | None = None,
+        bottom: int = 0,
+        *,
+        max_products: int | None = None,
+        burnin: int | None = None,
+        **options: Unpack[_EigsOptions],
+    ) -> Eigenpairs | StreamEigenpairs: ...
     def eigs(
         self,
         top: int | None = None,
         bottom: int = 0,
         *,
         tol: float = 1e-6,
-        start: Any = None,
+        start: Eigenpairs | StreamEigenpairs | None = None,
         max_products: int | None = None,
         burnin: int | None = None,
-        seed: int = 0,
-    ) -> Any:
+        seed: Seed = 0,
+    ) -> Eigenpairs | StreamEigenpairs:
         """The `top` largest and `bottom` smallest eigenvalues, descending, with multiplicity.
 
         `top` defaults to 1 if `bottom` is 0, else to 0. The result has `values`, `vectors` (a list of trees),
@@ -279,36 +288,59 @@ class Operator:
         and `stderr`, the sampling error of each vector's Rayleigh quotient: a value may fall short of a
         clustered extreme, but does not overshoot it.
         """
-        return eigs(
-            self, top, bottom, tol=tol, start=start, max_products=max_products, burnin=burnin, seed=seed
-        )
+        top, bottom = ends(top, bottom, self.shape[0])
+        tol = tolerance(tol, 1e-6, 100 * self._layout.eps)
+        rng, guesses = generator(seed), self._guesses(start, top, bottom)
+        result: Eigenpairs | StreamEigenpairs
+        if self._source.is_stream:
+            result = stream_eigs(self._products(), top, bottom, guesses, max_products, burnin, rng)
+        elif burnin is None:
+            result = eigs(self._products(), top, bottom, guesses, max_products, tol, rng)
+        else:
+            raise FunctransValueError(
+                "burnin is for a stream, and this operator is the same in every product.\n"
+                "Leave burnin out, or give the batches as data.stream(iterator)."
+            )
+        return replace(result, vectors=[self._layout.tree(vector) for vector in result.vectors])
 
-    def trace(self, products: int = 100, *, seed: int = 0) -> Estimate:
+    def trace(self, products: int = 100, *, seed: Seed = 0) -> Estimate[float]:
         """An estimate of the trace from at most `products` products: `value`, `stderr` and `products`."""
-        return trace(self, products, seed=seed)
+        return trace(self._fixed_products("trace"), products, seed)
 
-    def diagonal(self, products: int = 100, *, seed: int = 0) -> Estimate:
+    def diagonal(self, products: int = 100, *, seed: Seed = 0) -> Estimate[Tree]:
         """An estimate of the diagonal from at most `products` products. `value` and `stderr` are trees."""
-        return diagonal(self, products, seed=seed)
+        flat = diagonal(self._fixed_products("diagonal"), products, seed)
+        return replace(flat, value=self._layout.tree(flat.value), stderr=self._layout.tree(flat.stderr))
 
-    def logdet(self, products: int = 100, *, seed: int = 0) -> Estimate:
+    def logdet(self, products: int = 100, *, seed: Seed = 0) -> Estimate[float]:
         """An estimate of the log-determinant of a positive definite operator, in the form of `trace`."""
-        return logdet(self, products, seed=seed)
+        return logdet(self._fixed_products("logdet"), products, seed)
 
-    def density(self, probes: int = 8, steps: int = 80, *, seed: int = 0) -> Density:
+    def density(self, probes: int = 8, steps: int = 80, *, seed: Seed = 0) -> Density:
         """The density of the eigenvalues, from `probes` Lanczos runs of `steps` products.
 
         The result has `grid`, `density` and `plot(ax=None)`.
         """
-        return density(self, probes, steps, seed=seed)
+        return density(self._fixed_products("density"), probes, steps, seed)
 
-    def solve(self, b: Any, damping: float | Sequence[float] = 0.0, *, tol: float = 1e-8) -> Solution:
+    @overload
+    def solve(self, b: Tree, damping: float = 0.0, *, tol: float = 1e-8) -> Solution[Tree, float]: ...
+    @overload
+    def solve(self, b: Tree, damping: Dampings, *, tol: float = 1e-8) -> Solution[list[Tree], Array]: ...
+    def solve(self, b: Tree, damping: float | Dampings = 0.0, *, tol: float = 1e-8) -> Solution[Tree, Any]:
         """Solve `(H + damping·I) x = b`, where H may be indefinite.
 
         The result has `x` (the same kind as `b`), `residual` (relative to ‖b‖), `converged` and `products`.
         A list of dampings shares its products, and gives a list in `x` and one residual for each.
         """
-        return solve(self, b, damping, tol=tol)
+        flat = solve(self._fixed_products("solve"), self._flat(b, "b"), damping, tol)
+        return replace(flat, x=tree.map(self._layout.tree, flat.x)) if self._layout.is_tree(b) else flat
+
+
+def from_source(source: Source, layout: TreeLayout, progress: bool | None) -> Operator:
+    operator = Operator.__new__(Operator)
+    operator._source, operator._layout, operator._shift, operator._progress = source, layout, 0.0, progress
+    return operator
 
 
 def _finite(array: Array, name: str) -> Array:
@@ -317,14 +349,14 @@ def _finite(array: Array, name: str) -> Array:
     return array
 
 
-def _number(c: Any, name: str) -> float:
+def _number(c: object, name: str) -> float:
     array = real_array(c, name)
     if array.shape or not np.isfinite(array):
         raise FunctransValueError(f"{name} must be one finite number, but is {c!r}.")
     return float(array)
 
 
-def _summand(other: Any) -> Operator:
+def _summand(other: object) -> Operator:
     if not isinstance(other, Operator):
         raise FunctransTypeError(
             f"An operator can be added only to another operator, not to a value of type {type(other).__name__}.\n"

@@ -1,14 +1,17 @@
 """The figure of a spectral density."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from functrans.curvature._operator_layout import Array
+from functrans.curvature._vectors import Array
 from functrans.errors import missing_extra
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
-def plot_density(grid: Array, density: Array, size: int, ax: Any, style: dict[str, Any]) -> Any:
+
+def plot_density(grid: Array, density: Array, size: int, ax: "Axes | None", style: dict[str, Any]) -> "Axes":
     """Draw on `ax`, or on a new figure as wide as a paper's column. Returns the axes."""
     if ax is None:
         try:

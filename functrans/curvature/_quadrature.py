@@ -7,32 +7,16 @@ of tr(f(A)) via stochastic Lanczos quadrature". Lost orthogonality only splits a
 it, so no basis is kept.
 """
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from functrans.curvature._common import (
-    count,
-    generator,
-    growth_that_excludes,
-    norm,
-    refuse_asymmetry,
-    refuse_stream,
-    rows_that_fit,
-    signs,
-    student_factor,
-    warn_unconverged,
-)
-from functrans.curvature._operator_layout import Array
-from functrans.curvature._progress import Bar
-from functrans.curvature._results import Density, Estimate
+from functrans.curvature._checks import Seed, count, generator, refuse_asymmetry
+from functrans.curvature._lanczos import BoundTest, Recurrence
+from functrans.curvature._products import Products
+from functrans.curvature._results import Density, Estimate, student_factor, warn_unconverged
+from functrans.curvature._vectors import Array, rows_that_fit, signs
 from functrans.errors import FunctransValueError
-
-if TYPE_CHECKING:
-    from functrans.curvature._operator import Operator
 
 # The eigenproblem of a rule with more nodes would cost more than its products.
 _MOST_STEPS = 1000
@@ -41,85 +25,62 @@ _LARGEST_DENSE = 8192
 _GRID = 2001
 
 
-class _Probe:
-    """Lanczos's three-term recurrence from one vector."""
-
-    def __init__(self, start: Array, eps: float) -> None:
-        self.vector, self.previous, self.eps = start / norm(start), np.zeros_like(start), eps
-        self.alphas: list[float] = []
-        self.betas: list[float] = []
-        self.scale, self.is_exact = 0.0, False
-
-    def advance(self, image: Array) -> None:
-        """One step, given the product with `vector`."""
-        self.scale = max(self.scale, norm(image))
-        if self.betas:
-            image -= self.betas[-1] * self.previous
-        if len(self.betas) == 1:
-            refuse_asymmetry(float(image @ self.previous), self.scale, self.eps)
-        self.alphas.append(float(self.vector @ image))
-        image -= self.alphas[-1] * self.vector
-        self.betas.append(norm(image))
-        self.is_exact = self.betas[-1] <= 8 * self.eps * self.scale
-        if not self.is_exact:
-            self.previous, self.vector = self.vector, image / self.betas[-1]
+class _Probe(Recurrence):
+    @property
+    def is_exact(self) -> bool:
+        """Whether the Krylov space has stopped growing."""
+        return bool(self.betas) and self.betas[-1] <= 8 * self.eps * self.scale
 
     def rule(self, steps: int | None = None) -> tuple[Array, Array, Array]:
         """The nodes and weights after so many steps, and each node's Ritz residual."""
-        alphas, betas = self.alphas[:steps], self.betas[:steps]
-        nodes, vectors = np.linalg.eigh(np.diag(alphas) + np.diag(betas[:-1], -1), UPLO="L")
-        return nodes, vectors[0] ** 2, betas[-1] * np.abs(vectors[-1])
+        nodes, vectors, residuals = self.ritz(steps)
+        return nodes, vectors[0] ** 2, residuals
 
 
-def _run_probes(
-    operator: Operator, number: int, steps: int, rng: np.random.Generator, bar: Bar
-) -> list[_Probe]:
+def _run_probes(matrix: Products, number: int, steps: int, rng: np.random.Generator) -> list[_Probe]:
     """Probes advance side by side, so that one pass over the data serves many."""
-    size = operator.shape[0]
-    group = max(1, min(64, rows_that_fit(size, operator.dtype) // 4))
+    size = matrix.size
+    group = max(1, min(64, rows_that_fit(size, matrix.dtype) // 4))
     probes = []
     for first in range(0, number, group):
-        starts = signs(rng, min(group, number - first), size, operator.dtype)
-        probes += [_Probe(start, operator._eps) for start in starts]
+        starts = signs(rng, min(group, number - first), size, matrix.dtype)
+        probes += [_Probe(start, matrix.eps) for start in starts]
         for _ in range(steps):
-            _advance(operator, [probe for probe in probes[first:] if not probe.is_exact], bar)
+            _advance(matrix, [probe for probe in probes[first:] if not probe.is_exact])
         for probe in probes[first:]:
             del probe.vector, probe.previous
     return probes
 
 
-def _advance(operator: Operator, probes: list[_Probe], bar: Bar) -> None:
+def _advance(matrix: Products, probes: list[_Probe]) -> None:
     if probes:
-        images = operator._matmat(np.array([probe.vector for probe in probes]).T).T
+        images = matrix.images(np.array([probe.vector for probe in probes]))
         for probe, image in zip(probes, images, strict=True):
             probe.advance(image)
-        bar.update(len(probes))
 
 
-def _all_eigenvalues(operator: Operator) -> Array:
-    matrix = operator.dense().astype(np.float64, copy=False)
-    values: Array = np.linalg.eigvalsh(matrix)
-    refuse_asymmetry(np.abs(matrix - matrix.T).max(), np.abs(matrix).max(), operator._eps)
-    return values
+def _all_eigenvalues(matrix: Products) -> Array:
+    dense = matrix.dense().astype(np.float64, copy=False)
+    refuse_asymmetry(np.abs(dense - dense.T).max(), np.abs(dense).max(), matrix.eps)
+    return np.linalg.eigvalsh(dense)
 
 
-def logdet(operator: Operator, products: int = 100, *, seed: int = 0) -> Estimate:
+def logdet(matrix: Products, products: int, seed: Seed) -> Estimate[float]:
     """tr log H. A first, long probe shows how many steps the others need, and what error is left after them.
 
     That error is always upwards. It is taken off the value, and its uncertainty is added to `stderr`.
     """
-    refuse_stream(operator, "logdet")
-    size, eps = operator.shape[0], operator._eps
+    size, eps = matrix.size, matrix.eps
     products, rng = count(products, "products", min(12, size)), generator(seed)
     if size <= min(products, _LARGEST_DENSE):
-        return Estimate("logdet", float(_logarithms(_all_eigenvalues(operator), eps).sum()), 0.0, size)
+        return Estimate("logdet", float(_logarithms(_all_eigenvalues(matrix), eps).sum()), 0.0, size)
 
-    with operator._progress(products, "logdet") as bar:
-        pilot = _Probe(signs(rng, 1, size, operator.dtype)[0], eps)
-        tail = _run_pilot(operator, pilot, products, bar)
+    with matrix.progress("logdet", products):
+        pilot = _Probe(signs(rng, 1, size, matrix.dtype)[0], eps)
+        tail = _run_pilot(matrix, pilot, products)
         left = products - len(pilot.alphas)
         steps = _choose_steps(pilot, size, left)
-        probes = [pilot, *_run_probes(operator, left // steps, steps, rng, bar)]
+        probes = [pilot, *_run_probes(matrix, left // steps, steps, rng)]
 
     samples, variances = np.array([_log_moments(probe, size, steps) for probe in probes]).T
     bias = abs(samples[0] - _log_moments(pilot, size)[0])
@@ -129,14 +90,13 @@ def logdet(operator: Operator, products: int = 100, *, seed: int = 0) -> Estimat
     sampling = 1.2 * math.sqrt(variance / len(samples))
     value = samples.mean() - bias - tail / 2
     stderr = math.hypot(sampling, bias / 2 + tail, 8 * eps * (size + abs(value)))
-    made = sum(len(probe.alphas) for probe in probes)
     converged = tail <= max(5 * math.sqrt(variances.mean() / len(samples)), 100 * eps * size)
     if not converged:
         warn_unconverged(
-            f"logdet did not converge in {made} products: the operator is too ill-conditioned for so few, "
-            "and stderr is a rough guess.\nRaise products, or add damping with H.shift(c)."
+            f"logdet did not converge in {matrix.count} products: the operator is too ill-conditioned for so "
+            "few, and stderr is a rough guess.\nRaise products, or add damping with H.shift(c)."
         )
-    return Estimate("logdet", float(value), stderr, made, bool(converged))
+    return Estimate("logdet", float(value), stderr, matrix.count, bool(converged))
 
 
 def _logarithms(values: Array, eps: float) -> Array:
@@ -149,8 +109,7 @@ def _logarithms(values: Array, eps: float) -> Array:
             f"it has an eigenvalue of {values[0]:.3g} or less.\n"
             "Add damping with H.shift(c). H.eigs(bottom=1) shows how much is needed."
         )
-    logarithms: Array = np.log(values)
-    return logarithms
+    return np.log(values)
 
 
 def _log_moments(probe: _Probe, size: int, steps: int | None = None) -> tuple[float, float]:
@@ -161,21 +120,16 @@ def _log_moments(probe: _Probe, size: int, steps: int | None = None) -> tuple[fl
     return size * mean, 2 * size * float(weights @ (logarithms - mean) ** 2)
 
 
-def _run_pilot(operator: Operator, pilot: _Probe, products: int, bar: Bar) -> float:
+def _run_pilot(matrix: Products, pilot: _Probe, products: int) -> float:
     """Advance until the rule has settled and no eigenvalue can be negative. Returns the rule's error."""
-    size, most = operator.shape[0], min(products // 3, _MOST_STEPS)
-    enough = growth_that_excludes(size, 1e-3)
-    before, polynomial, growth, look_at = 0.0, 1.0, 1.0, 4
+    size, most = matrix.size, min(products // 3, _MOST_STEPS)
+    negative, look_at = BoundTest(0.0, size), 4
     for step in range(1, most + 1):
-        _advance(operator, [pilot], bar)
+        alpha, beta = pilot.advance(matrix.image(pilot.vector))
         if pilot.is_exact:
             return 0.0
-        if growth < enough:
-            last_beta = pilot.betas[-2] if step > 1 else 0.0
-            following = (pilot.alphas[-1] * polynomial - last_beta * before) / pilot.betas[-1]
-            before, polynomial = polynomial, following
-            growth += polynomial**2
-            if polynomial <= 0:  # a Ritz value has passed 0
+        if negative.is_open:
+            if negative.finds(-alpha, beta):  # the recurrence of −H
                 break
         elif step >= look_at:
             look_at = step + step // 4 + 1
@@ -206,34 +160,28 @@ def _choose_steps(pilot: _Probe, size: int, products: int) -> int:
     return min(sorted(choices), key=squared_error)
 
 
-def density(operator: Operator, probes: int = 8, steps: int = 80, *, seed: int = 0) -> Density:
+def density(matrix: Products, probes: int, steps: int, seed: Seed) -> Density:
     """The mean of the probes' rules, with each node spread into a Gaussian.
 
     A node that has converged to an eigenvalue stays sharp. One that stands for a stretch of the spectrum is
     as wide as the way to its neighbour, so that a smooth density does not come out as a comb.
     """
-    refuse_stream(operator, "density")
     probes, steps, rng = count(probes, "probes", 1), count(steps, "steps", 1), generator(seed)
-    size = operator.shape[0]
+    size = matrix.size
     if size <= min(probes * steps, _LARGEST_DENSE):
-        nodes, weights, widths, made = (
-            _all_eigenvalues(operator),
-            np.full(size, 1 / size),
-            np.zeros(size),
-            size,
-        )
+        nodes, weights, widths = _all_eigenvalues(matrix), np.full(size, 1 / size), np.zeros(size)
     else:
-        with operator._progress(probes * steps, "density") as bar:
-            rules = [probe.rule() for probe in _run_probes(operator, probes, steps, rng, bar)]
+        with matrix.progress("density", probes * steps):
+            rules = [probe.rule() for probe in _run_probes(matrix, probes, steps, rng)]
         nodes, weights, residuals = np.concatenate(rules, axis=1)
         widths = 0.6 * np.minimum(residuals, np.concatenate([_spacing(rule[0]) for rule in rules]))
         # A copy of a node that is still on its way has no weight, and must not stretch the grid.
         widths[weights < 1e-3 / size] = 0
         order = np.argsort(nodes)
-        nodes, weights, widths, made = nodes[order], weights[order] / probes, widths[order], len(nodes)
+        nodes, weights, widths = nodes[order], weights[order] / probes, widths[order]
 
     span, magnitude = nodes[-1] - nodes[0], np.abs(nodes).max()
-    if span <= 100 * operator._eps * magnitude:
+    if span <= 100 * matrix.eps * magnitude:
         span = magnitude or 1.0
     widths = np.maximum(widths, span / 400)
     grid = np.linspace((nodes - 6 * widths).min(), (nodes + 6 * widths).max(), _GRID)
@@ -242,11 +190,10 @@ def density(operator: Operator, probes: int = 8, steps: int = 80, *, seed: int =
     with np.errstate(under="ignore"):
         for node, weight, width in zip(nodes, weights, widths, strict=True):
             curve += weight / (width * math.sqrt(2 * math.pi)) * np.exp(-0.5 * ((grid - node) / width) ** 2)
-    return Density(grid, curve, nodes, weights, size, made)
+    return Density(grid, curve, nodes, weights, size, matrix.count)
 
 
 def _spacing(nodes: Array) -> Array:
     """The distance from each of the ascending nodes to the nearest other."""
     gaps = np.diff(nodes, prepend=-np.inf, append=np.inf)
-    nearest: Array = np.minimum(gaps[:-1], gaps[1:])
-    return nearest
+    return np.minimum(gaps[:-1], gaps[1:])

@@ -1,21 +1,47 @@
-"""What the estimators return: plain records that print as short tables, and pickle."""
-
-from __future__ import annotations
+"""What the estimators report: plain records that print as short tables and pickle, and a warning."""
 
 import html
 import math
+import warnings
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 import numpy as np
 
 from functrans import tree
 from functrans._src.tree.structure import paths
-from functrans.curvature._operator_layout import Array
+from functrans._src.usercode import user_frame
+from functrans.curvature._layout import Tree
 from functrans.curvature._plot import plot_density
+from functrans.curvature._vectors import Array
 from functrans.errors import FunctransTypeError
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_Value = TypeVar("_Value")  # a float, a tree like params, or a list of such trees
+_PerDamping = TypeVar("_PerDamping", float, Array)
+
 _MOST_ROWS = 20
+
+
+class ConvergenceWarning(RuntimeWarning):
+    """An estimator stopped before it had the accuracy that was asked of it."""
+
+
+def warn_unconverged(message: str) -> None:
+    warnings.warn(message, ConvergenceWarning, stacklevel=user_frame()[1])
+
+
+def student_factor(samples: int) -> float:
+    """What a sample's standard error must be multiplied by for two of them to cover 95.45%.
+
+    This is half that quantile of Student's t, rounded up, and from its expansion in 1/ν for ν over 4.
+    """
+    freedom = samples - 1
+    if freedom <= 4:
+        return (6.99, 2.27, 1.66, 1.44)[freedom - 1]
+    return 1 + 1.25 / freedom + 1.53 / freedom**2 + 1.7 / freedom**3
 
 
 class _Table:
@@ -74,7 +100,7 @@ class Eigenpairs(_Table):
     """
 
     values: Array
-    vectors: list[Any]
+    vectors: list[Tree]
     residuals: Array
     converged: bool
     products: int
@@ -91,7 +117,7 @@ class StreamEigenpairs(_Table):
     """The result of `eigs` on a stream: the Rayleigh quotients of `vectors`, and their sampling errors."""
 
     values: Array
-    vectors: list[Any]
+    vectors: list[Tree]
     stderr: Array
     products: int
     top: int
@@ -103,21 +129,21 @@ class StreamEigenpairs(_Table):
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Estimate(_Table):
+class Estimate(_Table, Generic[_Value]):
     """The result of `trace`, `diagonal` or `logdet`. `stderr` is 0 where the value is exact."""
 
     quantity: str
-    value: Any
-    stderr: Any
+    value: _Value
+    stderr: _Value
     products: int
     converged: bool = True
 
-    def __float__(self) -> float:
+    def __float__(self: "Estimate[float]") -> float:
         if self.quantity == "diagonal":
             raise FunctransTypeError("An estimate of the diagonal is not one number.\nRead its `value`.")
         return float(self.value)
 
-    def _table(self) -> tuple[str, list[list[str]]]:
+    def _table(self: "Estimate[Tree]") -> tuple[str, list[list[str]]]:
         title = _title("Estimate", self.products, self.converged)
         if self.quantity != "diagonal":
             return title, [["", "value", "stderr"], [self.quantity, *_with_error(self.value, self.stderr)]]
@@ -145,7 +171,7 @@ class Density(_Table):
     size: int
     products: int
 
-    def plot(self, ax: Any = None, **style: Any) -> Any:
+    def plot(self, ax: "Axes | None" = None, **style: object) -> "Axes":
         """Draw the density on a logarithmic axis, on `ax` or in a new figure, and return the axes.
 
         `style`, such as `label=` or `color=`, goes to Matplotlib's `plot`.
@@ -165,14 +191,14 @@ class Density(_Table):
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Solution(_Table):
+class Solution(_Table, Generic[_Value, _PerDamping]):
     """The result of `solve`. For a list of dampings, `x` is a list, and `residual` an array."""
 
-    x: Any
-    residual: Any
+    x: _Value
+    residual: _PerDamping
     converged: bool
     products: int
-    damping: Any
+    damping: _PerDamping
 
     def _table(self) -> tuple[str, list[list[str]]]:
         pairs = zip(np.ravel(self.damping), np.ravel(self.residual), strict=True)

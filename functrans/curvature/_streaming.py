@@ -1,25 +1,18 @@
 """Extreme eigenvalues of the mean of an operator whose every product is taken on a fresh minibatch."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from functrans.curvature._common import count, multiply, norm, student_factor
-from functrans.curvature._lanczos import orthogonalise
-from functrans.curvature._operator_layout import Array
-from functrans.curvature._progress import Bar
-from functrans.curvature._results import StreamEigenpairs
+from functrans.curvature._checks import count
+from functrans.curvature._products import Products
+from functrans.curvature._results import StreamEigenpairs, student_factor
+from functrans.curvature._vectors import Array, norm, orthogonalise
 from functrans.errors import FunctransValueError
-
-if TYPE_CHECKING:
-    from functrans.curvature._operator import Operator
 
 
 def stream_eigs(
-    operator: Operator,
+    matrix: Products,
     top: int,
     bottom: int,
     guesses: list[Array],
@@ -33,7 +26,7 @@ def stream_eigs(
     like 1/√t, and the iterates are averaged. The last batches play no part in choosing the vectors, so the
     mean of vᵀHv over them is an unbiased estimate of a Rayleigh quotient, which lies within the spectrum.
     """
-    size, wanted = operator.shape[0], top + bottom
+    size, wanted = matrix.size, top + bottom
     if max_products is None:
         raise FunctransValueError(
             "eigs on a stream needs max_products, since a stream has no residual that says when to stop.\n"
@@ -51,7 +44,7 @@ def stream_eigs(
     # A spare vector at an end lets Rayleigh-Ritz part the last wanted eigenvalue from a close neighbour.
     has_spares = budget >= 100 * (wanted + 2) and size >= wanted + 2
     upper, lower = (end + (has_spares and end > 0) for end in (top, bottom))
-    block = rng.standard_normal((upper + lower, size), dtype=operator.dtype)
+    block = rng.standard_normal((upper + lower, size), dtype=matrix.dtype)
     block /= math.sqrt(size)
     # Some noise stays in a warm start, or it could be blind to the eigenvector that is wanted.
     for row, guess in [
@@ -60,48 +53,43 @@ def stream_eigs(
     ]:
         block[row] += guess
 
-    with operator._progress(budget, "eigs") as bar:
-        run = _Run(operator, rng, bar)
+    with matrix.progress("eigs", budget):
+        run = _Run(matrix, rng)
         scale = run.estimate_norm(min(20, max(2, budget // 20)))
         sides = [1] * upper + [-1] * lower
         run.orthonormalise(block)
-        while run.products + len(block) <= burnin:
+        while matrix.count + len(block) <= burnin:
             run.step(block, sides, 1 / scale)
-        left = budget - run.products
+        left = budget - matrix.count
         block = run.average(block, sides, scale, int(0.45 * left) // len(block))
         if rounds := int(0.15 * left) // len(block) if len(block) > 1 else 0:
             block = run.rayleigh_ritz(block, rounds)
         else:
             block = np.concatenate([block[:upper], block[upper:][::-1]])
         block = np.concatenate([block[:top], block[len(block) - bottom :]])
-        rounds = (budget - run.products) // wanted
-        samples = np.array([[float(v @ run.product(v)) for v in block] for _ in range(rounds)])
+        rounds = (budget - matrix.count) // wanted
+        samples = np.array([[float(v @ matrix.image(v)) for v in block] for _ in range(rounds)])
 
     values = samples.mean(axis=0)
     stderr = student_factor(rounds) * samples.std(axis=0, ddof=1) / math.sqrt(rounds)
     order = np.argsort(-values, kind="stable")
-    vectors = [operator._tree(block[i]) for i in order]
-    return StreamEigenpairs(values[order].astype(operator.dtype), vectors, stderr[order], run.products, top)
+    vectors = [block[i] for i in order]
+    return StreamEigenpairs(values[order].astype(matrix.dtype), vectors, stderr[order], matrix.count, top)
 
 
 class _Run:
     """The stages of the iteration, on a block with one vector in each row."""
 
-    def __init__(self, operator: Operator, rng: np.random.Generator, bar: Bar) -> None:
-        self.operator, self.rng, self.bar, self.products = operator, rng, bar, 0
-
-    def product(self, vector: Array) -> Array:
-        self.products += 1
-        self.bar.update(1)
-        return multiply(self.operator, vector)
+    def __init__(self, matrix: Products, rng: np.random.Generator) -> None:
+        self.matrix, self.rng = matrix, rng
 
     def estimate_norm(self, steps: int) -> float:
         """About ‖H‖, by power iteration. The batches' noise makes it err upwards, which is the safe side."""
-        vector = self.rng.standard_normal(self.operator.shape[0], dtype=self.operator.dtype)
+        vector = self.rng.standard_normal(self.matrix.size, dtype=self.matrix.dtype)
         vector /= norm(vector)
         lengths = []
         for _ in range(steps):
-            image = self.product(vector)
+            image = self.matrix.image(vector)
             lengths.append(norm(image))
             if lengths[-1]:
                 vector = image / lengths[-1]
@@ -116,7 +104,7 @@ class _Run:
 
     def step(self, block: Array, sides: list[int], rate: float) -> None:
         for row, side in zip(block, sides, strict=True):
-            row += side * rate * self.product(row)
+            row += side * rate * self.matrix.image(row)
         self.orthonormalise(block)
 
     def average(self, block: Array, sides: list[int], scale: float, steps: int) -> Array:
@@ -133,7 +121,7 @@ class _Run:
         """The Ritz vectors of the block's span, in descending order of their values."""
         projected = np.zeros((len(block), len(block)))
         for _ in range(rounds):
-            projected += [block @ self.product(row) for row in block]
+            projected += [block @ self.matrix.image(row) for row in block]
         turn = np.linalg.eigh(projected + projected.T)[1]
         vectors: Array = turn.T[::-1].astype(block.dtype) @ block
         return vectors

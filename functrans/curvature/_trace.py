@@ -6,98 +6,73 @@ estimation". Half the products give Y = HΩ, and the other half HQ, for an ortho
 Hutchinson's estimate, by ωᵢ, of the rest. QᵢQᵢᵀ is Q(I − sᵢsᵢᵀ)Qᵀ for a unit vector sᵢ, so this costs no more.
 """
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from functrans.curvature._common import (
-    count,
-    generator,
-    norm,
-    refuse_asymmetry,
-    refuse_stream,
-    rows_that_fit,
-    signs,
-    student_factor,
-)
-from functrans.curvature._operator_layout import Array
-from functrans.curvature._progress import Bar
-from functrans.curvature._results import Estimate
-
-if TYPE_CHECKING:
-    from functrans.curvature._operator import Operator
+from functrans.curvature._checks import Seed, count, generator, refuse_asymmetry
+from functrans.curvature._products import Products
+from functrans.curvature._results import Estimate, student_factor
+from functrans.curvature._vectors import Array, norm, rows_that_fit, signs
 
 # The samples are skewed, so a low estimate tends to come with a low spread. Those of the diagonal also share
 # their probes, which can double the variance. benchmarks/error_bars.py measures what these factors cover.
 _TRACE_WIDENING = 1.3
 _DIAGONAL_WIDENING = 1.5
+# Two probes are the fewest that give an error bar.
+_FEWEST_PRODUCTS = 4
 
 
-def trace(operator: Operator, products: int = 100, *, seed: int = 0) -> Estimate:
+def trace(matrix: Products, products: int, seed: Seed) -> Estimate[float]:
     """XTrace, with each probe's remainder scaled to a fixed length, so that a shift adds no error."""
-    products, rng = _arguments(operator, "trace", products), generator(seed)
-    size = operator.shape[0]
+    size = matrix.size
+    products, rng = count(products, "products", min(_FEWEST_PRODUCTS, size)), generator(seed)
     if products >= size:
-        return Estimate("trace", float(_exact_diagonal(operator).sum(dtype=np.float64)), 0.0, size)
+        return Estimate("trace", float(_exact_diagonal(matrix).sum(dtype=np.float64)), 0.0, size)
     widths, parts = np.array(_widths(size, products)), []
     probes = int(widths.sum())
-    with operator._progress(2 * probes, "trace") as bar:
+    with matrix.progress("trace", 2 * probes):
         for width in widths:
-            sketch = _Sketch(operator, rng.standard_normal((width, size)), bar)
+            sketch = _Sketch(matrix, rng.standard_normal((width, size)))
             parts.append((*sketch.trace(), sketch.magnitude))
             del sketch
     values, errors, magnitudes = np.array(parts).T
     value = float(values @ widths / probes)
     sampling = _TRACE_WIDENING * student_factor(probes) * norm(errors * widths / probes)
-    rounding = 4 * operator._eps * max(abs(value), magnitudes.max())
+    rounding = 4 * matrix.eps * max(abs(value), magnitudes.max())
     return Estimate("trace", value, math.hypot(sampling, rounding), 2 * probes)
 
 
-def diagonal(operator: Operator, products: int = 100, *, seed: int = 0) -> Estimate:
+def diagonal(matrix: Products, products: int, seed: Seed) -> Estimate[Array]:
     """XDiag, or the plain mean of ω ⊙ Hω over the same probes where that varies less.
 
     The plain mean wins when the operator is close to diagonal, and has no few large eigenvalues to remove.
     """
-    products, rng = _arguments(operator, "diagonal", products), generator(seed)
-    size = operator.shape[0]
+    size = matrix.size
+    products, rng = count(products, "products", min(_FEWEST_PRODUCTS, size)), generator(seed)
     if products >= size:
-        value, stderr, made = _exact_diagonal(operator), np.zeros(size), size
+        value, stderr = _exact_diagonal(matrix), np.zeros(size)
     else:
         deflated, plain = _Moments(size), _Moments(size)
-        with operator._progress(products // 2 * 2, "diagonal") as bar:
+        with matrix.progress("diagonal", products // 2 * 2):
             for width in _widths(size, products):
-                sketch = _Sketch(operator, signs(rng, width, size, np.float64), bar)
+                sketch = _Sketch(matrix, signs(rng, width, size, np.float64))
                 plain.add(sketch.probes * sketch.images)
                 deflated.add(sketch.diagonal_samples())
                 del sketch
         best = min(deflated, plain, key=lambda moments: norm(moments.spread))
-        value, made = best.mean, 2 * best.samples
+        value = best.mean
         widening = student_factor(best.samples) * (_DIAGONAL_WIDENING if best is deflated else 1.05)
         spread = best.spread / math.sqrt(best.samples * (best.samples - 1))
-        stderr = np.hypot(widening * spread, 4 * operator._eps * np.abs(value))
-    value, stderr = (operator._tree(flat.astype(operator.dtype)) for flat in (value, stderr))
-    return Estimate("diagonal", value, stderr, made)
+        stderr = np.hypot(widening * spread, 4 * matrix.eps * np.abs(value))
+    return Estimate("diagonal", value.astype(matrix.dtype), stderr.astype(matrix.dtype), matrix.count)
 
 
-def _arguments(operator: Operator, method: str, products: int) -> int:
-    refuse_stream(operator, method)
-    # Two probes are the fewest that give an error bar.
-    return count(products, "products", min(4, operator.shape[0]))
-
-
-def _exact_diagonal(operator: Operator) -> Array:
-    size = operator.shape[0]
-    step = min(64, max(1, rows_that_fit(size, operator.dtype) // 2))
-    parts = []
-    with operator._progress(size, "diagonal") as bar:
-        for start in range(0, size, step):
-            units = np.eye(min(step, size - start), size, start, dtype=operator.dtype)
-            parts.append(operator._matmat(units.T).diagonal(-start).copy())
-            bar.update(len(units))
-    return np.concatenate(parts)
+def _exact_diagonal(matrix: Products) -> Array:
+    size = matrix.size
+    step = min(64, max(1, rows_that_fit(size, matrix.dtype) // 2))
+    with matrix.progress("diagonal", size):
+        return np.concatenate([matrix.columns(i, step).diagonal(-i).copy() for i in range(0, size, step)])
 
 
 def _widths(size: int, products: int) -> list[int]:
@@ -115,20 +90,13 @@ def _column_dots(a: Array, b: Array) -> Array:
 class _Sketch:
     """Ω, Y, Q and HQ, each with one vector in a row, and the sᵢ as the columns of `normals`."""
 
-    def __init__(self, operator: Operator, probes: Array, bar: Bar) -> None:
-        def multiply(rows: Array) -> Array:
-            images = operator._matmat(rows.T).T.astype(np.float64, copy=False)
-            bar.update(len(rows))
-            return images
-
-        self.probes, self.images = probes, multiply(probes)
+    def __init__(self, matrix: Products, probes: Array) -> None:
+        self.probes, self.images = probes, matrix.images(probes).astype(np.float64, copy=False)
         basis, self.triangle = np.linalg.qr(self.images.T)
         self.basis = basis.T
-        self.basis_images = multiply(self.basis)
+        self.basis_images = matrix.images(self.basis).astype(np.float64, copy=False)
         projected = self.basis @ self.basis_images.T
-        refuse_asymmetry(
-            np.abs(projected - projected.T).max(), norm(self.basis_images.ravel()), operator._eps
-        )
+        refuse_asymmetry(np.abs(projected - projected.T).max(), norm(self.basis_images.ravel()), matrix.eps)
         self.projected = (projected + projected.T) / 2
         # sᵢ is column i of R⁻ᵀ. For an operator of low rank R is singular, and the floor picks a null vector.
         left, singular, right = np.linalg.svd(self.triangle)

@@ -289,7 +289,7 @@ class Terminal(io.StringIO):
 )
 def test_progress_is_shown_to_people_only(monkeypatch, progress, screen, shown):
     monkeypatch.setattr(sys, "stderr", screen())
-    monkeypatch.setattr("functrans.curvature._progress._PATIENCE", 0)
+    monkeypatch.setattr("functrans.curvature._products._PATIENCE", 0)
     curvature.Operator(np.negative, 5, progress=progress).dense()
     assert ("dense" in sys.stderr.getvalue()) == shown
 

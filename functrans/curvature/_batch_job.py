@@ -1,29 +1,21 @@
-"""Compiled products on one batch.
-
-Each matrix is the Jacobian of a *field*, a function `(params, batch) -> a tree like params`: the Hessian is that of
-the gradient. Linearizing the field does the work that does not depend on the vector, once.
-"""
+"""Compiled products on one batch. Linearizing the field does the work that no vector affects, once."""
 
 import math
 import threading
 import uuid
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
-from functrans import tree
-from functrans._src.transforms.derivatives.forward import jvp, linearize
-from functrans._src.transforms.jit.jitted import jit
-from functrans._src.transforms.trace import trace
-from functrans._src.transforms.vmap import vmap
-from functrans.curvature._operator_layout import Array, Layout
+from functrans import jit, jvp, linearize, trace, tree, vmap
+from functrans.curvature._fields import FIELDS, Function
+from functrans.curvature._layout import Tree, TreeLayout
+from functrans.curvature._vectors import Array
 from functrans.data._batch import size_in_bytes
 from functrans.data._worker import Recent
 from functrans.errors import FunctransValueError
-
-Function: TypeAlias = Callable[..., Any]
 
 # From this many vectors on, linearizing a batch only for them is faster than a whole product for each.
 _WORTH_LINEARIZING = 4
@@ -70,7 +62,7 @@ class Point:
         self.room = 0
         self.kept.clear()
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _Visitor, (self.params, self.room, self.token)
 
 
@@ -86,29 +78,32 @@ class _Visitor(NamedTuple):
     token: str
 
 
-class Kernel:
+class BatchJob:
     """The job that multiplies vectors on one batch. It pickles without its compiled code."""
 
-    def __init__(self, field: Function, layout: Layout, name: str) -> None:
-        self.field, self.layout, self.name = field, layout, name
+    def __init__(self, kind: str, functions: tuple[Function, ...], layout: TreeLayout) -> None:
+        self.kind, self.functions, self.layout = kind, functions, layout
+        self.name, field = FIELDS[kind]
 
-        def flat_field(params: Any, batch: Any) -> Any:
-            value = field(tree.unflatten(layout.structure, layout.split(params)), batch)
+        def flat_field(params: Tree, batch: Tree) -> Tree:
+            value = field(*functions, tree.unflatten(layout.structure, layout.split(params)), batch)
             return tree.ravel(value)[0].astype(layout.dtype)
 
-        def product(params: Any, v: Any, batch: Any) -> Any:
+        def product(params: Tree, v: Tree, batch: Tree) -> Tree:
             return jvp(lambda params: flat_field(params, batch), (params,), (v,))[1]
 
-        flat_field.__name__ = product.__name__ = name
+        flat_field.__name__ = product.__name__ = self.name
         self._field, self._product = jit(flat_field), jit(product)
         self._sizes: dict[Hashable, int] = {}
         self._compiled: set[Hashable] = set()
         self._compiling = threading.RLock()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Kernel, (self.field, self.layout, self.name)
+    def __reduce__(self) -> tuple[object, ...]:
+        return BatchJob, (self.kind, self.functions, self.layout)
 
-    def __call__(self, argument: Any, batch: Any, index: int | None, key: Hashable | None) -> Array:
+    def __call__(
+        self, argument: tuple[Point | _Visitor, Array], batch: Tree, index: int | None, key: Hashable | None
+    ) -> Array:
         """The products of a Point and some rows. With a `key`, the batch's linearization may be kept."""
         given, rows = argument
         point = _POINTS.get(given.token, lambda: Point(*given)) if isinstance(given, _Visitor) else given
@@ -129,7 +124,7 @@ class Kernel:
             raise not_finite(self.name, "" if index is None else f" on batch {index} (counting from 0)")
         return products
 
-    def linearize(self, params: Array, batch: Any) -> Linearized:
+    def linearize(self, params: Array, batch: Tree) -> Linearized:
         push = linearize(lambda params: self._field(params, batch), params)[1]
         signature, data = _signature(batch), size_in_bytes(batch)
         if signature not in self._sizes:
@@ -149,7 +144,7 @@ class Kernel:
         yield
 
 
-def _signature(batch: Any) -> Hashable:
+def _signature(batch: Tree) -> Hashable:
     return tuple([(leaf.shape, leaf.dtype) for leaf in tree.leaves(batch) if isinstance(leaf, np.ndarray)])
 
 

@@ -1,11 +1,14 @@
 """Where an operator's products come from: a user's function, part of another source, or a sum of them."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from functrans.curvature._operator_layout import Array, real_array
+from functrans.curvature._checks import real_array
+from functrans.curvature._layout import Tree
+from functrans.curvature._vectors import Array
 from functrans.errors import FunctransTypeError, FunctransValueError
 
 
@@ -18,7 +21,7 @@ class Source(Protocol):
     def multiply(self, rows: Array) -> Array:
         """A new (k, size) array of finite products, one for each row. `rows` is left as it is."""
 
-    def at(self, params: Any) -> "Source":
+    def at(self, params: Tree) -> "Source":
         """The same matrix at other parameters."""
 
 
@@ -28,7 +31,7 @@ class Matvec:
     name = "operator"
     is_stream = False
 
-    def __init__(self, matvec: Callable[[Array], Any]) -> None:
+    def __init__(self, matvec: Callable[[Array], ArrayLike]) -> None:
         self.matvec = matvec
 
     def multiply(self, rows: Array) -> Array:
@@ -49,17 +52,17 @@ class Matvec:
                 )
         return products
 
-    def at(self, params: Any) -> Source:
+    def at(self, params: Tree) -> Source:
         raise FunctransTypeError(
             "An Operator made from a matvec has no parameters to move.\n"
             "Make a new Operator, or use curvature.hessian, gauss_newton or empirical_fisher."
         )
 
 
-class Block:
+class PrincipalBlock:
     """The principal block of another source at some positions."""
 
-    def __init__(self, whole: Source, size: int, dtype: np.dtype[Any], positions: Array) -> None:
+    def __init__(self, whole: Source, size: int, dtype: DTypeLike, positions: NDArray[np.intp]) -> None:
         self.whole, self.size, self.dtype, self.positions = whole, size, dtype, positions
         self.name, self.is_stream = whole.name, whole.is_stream
 
@@ -68,8 +71,8 @@ class Block:
         padded[:, self.positions] = rows
         return self.whole.multiply(padded).take(self.positions, axis=1).astype(rows.dtype, copy=False)
 
-    def at(self, params: Any) -> Source:
-        return Block(self.whole.at(params), self.size, self.dtype, self.positions)
+    def at(self, params: Tree) -> Source:
+        return PrincipalBlock(self.whole.at(params), self.size, self.dtype, self.positions)
 
 
 class Combination:
@@ -98,5 +101,5 @@ class Combination:
             )
         return total
 
-    def at(self, params: Any) -> Source:
+    def at(self, params: Tree) -> Source:
         return Combination([(weight, part.at(params)) for weight, part in self.terms])

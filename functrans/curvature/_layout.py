@@ -10,17 +10,19 @@ from numpy.typing import NDArray
 
 from functrans import tree
 from functrans._src.tree.structure import match, paths
-from functrans._src.usercode import user_line
-from functrans.errors import ConcretizationError, FunctransTypeError, FunctransValueError
+from functrans.curvature._checks import real_array
+from functrans.curvature._vectors import Array
+from functrans.errors import FunctransTypeError, FunctransValueError
 
-Array: TypeAlias = NDArray[Any]
+# Nested containers of arrays and numbers, such as params or a batch.
+Tree: TypeAlias = Any
 
 
 class _Slot:
     """Stands for a leaf, so that a layout holds no parameters."""
 
 
-class Layout:
+class TreeLayout:
     """The structure of a tree, with the shape and dtype of each leaf."""
 
     def __init__(
@@ -31,6 +33,8 @@ class Layout:
         self.size = self.spans[-1][1] if self.spans else 0
         # LAPACK has no half precision.
         self.dtype: np.dtype[Any] = np.result_type(np.float32, *set(dtypes))
+        # The rounding of a product is that of the coarsest leaf, which `dtype` may hide.
+        self.eps = max((float(np.finfo(dtype).eps) for dtype in set(dtypes)), default=0.0)
         self.is_one_array = structure.nodes == (None,)
 
     def split(self, vector: Array) -> list[Array]:
@@ -40,11 +44,11 @@ class Layout:
             for (start, stop), shape, dtype in zip(self.spans, self.shapes, self.dtypes, strict=True)
         ]
 
-    def tree(self, vector: Array) -> Any:
+    def tree(self, vector: Array) -> Tree:
         """A flat vector as a tree that shares no memory with it."""
         return tree.unflatten(self.structure, [leaf.copy()[()] for leaf in self.split(vector)])
 
-    def arrays(self, other: Any, name: str) -> list[Array]:
+    def arrays(self, other: Tree, name: str) -> list[Array]:
         """The leaves of another tree of this structure and these shapes."""
         leaves = [other] if self.is_one_array else match(self.structure, other, name, "params")
         arrays = [real_array(leaf, name) for leaf in leaves]
@@ -56,13 +60,13 @@ class Layout:
                 )
         return arrays
 
-    def is_tree(self, x: Any) -> bool:
+    def is_tree(self, x: Tree) -> bool:
         """Whether `x` is meant as a tree like params, and not as a flat vector or as columns."""
         if self.is_one_array:
             return not isinstance(x, dict) and np.shape(real_array(x, "the vector")) == self.shapes[0]
         return tree.flatten(x)[1].nodes != (None,)
 
-    def flat(self, x: Any, name: str) -> Array:
+    def flat(self, x: Tree, name: str) -> Array:
         """A tree like params, or a flat vector, as a new flat vector."""
         if self.is_tree(x):
             return np.concatenate([a.reshape(-1) for a in self.arrays(x, name)], dtype=self.dtype)
@@ -77,7 +81,7 @@ class Layout:
     def path(self, index: int, root: str) -> str:
         return paths(self.structure, root)[index]
 
-    def shared_with(self, other: "Layout") -> "Layout":
+    def shared_with(self, other: "TreeLayout") -> "TreeLayout":
         """The layout of a sum of two operators. One on flat vectors takes the trees of the other."""
         if (self.size, self.dtype) != (other.size, other.dtype):
             raise FunctransValueError(
@@ -96,7 +100,7 @@ class Layout:
             )
         return self
 
-    def select(self, mask: Any) -> tuple["Layout", Array]:
+    def select(self, mask: Tree) -> tuple["TreeLayout", NDArray[np.intp]]:
         """The layout of the entries where `mask` is true, and their flat positions.
 
         A leaf that is left out becomes None, and one that is kept in part becomes a vector.
@@ -119,29 +123,8 @@ class Layout:
         if not sum(map(len, positions)):
             raise FunctransValueError("mask selects no parameter.\nSet it to True for at least one leaf.")
         structure = tree.flatten(tree.unflatten(self.structure, slots))[1]
-        return Layout(structure, shapes, dtypes), np.concatenate(positions)
+        return TreeLayout(structure, shapes, dtypes), np.concatenate(positions)
 
 
-def _is_bool(item: Any) -> bool:
+def _is_bool(item: object) -> bool:
     return isinstance(item, bool | np.bool_)
-
-
-def real_array(x: Any, name: str) -> Array:
-    try:
-        array = np.asarray(x)
-    except ConcretizationError:
-        raise ConcretizationError(
-            f"Curvature operators work on plain arrays, but {name} is traced (at {user_line()}).\n"
-            "Inside a transform, use hvp for a product that can be differentiated or compiled."
-        ) from None
-    except ValueError as error:
-        raise FunctransValueError(
-            f"{name} is not an array: {error}\nGive a vector or a tree like params."
-        ) from None
-    if array.dtype.kind not in "biuf":
-        kind = array.dtype if array.dtype.kind == "c" else type(x).__name__
-        raise FunctransTypeError(
-            f"{name} must hold real numbers, but holds a value of type {kind}.\n"
-            "Curvature operators are real: pass real and imaginary parts separately, and close over the rest."
-        )
-    return array

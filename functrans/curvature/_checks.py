@@ -1,0 +1,85 @@
+"""Checks of the arguments that users give, and of the symmetry of their products."""
+
+import numbers
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from functrans._src.usercode import user_line
+from functrans.errors import ConcretizationError, FunctransTypeError, FunctransValueError
+
+Seed: TypeAlias = int | np.random.Generator | None
+
+
+def count(value: object, name: str, least: int) -> int:
+    """The argument `name` as an integer of at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise FunctransTypeError(f"{name} must be an integer, but is {value!r}.")
+    if int(value) < least:
+        raise FunctransValueError(f"{name} must be at least {least}, but is {value}.")
+    return int(value)
+
+
+def ends(top: int | None, bottom: int, size: int) -> tuple[int, int]:
+    """The arguments `top` and `bottom` of `eigs`."""
+    bottom = count(bottom, "bottom", 0)
+    top = int(not bottom) if top is None else count(top, "top", 0)
+    if not top + bottom:
+        raise FunctransValueError("eigs was asked for no eigenvalues.\nMake top or bottom at least 1.")
+    if top + bottom > size:
+        raise FunctransValueError(
+            f"eigs was asked for {top + bottom} eigenvalues (top={top}, bottom={bottom}), "
+            f"but an operator of size {size} has only {size}.\nAsk for fewer."
+        )
+    return top, bottom
+
+
+def tolerance(tol: object, default: float, floor: float) -> float:
+    """The argument `tol`. The default rises to `floor`, and any other value is taken at its word."""
+    if isinstance(tol, bool) or not isinstance(tol, numbers.Real):
+        raise FunctransTypeError(f"tol must be a number, but is {tol!r}.")
+    if not 0 < float(tol) < 1:
+        raise FunctransValueError(f"tol is relative, and must lie between 0 and 1, but is {tol}.")
+    return max(default, floor) if tol == default else float(tol)
+
+
+def generator(seed: Seed) -> np.random.Generator:
+    try:
+        # A child, or the probes could repeat numbers from which the user built the operator with that seed.
+        return np.random.default_rng(seed).spawn(1)[0]
+    except (TypeError, ValueError):
+        raise FunctransValueError(
+            f"seed must be an integer from 0 up, a NumPy Generator or None, but is {seed!r}."
+        ) from None
+
+
+def real_array(x: object, name: str) -> NDArray[Any]:
+    try:
+        array = np.asarray(x)
+    except ConcretizationError:
+        raise ConcretizationError(
+            f"Curvature operators work on plain arrays, but {name} is traced (at {user_line()}).\n"
+            "Inside a transform, use hvp for a product that can be differentiated or compiled."
+        ) from None
+    except ValueError as error:
+        raise FunctransValueError(
+            f"{name} is not an array: {error}\nGive a vector or a tree like params."
+        ) from None
+    if array.dtype.kind not in "biuf":
+        kind = array.dtype if array.dtype.kind == "c" else type(x).__name__
+        raise FunctransTypeError(
+            f"{name} must hold real numbers, but holds a value of type {kind}.\n"
+            "Curvature operators are real: pass real and imaginary parts separately, and close over the rest."
+        )
+    return array
+
+
+def refuse_asymmetry(difference: float, scale: float, eps: float) -> None:
+    """`difference` is uᵀHv − vᵀHu for some unit vectors u and v."""
+    if abs(difference) > max(1e-3, 100 * eps) * scale:
+        raise FunctransValueError(
+            f"The operator is not symmetric: u·Hv and v·Hu differ by {abs(difference) / scale:.1e} of its norm.\n"
+            "Every product must use the same symmetric matrix: fix any randomness in the loss or the loader,\n"
+            "or wrap changing batches in data.stream."
+        )
