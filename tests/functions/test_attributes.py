@@ -3,8 +3,7 @@ import pytest
 
 import functrans as ft
 import functrans.numpy
-from tests.functions.like_numpy import after, bumped, cases, check_call, check_refusal, check_values
-from tests.laws import check_function, normal
+from tests.laws import after, bumped, cases, check_call, check_function, check_refusal, check_values, normal
 
 FLAGS = ["C", "F", "W", "A", "X", "B", "CA", "C_CONTIGUOUS", "FNC", "FORC"]
 WITHOUT_MEMORY = {"byteswap", "ctypes", "data", "dump", "dumps", "getfield", "setfield", "tofile", "tostring"}

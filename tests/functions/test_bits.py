@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.functions.like_numpy import cases, check_refusal, check_values
+from tests.laws import cases, check_refusal, check_values
 
 BYTES = np.array([[0, 255, 18], [129, 7, 64]], np.uint8)
 

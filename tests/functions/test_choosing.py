@@ -2,8 +2,16 @@ import numpy as np
 import pytest
 
 import functrans as ft
-from tests.functions.like_numpy import cases, check_call, check_integers, check_refusal, check_values, traced
-from tests.laws import check_function, normal
+from tests.laws import (
+    cases,
+    check_call,
+    check_function,
+    check_integers,
+    check_refusal,
+    check_values,
+    normal,
+    traced,
+)
 
 PICK = np.array([2, 0, 2, 1])
 

@@ -2,13 +2,7 @@ import numpy as np
 import pytest
 
 import functrans as ft
-from tests.functions.agreement import (
-    DTYPES,
-    agrees,
-    assert_gradient,
-    sample,
-)
-from tests.laws import assert_close
+from tests.laws import DTYPES, agrees, assert_close, assert_gradient, sample
 
 WILD = np.array([1, 1 + 1e-6, 1.1, 0, np.nan, np.inf, -np.inf])
 

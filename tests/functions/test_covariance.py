@@ -2,12 +2,7 @@ import numpy as np
 import pytest
 
 import functrans as ft
-from tests.functions.agreement import (
-    DTYPES,
-    agrees,
-    sample,
-)
-from tests.laws import check_function, normal
+from tests.laws import DTYPES, agrees, check_function, normal, sample
 
 COUNTS = np.array([1, 3, 2, 1, 2])
 

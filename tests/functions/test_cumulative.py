@@ -2,12 +2,7 @@ import numpy as np
 import pytest
 
 import functrans as ft
-from tests.functions.agreement import (
-    DTYPES,
-    agrees,
-    sample,
-)
-from tests.laws import check_function, normal
+from tests.laws import DTYPES, agrees, check_function, normal, sample
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

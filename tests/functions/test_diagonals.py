@@ -1,14 +1,7 @@
 import numpy as np
 
 import functrans as ft
-from tests.functions.like_numpy import (
-    bumped,
-    cases,
-    check_aliasing,
-    check_call,
-    check_integers,
-    check_refusal,
-)
+from tests.laws import bumped, cases, check_aliasing, check_call, check_integers, check_refusal
 
 
 @cases(

@@ -1,14 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.functions.like_numpy import (
-    cases,
-    check_aliasing,
-    check_call,
-    check_integers,
-    check_refusal,
-    check_values,
-)
+from tests.laws import cases, check_aliasing, check_call, check_integers, check_refusal, check_values
 
 RELEASE = np.lib.NumpyVersion(np.__version__)
 

@@ -3,13 +3,7 @@ import numpy as np
 import pytest
 
 import functrans as ft
-from tests.functions.agreement import (
-    DTYPES,
-    agrees,
-    assert_gradient,
-    sample,
-)
-from tests.laws import check_function, normal
+from tests.laws import DTYPES, agrees, assert_gradient, check_function, normal, sample
 
 UNARY = [np.fabs, np.degrees, np.radians, np.modf, np.frexp, np.angle, np.sinc, np.i0]
 

@@ -2,15 +2,7 @@ import numpy as np
 import pytest
 
 import functrans as ft
-from tests.functions.like_numpy import (
-    after,
-    cases,
-    check_aliasing,
-    check_call,
-    check_integers,
-    check_refusal,
-    check_values,
-)
+from tests.laws import after, cases, check_aliasing, check_call, check_integers, check_refusal, check_values
 
 MASK = np.arange(12) % 3 == 0
 

@@ -2,13 +2,7 @@ import numpy as np
 import pytest
 
 import functrans as ft
-from tests.functions.agreement import (
-    REAL_DTYPES,
-    agrees,
-    has_no_guard,
-    sample,
-)
-from tests.laws import assert_close, check_function, normal
+from tests.laws import REAL_DTYPES, agrees, assert_close, check_function, has_no_guard, normal, sample
 
 
 def histograms(x, w):

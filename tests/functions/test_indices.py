@@ -1,6 +1,6 @@
 import numpy as np
 
-from tests.functions.like_numpy import cases, check_integers, check_refusal, check_values
+from tests.laws import cases, check_integers, check_refusal, check_values
 
 
 @cases(

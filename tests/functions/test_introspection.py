@@ -2,15 +2,7 @@ import numpy as np
 import pytest
 
 import functrans as ft
-from tests.functions.like_numpy import (
-    DTYPES,
-    arguments,
-    cases,
-    check_aliasing,
-    check_call,
-    check_values,
-    traced,
-)
+from tests.laws import OTHER_DTYPES, arguments, cases, check_aliasing, check_call, check_values, traced
 
 
 def answer(f, *args):
@@ -27,7 +19,7 @@ def answer(f, *args):
     lambda A: (np.common_type(A + 0), np.common_type(A + 0, np.ones(1, np.complex64))),
     lambda A: (np.array2string(A, precision=2, separator=";"), np.array_str(a=A), np.array_repr(A, 20)),
 )
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", OTHER_DTYPES)
 def test_answers(f, dtype):
     assert answer(f, *arguments(f, dtype)) == f(*arguments(f, dtype))
 

@@ -1,15 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.functions.like_numpy import (
-    after,
-    bumped,
-    cases,
-    check_aliasing,
-    check_call,
-    check_refusal,
-    check_values,
-)
+from tests.laws import after, bumped, cases, check_aliasing, check_call, check_refusal, check_values
 
 STACKS = (np.hstack, np.vstack, np.dstack, np.column_stack)
 

@@ -1,6 +1,6 @@
 import numpy as np
 
-from tests.functions.like_numpy import after, bumped, cases, check_aliasing, check_call, check_values
+from tests.laws import after, bumped, cases, check_aliasing, check_call, check_values
 
 
 def filled(array, value):

@@ -1,13 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.functions.agreement import (
-    DTYPES,
-    agrees,
-    assert_gradient,
-    sample,
-)
-from tests.laws import check_function, normal
+from tests.laws import DTYPES, agrees, assert_gradient, check_function, normal, sample
 
 WILD = np.array([1.5, np.nan, np.inf, -np.inf])
 

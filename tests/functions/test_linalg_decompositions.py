@@ -2,17 +2,20 @@ import numpy as np
 import pytest
 
 import functrans as ft
-from tests.functions.linalg_checks import (
+from tests.laws import (
     KINDS,
     assert_all_close,
+    assert_close,
     assert_right_or_nan,
-    check_like_numpy,
+    check_derivatives,
+    check_function,
+    check_types,
     gradients,
     hessians,
+    normal,
     orthogonal,
     with_singular_values,
 )
-from tests.laws import assert_close, check_derivatives, check_function, normal
 
 la = np.linalg
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -52,12 +55,12 @@ def test_laws_for_any_shape(name, shape, dtype):
 def test_dtypes(name):
     for dtype in (np.float32, np.complex64, np.int32):
         a = (4 * normal(3, 3, dtype=np.result_type(dtype, np.float32))).astype(dtype)
-        check_like_numpy((OF_A_SQUARE | OF_ANY_MATRIX)[name], a)
+        check_types((OF_A_SQUARE | OF_ANY_MATRIX)[name], a)
 
 
 def test_empty_matrices():
-    check_like_numpy(lambda a: (la.eigh(a), la.eigvalsh(a), la.eig(a), la.eigvals(a)), np.zeros((0, 0)))
-    check_like_numpy(lambda a: (la.svd(a), la.svdvals(a), la.qr(a), la.pinv(a)), np.zeros((3, 0)))
+    check_types(lambda a: (la.eigh(a), la.eigvalsh(a), la.eig(a), la.eigvals(a)), np.zeros((0, 0)))
+    check_types(lambda a: (la.svd(a), la.svdvals(a), la.qr(a), la.pinv(a)), np.zeros((3, 0)))
 
 
 def test_eig_is_real_where_numpys_is():
@@ -258,7 +261,7 @@ def test_a_rank_that_stays_low():
 def test_lstsq_is_like_numpys():
     check_function(la.lstsq, normal(5, 3), normal(5))
     for a, b in [((5, 3), (5, 2)), ((2, 3), (2,)), ((3, 0), (3,)), ((0, 2), (0,))]:
-        check_like_numpy(la.lstsq, normal(*a, dtype=np.float32), normal(*b, dtype=np.complex64))
+        check_types(la.lstsq, normal(*a, dtype=np.float32), normal(*b, dtype=np.complex64))
 
 
 def test_under_vmap_a_member_without_residuals_has_nan():
@@ -269,8 +272,8 @@ def test_under_vmap_a_member_without_residuals_has_nan():
 def test_matrix_rank_and_singular_cond():
     a = np.stack([np.diag([3.0, 1, 0]), np.diag([1.0, -2, 1e-3]), np.zeros((3, 3))])
     options = [{}, {"tol": 0.1}, {"rtol": np.array([0.5, 1e-9, 0.1])}, {"hermitian": True}]
-    check_like_numpy(lambda a: [la.matrix_rank(a, **o) * a[0, 0, 0] for o in options], a)
-    check_like_numpy(lambda a: [la.cond(a, p) for p in (None, -2, 1, "fro")], a)
+    check_types(lambda a: [la.matrix_rank(a, **o) * a[0, 0, 0] for o in options], a)
+    check_types(lambda a: [la.cond(a, p) for p in (None, -2, 1, "fro")], a)
     assert_close(ft.grad(lambda x: la.matrix_rank(x) * x[0])(np.ones(2)), np.array([1.0, 0]))
 
 

@@ -2,16 +2,18 @@ import numpy as np
 import pytest
 
 import functrans as ft
-from tests.functions.linalg_checks import (
+from tests.laws import (
     KINDS,
     assert_all_close,
-    check_like_numpy,
+    assert_close,
+    check_function,
+    check_types,
     gradients,
     hessians,
+    normal,
     orthogonal,
     with_singular_values,
 )
-from tests.laws import assert_close, check_function, normal
 
 la = np.linalg
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -37,11 +39,11 @@ def test_keywords_and_dtypes(dtype):
             *[la.matrix_norm(x, keepdims=True, ord=p) for p in MATRIX_ORDERS],
         ]
 
-    check_like_numpy(every, (10 + 3 * normal(2, 3, 4, dtype=np.result_type(dtype, np.float32))).astype(dtype))
+    check_types(every, (10 + 3 * normal(2, 3, 4, dtype=np.result_type(dtype, np.float32))).astype(dtype))
 
 
 def test_empty_and_half_precision():
-    check_like_numpy(lambda x: [la.norm(x), la.norm(x, 3, 0), la.norm(x, axis=1)], np.zeros((0, 2)))
+    check_types(lambda x: [la.norm(x), la.norm(x, 3, 0), la.norm(x, axis=1)], np.zeros((0, 2)))
     assert_all_close(gradients(la.norm, np.array([3e-5, 4e-5], np.float16)), [0.6, 0.8])
 
 

@@ -5,15 +5,17 @@ import pytest
 
 import functrans as ft
 from functrans._src.primitives.linalg.systems import solve_triangular
-from tests.functions.linalg_checks import (
+from tests.laws import (
     KINDS,
     assert_all_close,
-    check_like_numpy,
+    assert_close,
+    check_function,
+    check_types,
     gradients,
     hessians,
+    normal,
     with_singular_values,
 )
-from tests.laws import assert_close, check_function, normal
 
 la = np.linalg
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -41,15 +43,15 @@ def test_laws(name, dtype):
 @pytest.mark.parametrize("name", OF_A_MATRIX)
 def test_dtypes_and_empty_arrays(name):
     for dtype in (np.float32, np.complex64, np.int16):
-        check_like_numpy(OF_A_MATRIX[name], dominant(4, 4, dtype=dtype))
+        check_types(OF_A_MATRIX[name], dominant(4, 4, dtype=dtype))
     for shape in [(0, 0), (0, 4, 4)]:
-        check_like_numpy(OF_A_MATRIX[name], np.zeros(shape))
+        check_types(OF_A_MATRIX[name], np.zeros(shape))
 
 
 @pytest.mark.parametrize(("a", "b"), [((), (3,)), ((2,), (3,)), ((), (2, 3, 1)), ((2, 1), (4, 3, 2))])
 def test_solve_broadcasts(a, b):
     check_function(la.solve, dominant(*a, 3, 3, dtype=complex), normal(*b))
-    check_like_numpy(la.solve, dominant(*a, 3, 3, dtype=np.float32), normal(*b, dtype=np.float32))
+    check_types(la.solve, dominant(*a, 3, 3, dtype=np.float32), normal(*b, dtype=np.float32))
 
 
 def test_tensor_functions():

@@ -2,8 +2,16 @@ import numpy as np
 import pytest
 
 import functrans as ft
-from tests.functions.like_numpy import DTYPES, cases, check_aliasing, check_call, check_refusal, check_values
-from tests.laws import check_function, normal
+from tests.laws import (
+    OTHER_DTYPES,
+    cases,
+    check_aliasing,
+    check_call,
+    check_function,
+    check_refusal,
+    check_values,
+    normal,
+)
 
 MODES = [
     "constant",
@@ -21,7 +29,9 @@ MODES = [
 
 @pytest.mark.parametrize("mode", MODES)
 def test_modes(mode):
-    dtypes = (np.float16, np.int8) if mode in ("maximum", "minimum", "median") else (np.float16, *DTYPES[:3])
+    dtypes = (
+        (np.float16, np.int8) if mode in ("maximum", "minimum", "median") else (np.float16, *OTHER_DTYPES[:3])
+    )
     check_call(lambda A: (np.pad(A, ((1, 0), (2, 3)), mode), np.pad(A[:1], (2, 0), mode)), dtypes)
     check_values(
         lambda x, s, E: (np.pad(x, (8, 11), mode), np.pad(s, 1, mode), np.pad(E, ((0,), (1,)), mode))

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 import functrans as ft
-from tests.functions.like_numpy import after, cases, check_call, check_integers, check_refusal
-from tests.laws import check_function, normal
+from tests.laws import after, cases, check_call, check_function, check_integers, check_refusal, normal
 
 MASK = np.array([[1, 0, 1, 1], [0, 1, 1, 0], [1, 1, 0, 1]], bool)
 ROWS = np.array([[3, 0], [1, 1], [0, -2]])

@@ -1,14 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.functions.agreement import (
-    DTYPES,
-    agrees,
-    assert_gradient,
-    gradients,
-    sample,
-)
-from tests.laws import check_function, normal
+from tests.laws import DTYPES, agrees, assert_gradient, check_function, gradients, normal, sample
 
 METHODS = [
     "linear",

@@ -1,16 +1,17 @@
 import numpy as np
 
-from tests.functions.like_numpy import (
+from tests.laws import (
     after,
     bumped,
     cases,
     check_aliasing,
     check_call,
+    check_function,
     check_integers,
     check_refusal,
     check_values,
+    normal,
 )
-from tests.laws import check_function, normal
 
 
 @cases(

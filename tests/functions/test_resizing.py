@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import functrans as ft
-from tests.functions.like_numpy import after, bumped, cases, check_call, check_refusal, check_values
+from tests.laws import after, bumped, cases, check_call, check_refusal, check_values
 
 
 def shaped(array, shape):

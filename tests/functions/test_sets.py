@@ -2,13 +2,7 @@ import numpy as np
 import pytest
 
 import functrans as ft
-from tests.functions.agreement import (
-    DTYPES,
-    agrees,
-    assert_gradient,
-    sample,
-)
-from tests.laws import check_function, normal
+from tests.laws import DTYPES, agrees, assert_gradient, check_function, normal, sample
 
 
 def sets(a, b):

@@ -2,14 +2,16 @@ import numpy as np
 import pytest
 
 import functrans as ft
-from tests.functions.agreement import (
+from tests.laws import (
     DTYPES,
     agrees,
+    assert_close,
     assert_gradient,
+    check_function,
     has_no_guard,
+    normal,
     sample,
 )
-from tests.laws import assert_close, check_function, normal
 
 HOLES = np.where([[1, 1, 1, 1], [1, 0, 1, 1], [0, 0, 0, 0], [1, 0, 1, 0]], 0, np.nan)
 REDUCTIONS = [np.nansum, np.nanprod, np.nanmax, np.nanmin, np.nanmean, np.nanvar, np.nanstd, np.nanmedian]

@@ -1,8 +1,15 @@
 import numpy as np
 
 import functrans as ft
-from tests.functions.like_numpy import cases, check_aliasing, check_call, check_refusal, check_values
-from tests.laws import assert_close, check_function
+from tests.laws import (
+    assert_close,
+    cases,
+    check_aliasing,
+    check_call,
+    check_function,
+    check_refusal,
+    check_values,
+)
 
 
 @cases(

@@ -1,6 +1,6 @@
 import numpy as np
 
-from tests.functions.like_numpy import after, cases, check_aliasing, check_call, check_integers, check_refusal
+from tests.laws import after, cases, check_aliasing, check_call, check_integers, check_refusal
 
 ROWS = np.array([[3, 0], [1, -2], [0, 0]])
 

@@ -2,14 +2,16 @@ import numpy as np
 import pytest
 
 import functrans as ft
-from tests.functions.agreement import (
+from tests.laws import (
     REAL_DTYPES,
     agrees,
+    assert_close,
     assert_gradient,
+    check_function,
     has_no_guard,
+    normal,
     sample,
 )
-from tests.laws import assert_close, check_function, normal
 
 INDICES = [
     [2, 0, 2, -1],

@@ -2,12 +2,7 @@ import numpy as np
 import pytest
 
 import functrans as ft
-from tests.functions.agreement import (
-    agrees,
-    assert_gradient,
-    sample,
-)
-from tests.laws import assert_close, check_function, normal
+from tests.laws import agrees, assert_close, assert_gradient, check_function, normal, sample
 
 BINARY = sorted(
     {

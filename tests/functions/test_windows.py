@@ -3,8 +3,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import functrans as ft
-from tests.functions.like_numpy import bumped, cases, check_aliasing, check_call, check_refusal
-from tests.laws import check_function, normal
+from tests.laws import bumped, cases, check_aliasing, check_call, check_function, check_refusal, normal
 
 
 @cases(

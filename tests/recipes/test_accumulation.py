@@ -3,14 +3,14 @@ import numpy as np
 import functrans as ft
 from examples import accumulation as recipe
 from functrans import data
-from tests.recipes.checks import assert_close, assert_compiles, assert_is_gradient
+from tests.laws import assert_close, assert_compiles, assert_is_gradient
 
 
 def test_both_ways_end_where_one_large_batch_does():
     trained = recipe.main()
     assert np.abs(trained["one large batch"]["out"]).max() > 0.1
-    assert_close(trained["optim.accumulate"], trained["one large batch"], rtol=1e-6)
-    assert_close(trained["data.mean_over"], trained["one large batch"], rtol=1e-6)
+    assert_close(trained["optim.accumulate"], trained["one large batch"], 1e-6)
+    assert_close(trained["data.mean_over"], trained["one large batch"], 1e-6)
 
 
 def test_unequal_microbatches_give_the_whole_gradient(rng):

@@ -3,7 +3,7 @@ import pytest
 
 import functrans as ft
 from examples import actor_critic as recipe
-from tests.recipes.checks import assert_close, assert_compiles, assert_is_gradient
+from tests.laws import assert_close, assert_compiles, assert_is_gradient
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import pytest
 import functrans as ft
 from examples import batch_norm as recipe
 from functrans import nn
-from tests.recipes.checks import assert_close, assert_compiles, assert_is_gradient
+from tests.laws import assert_close, assert_compiles, assert_is_gradient
 
 
 @pytest.fixture

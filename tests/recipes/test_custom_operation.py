@@ -2,7 +2,7 @@ import numpy as np
 
 import functrans as ft
 from examples import custom_operation as recipe
-from tests.recipes.checks import assert_close, assert_compiles
+from tests.laws import assert_close, assert_compiles
 
 
 def test_orbit_is_recovered():

@@ -7,7 +7,7 @@ import functrans as ft
 from examples import data_parallel as recipe
 from functrans import data
 from tests.checkout import run_script
-from tests.recipes.checks import assert_close, assert_compiles
+from tests.laws import assert_close, assert_compiles
 
 
 def test_processes_find_the_maximum_likelihood(tmp_path):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from examples import dp_sgd as recipe
-from tests.recipes.checks import assert_close, assert_compiles
+from tests.laws import assert_close, assert_compiles
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from examples import gan as recipe
-from tests.recipes.checks import assert_close, assert_compiles, assert_is_gradient
+from tests.laws import assert_close, assert_compiles, assert_is_gradient
 
 
 @pytest.fixture

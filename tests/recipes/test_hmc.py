@@ -3,7 +3,7 @@ import pytest
 
 import functrans as ft
 from examples import hmc as recipe
-from tests.recipes.checks import assert_close, assert_compiles
+from tests.laws import assert_close, assert_compiles
 
 
 def test_chains_recover_the_moments():

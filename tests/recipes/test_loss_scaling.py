@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from examples import loss_scaling as recipe
-from tests.recipes.checks import assert_close, assert_compiles
+from tests.laws import assert_close, assert_compiles
 
 START = np.zeros(8, np.float32)
 
@@ -24,7 +24,7 @@ def test_scaled_gradient_equals_the_closed_form(batch):
     x, y = batch
     found = recipe.gradient(START, np.float32(2**20), x, y)
     assert found.dtype == np.float32
-    assert_close(found, -2 * y @ x.astype(float) / len(x), rtol=2e-3)
+    assert_close(found, -2 * y @ x.astype(float) / len(x), 2e-3)
 
 
 def test_overflow_skips_the_step_and_halves_the_scale(batch):
@@ -41,4 +41,4 @@ def test_a_run_of_good_steps_doubles_the_scale(batch, streak, expected):
 @pytest.mark.parametrize("scale", [1, 2**20, 2**40], ids=["underflow", "in range", "overflow"])
 def test_compiled_equals_uncompiled(batch, scale):
     rounding = np.finfo(np.float16).eps
-    assert_compiles(recipe.step, START, np.float32(scale), np.int64(0), *batch, rtol=rounding)
+    assert_compiles(recipe.step, START, np.float32(scale), np.int64(0), *batch, tolerance=rounding)

@@ -5,7 +5,7 @@ from scipy.special import expit
 
 import functrans as ft
 from examples import lstm as recipe
-from tests.recipes.checks import assert_close, assert_compiles, assert_is_gradient
+from tests.laws import assert_close, assert_compiles, assert_is_gradient
 
 
 def loss_by_python_loops(params, batch):

@@ -2,7 +2,7 @@ import numpy as np
 
 import functrans as ft
 from examples import neural_process as recipe
-from tests.recipes.checks import assert_close, assert_compiles, assert_is_gradient
+from tests.laws import assert_close, assert_compiles, assert_is_gradient
 
 
 def test_likelihood_approaches_that_of_the_exact_posterior():

@@ -2,7 +2,7 @@ import numpy as np
 
 import functrans as ft
 from examples import policy_value as recipe
-from tests.recipes.checks import assert_close, assert_compiles, assert_is_gradient
+from tests.laws import assert_close, assert_compiles, assert_is_gradient
 
 
 def test_unseen_piles_are_played_by_the_theory_of_nim():

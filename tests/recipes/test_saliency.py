@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from examples import saliency as recipe
-from tests.recipes.checks import assert_close, assert_compiles
+from tests.laws import assert_close, assert_compiles
 
 
 def test_integrated_gradients_add_up_to_the_change_in_score():

@@ -3,7 +3,7 @@ import pytest
 
 import functrans as ft
 from examples import scatter_update as recipe
-from tests.recipes.checks import assert_compiles, assert_is_gradient
+from tests.laws import assert_compiles, assert_is_gradient
 
 REPEATED = np.array([7, 2, 7, 4, 7])
 

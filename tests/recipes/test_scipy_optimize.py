@@ -3,7 +3,7 @@ from scipy.optimize import least_squares, rosen_der, rosen_hess_prod
 
 import functrans as ft
 from examples import scipy_optimize as recipe
-from tests.recipes.checks import assert_close, assert_compiles
+from tests.laws import assert_close, assert_compiles
 
 
 def test_optimisers_reach_the_known_optima():
@@ -15,7 +15,7 @@ def test_optimisers_reach_the_known_optima():
 
     observed = recipe.draw(np.random.default_rng(0))
     by_differences = least_squares(recipe.residuals, recipe.OSCILLATION, jac="3-point", args=observed)
-    assert_close(fit.x, by_differences.x, rtol=1e-6)
+    assert_close(fit.x, by_differences.x, 1e-6)
     assert_close(fit.x, recipe.OSCILLATION, atol=0.03)
 
 

@@ -6,7 +6,7 @@ from scipy.linalg import solve_discrete_are
 
 import functrans as ft
 from examples import td3 as recipe
-from tests.recipes.checks import assert_close
+from tests.laws import assert_close
 
 
 def test_actor_finds_the_gain_of_the_riccati_equation():
