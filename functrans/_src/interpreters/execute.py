@@ -9,7 +9,7 @@ import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.backends.numpy.source import REUSE_BYTES, numpy_function
-from functrans._src.core import Primitive, Tangent, Value, innermost, type_of
+from functrans._src.core import Primitive, Value, innermost, type_of
 from functrans._src.ir import ArrayType, Program
 from functrans._src.rewrites.aliases import donating
 from functrans._src.staging import stage
