@@ -150,7 +150,7 @@ class Operator:
         def product(x: ArrayLike) -> NDArray[np.inexact[Any]]:
             columns = np.asarray(x).reshape(self.shape[0], -1)
             if columns.dtype.kind == "c":
-                return product(columns.real) + 1j * product(columns.imag)
+                return product(columns.real) + 1j * product(columns.imag)  # type: ignore[no-any-return]
             return self._multiply(_finite(columns, "the vector").T).T
 
         return LinearOperator(

@@ -28,7 +28,7 @@ def plot_density(grid: Array, density: Array, size: int, ax: "Axes | None", styl
     # Far under the axis, so that it stays hidden when a later curve lowers the axis.
     hidden = 1e-6 * 0.3 / (size * (grid[-1] - grid[0]))
     curve = np.maximum(density, hidden)
-    thin = {} if "lw" in style else {"linewidth": 1.0}
+    thin: dict[str, Any] = {} if "lw" in style else {"linewidth": 1.0}
     (line,) = ax.plot(grid, curve, **(thin | style))
     ax.fill_between(grid, hidden, curve, color=line.get_color(), alpha=0.2, linewidth=0)
     ax.set_yscale("log")

@@ -202,5 +202,5 @@ class Solution(_Table, Generic[_Value, _PerDamping]):
 
     def _table(self) -> tuple[str, list[list[str]]]:
         pairs = zip(np.ravel(self.damping), np.ravel(self.residual), strict=True)
-        rows = [[f"{damping:g}", f"{residual:.1e}"] for damping, residual in pairs]
+        rows: list[list[str]] = [[f"{damping:g}", f"{residual:.1e}"] for damping, residual in pairs]
         return _title("Solution", self.products, self.converged), [["damping", "residual"], *rows]

@@ -1,7 +1,7 @@
 """Where Python or NumPy asks a traced array for a plain value: conversions, printing and iteration."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, cast
 
 import numpy as np
 
@@ -141,6 +141,6 @@ def to_pickle(x: TracedArray, protocol: Any) -> Any:
 def to_list(x: TracedArray) -> Any:
     """A traced entry stays traced, as a Python number."""
     if x.shape and holds_tracer(x):
-        return [row.tolist() for row in x]
+        return [row.tolist() for row in cast(Iterable[Any], x)]
     value = read(x)
     return wrap(value, weak=True) if isinstance(value, Tracer) else value.tolist()

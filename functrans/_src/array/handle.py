@@ -117,7 +117,7 @@ def make_view(parent: TracedArray, step: Step, type: ArrayType) -> TracedArray:
     view = TracedArray.__new__(TracedArray)
     view._parent, view._step, view._type = parent, step, type
     view._root = root_of(parent)
-    view._value, view._version = None, -1
+    view._version = -1  # it has no value until it is read
     view._scalar = view._weak = view._exclusive = False
     view._scope = current_staging()
     return view
@@ -259,7 +259,7 @@ def export(array: TracedArray) -> Any:
     root = root_of(array)
     if root._scalar:
         return np.asarray(root._value)
-    if not (root._exclusive and root._value.flags.c_contiguous):
+    if not (root._exclusive and np.asarray(root._value).flags.c_contiguous):
         root._value, root._exclusive = np.array(root._value, order="C"), True
     loan = _LOANS.get(id(root._value)) or _LOANS.setdefault(id(root._value), _Loan(root._value))
     return np.asarray(_follow(array, np.asarray(loan)))

@@ -61,7 +61,7 @@ def _normalise(item: Any) -> Any:
         )
     value = to_value(item)
     if is_sequence and not value.size:
-        return value.astype(INDEX)
+        return np.empty(value.shape, INDEX)
     if value.dtype.kind not in "biu":
         raise _index_error(f"arrays used as indices must be of integer or boolean type, not {value.dtype}")
     return value

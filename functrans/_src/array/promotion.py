@@ -79,7 +79,7 @@ def to_value(x: Array) -> Value:
         x = np.asarray(x)
     if x.dtype.char not in _SUPPORTED or not x.dtype.isnative:
         return _from_objects(x) if x.dtype == object else x.astype(as_dtype(x.dtype))
-    return x if x.ndim else x[()]
+    return x if x.ndim else x[()]  # type: ignore[no-any-return]
 
 
 def _from_objects(x: Any) -> Value:

@@ -1,6 +1,6 @@
 """The steps that lead from an array to a view of it, and how a write travels back along each."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from functrans._src import primitives as ops
@@ -23,7 +23,7 @@ class Step(Protocol):
     def read(self, parent: Value) -> Value:
         """The view's value. For a plain parent, this is NumPy's own view."""
 
-    def write(self, parent: Any, value: Value) -> Value:
+    def write(self, parent: Any, value: Value) -> "Value | Update":
         """The parent's value once the view holds `value`, or an Update that gives it."""
 
 
@@ -33,7 +33,7 @@ class Sliced(NamedTuple):
     def read(self, parent: Value) -> Value:
         return ops.take_slice(parent, self.where)
 
-    def write(self, parent: Value, value: Value) -> Value:
+    def write(self, parent: Value, value: Value) -> "Value | Update":
         if self.where.is_whole:
             return value
         return Update(update_slice_p, (value, *self.where.starts), {"window": self.where.window})
@@ -87,7 +87,7 @@ class Part(NamedTuple):
 class Computed(NamedTuple):
     """A read-only view, such as a broadcast or a diagonal: it follows its parent, and is never written."""
 
-    function: Any  # the parent's value -> the view's
+    function: Callable[[Value], Value]  # from the parent's value
 
     def read(self, parent: Value) -> Value:
         return self.function(parent)

@@ -24,5 +24,6 @@ from functrans._src.core.primitive import (
     MultiPrimitive as MultiPrimitive,
     Primitive as Primitive,
     ProgramPrimitive as ProgramPrimitive,
+    known as known,
     no_derivative as no_derivative,
 )

@@ -16,6 +16,7 @@ from functrans._src.ir import (
     Shape,
     programs_in,
 )
+from functrans.errors import FunctransTypeError
 
 
 class Linear(NamedTuple):
@@ -29,6 +30,13 @@ class Linear(NamedTuple):
         return len(self.shape)
 
 
+def known(operand: Value | Linear) -> Value:
+    """An operand of a transpose rule that the primitive is not linear in, given the others."""
+    if isinstance(operand, Linear):
+        raise FunctransTypeError("An operation is not linear in its tangents, so it has no transpose.")
+    return operand
+
+
 def no_derivative(*args: Any, **params: Any) -> None:
     """The jvp rule of a primitive that is piecewise constant."""
 
@@ -39,7 +47,7 @@ class Primitive(Declaration):
 
     type_rule: Callable[..., ArrayType]
     jvp: Callable[..., Tangent]
-    batch: Callable[..., Value]
+    batch: Callable[..., Value | None]
     transpose: Callable[..., Sequence[Tangent]] | None = None
 
     def __call__(self, *operands: Value, **params: Any) -> Value:

@@ -198,7 +198,7 @@ def einsum(
     inputs, output, sizes = _plan(terms, written_output, tuple([x.shape for x in values]))
     if is_one_handle and out is None and output and len(output) == len(sizes):
         # With nothing to sum, NumPy gives a view, whatever `dtype` is.
-        view, labels = _without_repeats(values[0], inputs[0])
+        view, labels = _without_repeats(arrays[0], inputs[0])
         return view.transpose([labels.index(label) for label in output])
     if dtype is None:
         dtype = np.result_type(*[x.dtype for x in (*values, out) if x is not None])

@@ -42,7 +42,7 @@ class FlatIterator:
 
     @property
     def coords(self) -> tuple[int, ...]:
-        return tuple(coordinates(self.index, self.base.shape)) if self.base.ndim else ()
+        return tuple(coordinates(self.index, self.base.shape)) if self.base.ndim else ()  # type: ignore[arg-type]
 
     def copy(self) -> Array:
         return self.base.flatten()

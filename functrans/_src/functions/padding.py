@@ -99,7 +99,7 @@ def _lengths(given: Any, ndim: int, name: str) -> Widths:
     lengths = to_value(given)
     if lengths.dtype.kind not in "iu":
         raise FunctransTypeError(f"{name} must hold integers, not {lengths.dtype} (at {user_line()}).")
-    pairs = ops.broadcast(concretize(lengths), (ndim, 2))
+    pairs = np.asarray(ops.broadcast(concretize(lengths), (ndim, 2)))
     if (pairs < 0).any():
         raise invalid(f"{name} cannot be negative")
     return [(before, after) for before, after in pairs.tolist()]

@@ -29,6 +29,7 @@ from functrans._src.ir.types import (
     Concrete as Concrete,
     DType as DType,
     Shape as Shape,
+    Shaped as Shaped,
     broadcast_shapes as broadcast_shapes,
     is_inexact as is_inexact,
     real_dtype as real_dtype,

@@ -61,7 +61,7 @@ class Declaration:
     # (tangents, result, *operands, **params) -> the result's tangent. At least one tangent is not None.
     jvp: Rule
     # (batched, *operands, **params) -> the result, with the batch on axis 0, as in each flagged operand.
-    # If it returns NotImplemented, `expand` is batched instead.
+    # If it returns None, `expand` is batched instead.
     batch: Rule
     # (cotangent, *operands, **params) -> a cotangent for each leading operand; None unless it is `Linear`.
     transpose: Rule | None = None
@@ -82,7 +82,7 @@ class Declaration:
     specialize: Callable[..., Rule] | None = None
     # Like `impl`, but writes the result into the first operand, and returns that.
     in_place: Callable[..., Concrete] | None = None
-    # (*operands, **params) -> the same from simpler primitives, or NotImplemented.
+    # (*operands, **params) -> the same from simpler primitives, or None.
     # The fuser uses it for primitives that its target has no instruction for.
     expand: Rule | None = None
 

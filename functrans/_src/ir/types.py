@@ -1,7 +1,7 @@
 """The type of a value: its shape and dtype."""
 
 import math
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,15 @@ Concrete: TypeAlias = NDArray[Any]
 
 BOOL: DType = np.dtype(bool)
 INDEX: DType = np.dtype(np.intp)
+
+
+class Shaped(Protocol):
+    """A value or a type, where only the shape and dtype matter."""
+
+    @property
+    def shape(self) -> Shape: ...
+    @property
+    def dtype(self) -> DType: ...
 
 
 class ArrayType(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from functrans._src.core import Linear, Tangent, Value, no_derivative
+from functrans._src.core import Linear, Tangent, Value, known, no_derivative
 from functrans._src.ir import Concrete, DType, Rule, real_dtype
 from functrans._src.primitives.logic import floor, isinf, isnan
 from functrans._src.primitives.pointwise import (
@@ -27,7 +27,6 @@ from functrans._src.primitives.pointwise import (
     strong_multiply,
 )
 from functrans._src.primitives.tangents import zeros
-from functrans.errors import FunctransTypeError
 
 
 def _wrapping(operation: Any, ufunc: np.ufunc) -> Rule:
@@ -69,9 +68,7 @@ multiply = elementwise(
 
 
 def _divide_transpose(ct: Value, a: Value | Linear, b: Value | Linear) -> tuple[Tangent]:
-    if isinstance(b, Linear):
-        raise FunctransTypeError("Division by a tangent is not linear, so it has no transpose.")
-    return (strong_multiply(conj(1 / b), ct),)
+    return (strong_multiply(conj(1 / known(b)), ct),)
 
 
 divide = elementwise(
@@ -83,7 +80,7 @@ divide = elementwise(
 reciprocal = elementwise(
     np.reciprocal,
     derivative=lambda y, x: -(y * y),
-    expand=lambda x: 1 / x if x.dtype.kind == "f" else NotImplemented,
+    expand=lambda x: 1 / x if x.dtype.kind == "f" else None,
 )
 square = elementwise(np.square, derivative=lambda y, x: 2 * x, expand=lambda x: x * x)
 sqrt = elementwise(np.sqrt, derivative=lambda y, x: 0.5 / (y + 0))  # + 0 turns sqrt(-0.0) into +0.0
@@ -133,7 +130,7 @@ ldexp: Elementwise = elementwise(np.ldexp, jvp=_ldexp_jvp, transpose=lambda ct, 
 # Kinks
 
 
-def _over(x: Value, length: Value) -> Value:
+def _over(x: Value | float, length: Value) -> Value:
     """`x / length`, and 0 where the length is 0."""
     return select(length == 0, 0, x / select(length == 0, 1, length))
 
@@ -152,7 +149,7 @@ def _hypot_slope(y: Value, x: Value) -> Value:
 sign: Elementwise = elementwise(
     np.sign,
     jvp=_sign_jvp,
-    expand=lambda x: select(x > 0, 1, select(x < 0, -1, x + 0)) if x.dtype.kind == "f" else NotImplemented,
+    expand=lambda x: select(x > 0, 1, select(x < 0, -1, x + 0)) if x.dtype.kind == "f" else None,
 )
 absolute = elementwise(np.absolute, jvp=lambda ts, y, x: real(strong_multiply(conj(sign(x)), ts[0])))
 hypot = elementwise(

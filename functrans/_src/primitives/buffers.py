@@ -9,7 +9,7 @@ from functrans._src.primitives.tangents import linear
 
 
 def _identity(name: str, **fields: Any) -> Primitive:
-    fields = {"impl": lambda x: x, "jvp": linear, "transpose": lambda ct, x: (ct,)} | fields
+    fields = {"impl": lambda x: x, "jvp": linear, "transpose": lambda ct, x: (ct,), **fields}
     return Primitive(name, type_rule=same_type, batch=stacking, **fields)
 
 

@@ -9,12 +9,12 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from functrans._src.core import Linear, Primitive, Tangent, Value, bind, type_of
-from functrans._src.ir import ALL_KINDS, ArrayType, Concrete, Shape, broadcast_shapes
+from functrans._src.core import Linear, Primitive, Tangent, Value, bind, known, type_of
+from functrans._src.ir import ALL_KINDS, ArrayType, Concrete, Shape, Shaped, broadcast_shapes
 from functrans._src.primitives.arithmetic import multiply
 from functrans._src.primitives.pointwise import conj, convert, strong_multiply
 from functrans._src.primitives.shape import reduce_sum, reshape, transpose
@@ -24,6 +24,8 @@ from functrans._src.usercode import user_line
 from functrans.errors import FunctransTypeError, FunctransValueError
 
 Labels: TypeAlias = tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]
+Arranging: TypeAlias = Callable[[Concrete], Concrete] | None
+Product: TypeAlias = Callable[[Concrete, Concrete], Concrete]
 
 # The most terms that are added one after another in float32.
 MAX_RUNNING_SUM = 1024
@@ -97,18 +99,14 @@ def _strong_matmul(a: Concrete, b: Concrete) -> Concrete:
     return product
 
 
-def _arranging(
-    shape: Shape, order: tuple[int, ...], new_shape: Shape
-) -> Callable[[Concrete], Concrete] | None:
+def _arranging(shape: Shape, order: tuple[int, ...], new_shape: Shape) -> Arranging:
     """The function that transposes and then reshapes an operand, or None if neither changes it."""
     if tuple([shape[axis] for axis in order]) != new_shape:
         return lambda x: np.asarray(x).transpose(order).reshape(new_shape)
     return None if order == tuple(range(len(order))) else operator.methodcaller("transpose", order)
 
 
-def _small_strong_product(
-    swapped: bool, left: Concrete, right: Concrete, careful: Concrete
-) -> Callable[[Concrete, Concrete], Concrete]:
+def _small_strong_product(swapped: bool, left: Arranging, right: Arranging, careful: Product) -> Product:
     """`dot` starts in half the time of `matmul`, and copes with any strides itself."""
 
     def run(a: Concrete, b: Concrete) -> Concrete:
@@ -120,7 +118,7 @@ def _small_strong_product(
     return run
 
 
-def _specialize(a: Any, b: Any, *, labels: Labels, strong: bool) -> Callable[[Any, Any], Any]:
+def _specialize(a: Shaped, b: Shaped, *, labels: Labels, strong: bool) -> Product:
     swapped, left_order, left_shape, right_order, right_shape, shape, order = layout(a.shape, b.shape, labels)
     left = _arranging((b if swapped else a).shape, left_order, left_shape)
     right = _arranging((a if swapped else b).shape, right_order, right_shape)
@@ -181,10 +179,8 @@ def _transpose(
     ct: Value, a: Value | Linear, b: Value | Linear, *, labels: Labels, strong: bool
 ) -> tuple[Tangent, Tangent]:
     left, right, result = labels
-    if isinstance(a, Linear) and isinstance(b, Linear):
-        raise FunctransTypeError("A product of two tangents is not linear, so it has no transpose.")
     if isinstance(a, Linear):
-        return contract(ct, conj(b), result, right, left, strong=True), None
+        return contract(ct, conj(known(b)), result, right, left, strong=True), None
     return None, contract(conj(a), ct, left, result, right, strong=True)
 
 

@@ -48,8 +48,8 @@ def _finiteness_test(ufunc: np.ufunc, expand: Rule) -> Elementwise:
 
 
 isnan = _finiteness_test(np.isnan, lambda x: x != x)
-isinf = _finiteness_test(np.isinf, lambda x: abs(x) == np.inf if x.dtype.kind == "f" else NotImplemented)
-isfinite = _finiteness_test(np.isfinite, lambda x: abs(x) < np.inf if x.dtype.kind == "f" else NotImplemented)
+isinf = _finiteness_test(np.isinf, lambda x: abs(x) == np.inf if x.dtype.kind == "f" else None)
+isfinite = _finiteness_test(np.isfinite, lambda x: abs(x) < np.inf if x.dtype.kind == "f" else None)
 signbit = _constant(np.signbit)
 
 bitwise_and = _constant(np.bitwise_and)

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from functrans._src.core import Tracer, Value
-from functrans._src.ir import Concrete
 from functrans._src.primitives.arithmetic import integer_power
 from functrans._src.primitives.contraction import matmul
 from functrans._src.primitives.indexing.slicing import Slice, take_slice
@@ -42,11 +41,11 @@ def _method(ufunc: np.ufunc, order: int = 1) -> Callable[..., Value]:
     return lambda *operands: BY_UFUNC[ufunc](*operands[::order])
 
 
-def _power(x: Value, exponent: Concrete) -> Value:
+def _power(x: Value, exponent: Value | complex) -> Value:
     return integer_power(x, exponent) if type(exponent) is int and exponent > 0 else power(x, exponent)
 
 
-def _getitem(x: Value, index: Concrete) -> Value:
+def _getitem(x: Value, index: object) -> Value:
     """Static integers, slices, None and one Ellipsis."""
     items = list(index) if isinstance(index, tuple) else [index]
     at = items.index(...) if ... in items else len(items)

@@ -1,7 +1,7 @@
 """Sorting, partitioning and searching, all along the last axis. NaN comes last, as in NumPy."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -31,7 +31,7 @@ def _positions_type(x: ArrayType, **params: Any) -> ArrayType:
     return ArrayType(x.shape, INDEX)
 
 
-def _argsort(x: Concrete, *, kind: Concrete) -> Concrete:
+def _argsort(x: Concrete, *, kind: Literal["stable", "quicksort"]) -> Concrete:
     if kind == "stable" and x.dtype.char in "fd" and x.shape[-1] >= _LONG:
         order = np.argsort(x)
         ranked = np.take_along_axis(x, order, -1)
@@ -64,7 +64,7 @@ argpartition = _rowwise(
 )
 
 
-def _search(table: Concrete, queries: Concrete, *, side: str) -> Concrete:
+def _search(table: Concrete, queries: Concrete, *, side: Literal["left", "right"]) -> Concrete:
     found = np.empty(queries.shape, INDEX)
     for row in np.ndindex(table.shape[:-1]):
         found[row] = table[row].searchsorted(queries[row], side)

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from functrans._src.core import Linear, Primitive, Tangent, Value, bind, no_derivative
-from functrans._src.ir import ALL_KINDS, BOOL, ArrayType, Concrete, DType, Rule, broadcast_shapes, real_dtype
+from functrans._src.core import Linear, Primitive, Tangent, Value, bind, known, no_derivative
+from functrans._src.ir import ALL_KINDS, BOOL, ArrayType, DType, Rule, broadcast_shapes, real_dtype
 from functrans._src.primitives.rules import broadcasting
 from functrans._src.primitives.shape import broadcast, sum_to
 from functrans._src.primitives.strong_zeros import specialize_strong_product, strong_product
@@ -37,7 +37,7 @@ class Elementwise(Primitive):
         kinds = tuple([x.dtype if hasattr(x, "dtype") else WEAK_KINDS[type(x)] for x in operands])
         return bind(self, self.promote(operands, kinds), params)
 
-    def promote(self, operands: Sequence[Value], kinds: tuple[Any, ...]) -> list[Value]:
+    def promote(self, operands: Sequence[Any], kinds: tuple[Any, ...]) -> list[Value]:
         return [
             dtype.type(x) if type(x) in WEAK_KINDS else x if x.dtype is dtype else convert(x, dtype)
             for x, dtype in zip(operands, self.signature(kinds), strict=False)
@@ -76,7 +76,7 @@ def ufunc_signature(ufunc: np.ufunc) -> Callable[[tuple[Any, ...]], tuple[DType,
     return signature
 
 
-def scale(coefficient: Concrete, tangent: Value) -> Value:
+def scale(coefficient: Value | float, tangent: Value) -> Value:
     """One term of the chain rule."""
     if type(coefficient) in (int, float):
         return tangent if coefficient == 1 else -tangent if coefficient == -1 else tangent * coefficient
@@ -215,10 +215,8 @@ def conj(x: Value) -> Value:
 
 
 def product_transpose(ct: Value, a: Value | Linear, b: Value | Linear) -> tuple[Tangent, Tangent]:
-    if isinstance(a, Linear) and isinstance(b, Linear):
-        raise FunctransTypeError("A product of two tangents is not linear, so it has no transpose.")
     if isinstance(a, Linear):
-        return strong_multiply(conj(b), ct), None
+        return strong_multiply(conj(known(b)), ct), None
     return None, strong_multiply(conj(a), ct)
 
 

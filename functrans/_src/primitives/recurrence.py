@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from functrans._src import primitives as ops
-from functrans._src.core import Linear, Primitive, Tangent, Value
+from functrans._src.core import Linear, Primitive, Tangent, Value, known
 from functrans._src.ir import ArrayType, Concrete
 from functrans.errors import FunctransTypeError
 
@@ -46,7 +46,7 @@ def _solve(a: Concrete, b: Concrete) -> Concrete:
             return _row_by_row(a, b)
 
 
-def delayed(x: Value, first: Concrete = 0) -> Value:
+def delayed(x: Value, first: complex = 0) -> Value:
     """`x[i - 1]` at each `i`."""
     if not x.shape[0]:
         return x
@@ -62,15 +62,13 @@ def _type(a: ArrayType, b: ArrayType) -> ArrayType:
 def _jvp(tangents: Sequence[Tangent], h: Value, a: Value, b: Value) -> Tangent:
     da, db = tangents
     if da is None:
-        return recurrence(a, db)
+        return recurrence(a, ops.instantiate(db, b))
     through_a = ops.strong_multiply(delayed(h), da)
     return recurrence(a, through_a if db is None else through_a + db)
 
 
 def _transpose(ct: Value, a: Value | Linear, b: Value | Linear) -> tuple[Tangent, Tangent]:
-    if isinstance(a, Linear):
-        raise FunctransTypeError("A recurrence is not linear in its factors, so it has no transpose in them.")
-    return None, recurrence(delayed(ops.conj(a)[::-1]), ct[::-1])[::-1]
+    return None, recurrence(delayed(ops.conj(known(a))[::-1]), ct[::-1])[::-1]
 
 
 def _batch(batched: Sequence[bool], a: Value, b: Value) -> Value:

@@ -2,12 +2,12 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
 from functrans._src.core import Primitive, Value, bind
-from functrans._src.ir import ALL_KINDS, ArrayType, Concrete, Rule, Shape
+from functrans._src.ir import ALL_KINDS, ArrayType, Concrete, Rule, Shape, Shaped
 from functrans._src.primitives.strong_zeros import sum_of_squares
 from functrans._src.usercode import user_line
 from functrans.errors import FunctransValueError
@@ -24,7 +24,7 @@ def reduced_shape(shape: Shape, axes: Sequence[int], keepdims: bool) -> Shape:
     )
 
 
-def check_not_empty(name: str, x: Concrete, axes: Sequence[int]) -> None:
+def check_not_empty(name: str, x: Shaped, axes: Sequence[int]) -> None:
     if any(x.shape[axis] == 0 for axis in axes):
         raise FunctransValueError(
             f"{name} of a zero-size axis has no value: the array's shape is {x.shape} (at {user_line()})."
@@ -36,12 +36,16 @@ class Reduction(Primitive):
     combine: np.ufunc
     total: str = ALL_KINDS
 
-    def __call__(self, x: Value, axes: Iterable[int], keepdims: bool = False) -> Value:
+    def __call__(self, x: Value, axes: Iterable[int], keepdims: bool = False) -> Value:  # type: ignore[override]
         return bind(self, (x,), {"axes": tuple(sorted(axes)), "keepdims": keepdims})
 
 
 def _over_short_rows(
-    combine: Concrete, x: ArrayType, axes: tuple[int, ...], keepdims: bool, plain: Rule
+    combine: np.ufunc,
+    x: ArrayType,
+    axes: tuple[int, ...],
+    keepdims: bool,
+    plain: Callable[[Concrete], Concrete],
 ) -> Rule | None:
     """A faster reduction for many short rows, where NumPy's own spends its time in starting each row."""
     if x.dtype.char not in "fd" or not 1 < x.ndim < 32 or not 0 < len(axes) < x.ndim or not x.size:
@@ -60,7 +64,7 @@ def _over_short_rows(
     def extreme(x: Concrete) -> Concrete:
         if not x.flags.c_contiguous:
             return plain(x)
-        return combine.reduce(x.reshape(-1, length).T.copy(), 0).reshape(shape)
+        return combine.reduce(x.reshape(-1, length).T.copy(), 0).reshape(shape)  # type: ignore[no-any-return]
 
     is_last = axes == (x.ndim - 1,)
     # With a last axis of 1, or several summed ones, NumPy's rows are longer than that axis.
@@ -69,7 +73,7 @@ def _over_short_rows(
     return extreme if combine in (np.maximum, np.minimum) and is_last and length <= _SHORT_EXTREME else None
 
 
-def _over_long_rows(x: ArrayType, axes: tuple[int, ...], plain: Rule) -> Rule:
+def _over_long_rows(x: ArrayType, axes: tuple[int, ...], plain: Callable[[Concrete], Concrete]) -> Rule:
     """A sum that is accurate in any layout. NumPy's is pairwise only along the axis that is dense in memory."""
     axis = max(axes, key=x.shape.__getitem__)
     blocks = x.shape[axis] // _SHORT_SUM
@@ -84,18 +88,18 @@ def _over_long_rows(x: ArrayType, axes: tuple[int, ...], plain: Rule) -> Rule:
     return total
 
 
-def reduction(name: str, combine: Concrete, jvp: Rule, transpose: Rule | None = None) -> Reduction:
+def reduction(name: str, combine: np.ufunc, jvp: Rule, transpose: Rule | None = None) -> Reduction:
     def impl(x: Concrete, *, axes: tuple[int, ...], keepdims: bool) -> Concrete:
         if x.dtype.char == "e":  # a running sum in float16 would stall at 2048
-            return combine.reduce(x, axes, np.float32, None, keepdims).astype(x.dtype)
-        return combine.reduce(x, axes, x.dtype, None, keepdims)
+            return combine.reduce(x, axes, np.float32, keepdims=keepdims).astype(x.dtype)  # type: ignore[no-any-return]
+        return combine.reduce(x, axes, x.dtype, keepdims=keepdims)  # type: ignore[no-any-return]
 
     def specialize(x: ArrayType, *, axes: tuple[int, ...], keepdims: bool) -> Rule:
         if x.dtype.char == "e":
             return functools.partial(impl, axes=axes, keepdims=keepdims)
 
         def plain(x: Concrete) -> Concrete:
-            return combine.reduce(x, axes, x.dtype, None, keepdims)
+            return combine.reduce(x, axes, x.dtype, keepdims=keepdims)  # type: ignore[no-any-return]
 
         is_partial_sum = combine is np.add and x.dtype.kind in "fc" and 0 < len(axes) < x.ndim
         if is_partial_sum and axes[-1] == x.ndim - 1 and max(x.shape[axis] for axis in axes) > _SHORT_SUM:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from functrans._src.core import Primitive, Value, bind
-from functrans._src.ir import ArrayType, Concrete, Role, Rule, Shape, broadcast_shapes
+from functrans._src.ir import ArrayType, Concrete, Role, Rule, Shape, Shaped, broadcast_shapes
 from functrans._src.primitives.reduction import Reduction, reduced_shape, reduction
 from functrans._src.primitives.tangents import full, linear
 from functrans._src.usercode import user_line
@@ -97,7 +97,7 @@ def _specialize_broadcast(x: ArrayType, *, shape: Shape) -> Rule:
     return fill if shape and math.prod(shape) <= _MAX_FILLED else lambda x: _broadcast(x, shape=shape)
 
 
-def _broadcast_type(x: ArrayType, *, shape: Shape) -> ArrayType:
+def _broadcast_type(x: Shaped, *, shape: Shape) -> ArrayType:
     if broadcast_shapes(x.shape, shape) != shape:
         raise FunctransValueError(
             f"Cannot broadcast an array of shape {x.shape} to {shape} (at {user_line()})."
@@ -131,7 +131,7 @@ def broadcast(x: Value, shape: Sequence[int]) -> Value:
     return bind(broadcast_p, (x,), {"shape": shape})
 
 
-def restore_axes(y: Value, x: Concrete, axes: Sequence[int]) -> Value:
+def restore_axes(y: Value, x: Shaped, axes: Sequence[int]) -> Value:
     """A reduction's result, shaped to broadcast against its operand."""
     return reshape(y, reduced_shape(x.shape, axes, keepdims=True)) if y.ndim else y
 

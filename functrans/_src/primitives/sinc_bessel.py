@@ -38,9 +38,9 @@ def _sinc(x: Concrete, *, order: int) -> Concrete:
     return (np.pi**order * result).astype(x.dtype)[()]
 
 
-def _expand_sinc(x: Value, *, order: int) -> Value:
+def _expand_sinc(x: Value, *, order: int) -> Value | None:
     if order:
-        return NotImplemented
+        return None
     t = np.pi * ops.select(x == 0, 1, x)
     return ops.select(x == 0, 1, ops.sin(t) / t)
 

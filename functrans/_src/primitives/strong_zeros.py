@@ -1,5 +1,7 @@
 """The chain rule's product on plain arrays. A strong zero matters only where the ordinary product is NaN."""
 
+from typing import Any
+
 import numpy as np
 
 from functrans._src.core.constants import unbroadcast
@@ -16,7 +18,7 @@ def has_nan(x: Concrete) -> bool:
     return bool(total != total)
 
 
-def sum_of_squares(x: Concrete) -> Concrete:
+def sum_of_squares(x: Concrete) -> Any:
     """A number that is NaN if an entry is, and not finite if one is not. It may overflow, and never warns."""
     flat = x.ravel("K")
     return np.vdot(flat, flat) if x.dtype.char != "e" else abs(flat).max(initial=0)

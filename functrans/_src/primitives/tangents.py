@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from functrans._src.core import Linear, Primitive, Tangent, Value
-from functrans._src.ir import ArrayType, Concrete, DType, SharedRule, is_inexact
+from functrans._src.core import Primitive, Tangent, Value
+from functrans._src.ir import Concrete, DType, Shaped, SharedRule, is_inexact
 
 
-def full(shape: Sequence[int], value: Concrete, dtype: DType) -> Value:
+def full(shape: Sequence[int], value: Concrete | complex, dtype: DType) -> Concrete:
     """One number everywhere. A plain result is read-only and takes no memory, and is staged as a broadcast."""
     scalar = dtype.type(value)
     return np.ndarray(tuple(shape), dtype, scalar.tobytes(), 0, (0,) * len(shape)) if shape else scalar
@@ -21,7 +21,7 @@ def zeros(shape: Sequence[int], dtype: DType) -> Value:
     return full(shape, 0, dtype)
 
 
-def instantiate(tangent: Tangent, like: Value | Linear | ArrayType) -> Value:
+def instantiate(tangent: Tangent, like: Shaped) -> Value:
     """`tangent`, with a symbolic zero turned into zeros of the shape and dtype of `like`."""
     return zeros(like.shape, like.dtype) if tangent is None else tangent
 

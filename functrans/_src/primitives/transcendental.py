@@ -80,9 +80,9 @@ arctan2 = elementwise(
 def _logistic(x: Concrete) -> Concrete:
     # The short formula is as accurate, until `exp` overflows where the result is still representable.
     if x.dtype.char in "fd" and x.size and x.min() > -80:
-        return 1 / (1 + np.exp(-x))
+        return 1 / (1 + np.exp(-x))  # type: ignore[no-any-return]
     small = np.exp(-np.abs(x))
-    return np.where(x < 0, small, 1) / (1 + small)
+    return np.where(x < 0, small, 1) / (1 + small)  # type: ignore[no-any-return]
 
 
 def _expand_logistic(x: Value) -> Value:

@@ -21,12 +21,10 @@ class Aliases:
         # By the result of each write: what was read from the old array, and so must be computed before it.
         self.reads: dict[Atom, list[Atom]] = {}
         self._owners: dict[Atom, Atom] = {}  # of views
-        self._passed: dict[
-            Atom, list[Atom]
-        ] = {}  # the owners that the result of a loop, branch or call may show
-        self._lent: dict[
-            Atom, int
-        ] = {}  # the position of the first equation that passed an owner on in that way
+        # By the result of a loop, branch or call: the owners that it may show.
+        self._passed: dict[Atom, list[Atom]] = {}
+        # By owner: the position of the first equation that passed it on in that way.
+        self._lent: dict[Atom, int] = {}
         self._writable: set[Atom] = set()
         wholes: dict[Atom, Atom] = {}
         waiting: dict[Atom, list[Atom]] = {}

@@ -19,7 +19,7 @@ def expansion(equation: Equation) -> Program | None:
     def function(*operands: Value) -> Sequence[Value]:
         nonlocal declined
         result = expand(*operands, **equation.params)
-        declined = result is NotImplemented
+        declined = result is None
         return [] if declined else result if primitive.multiple else [result]
 
     program = stage(function, [atom.type for atom in equation.inputs])
@@ -34,7 +34,7 @@ def _batch_equation(equation: Equation, pairs: list[tuple[Value, bool]]) -> Iter
     result = primitive.batch(tuple(batched), *operands, **params)
     if isinstance(primitive, JointPrimitive):
         return zip(*result, strict=True)
-    if result is NotImplemented:
+    if result is None:
         simpler = expansion(equation)
         assert simpler is not None
         return _batch(simpler, pairs)

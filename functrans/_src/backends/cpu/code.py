@@ -60,6 +60,8 @@ def detach(kernel: Kernel, schedule: Schedule) -> tuple[Code, list[tuple[Atom, i
         Node(n.op, n.dtype, n.args, *parameter(n.data, n.at)) if n.at is not None and n.op is Op.LOAD else n
         for n in kernel.graph.nodes
     ]
-    stores = [s if s.buffer is None else Store(*parameter(s.buffer, s.at), *s[2:]) for s in kernel.stores]
+    stores = [
+        s if s.buffer is None else Store._make((*parameter(s.buffer, s.at), *s[2:])) for s in kernel.stores
+    ]
     code = Code(kernel.domain, len(found), tuple(nodes), tuple(kernel.graph.axes), tuple(stores), schedule)
     return code, [(buffer, start) for buffer, (_, start) in found.items()]

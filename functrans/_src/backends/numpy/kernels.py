@@ -38,7 +38,7 @@ def kernel_with_out(equation: Equation) -> Callable[..., Any] | None:
     """A function of the operands and `out`, one of them, whose buffer it may use for the result."""
     if equation.primitive is ops.strong_multiply and equation.outputs[0].type.dtype.char in "fd":
         return _strong_product_into
-    return equation.primitive.ufunc  # type: ignore[no-any-return]
+    return equation.primitive.ufunc
 
 
 def long_axis_innermost(equation: Equation, kernel: Callable[..., Any]) -> Callable[..., Any]:

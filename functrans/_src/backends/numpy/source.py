@@ -24,7 +24,7 @@ def kernel_of(equation: Equation) -> Callable[..., Any]:
     """The fastest NumPy function for this equation, which takes its operands alone."""
     primitive, inputs, _, params = equation
     if primitive.specialize is not None:
-        return primitive.specialize(*[atom.type for atom in inputs], **params)  # type: ignore[no-any-return]
+        return primitive.specialize(*[atom.type for atom in inputs], **params)
     return functools.partial(primitive.impl, **params) if params else primitive.impl
 
 

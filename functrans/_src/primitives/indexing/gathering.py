@@ -6,12 +6,11 @@ in the picked entries, before the axes that are not indexed. `check_index` must 
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from functrans._src.core import Linear, Primitive, Tangent, Value, bind, no_derivative
-from functrans._src.ir import BOOL, INDEX, ArrayType, Concrete, Role, Shape, broadcast_shapes
+from functrans._src.ir import BOOL, INDEX, ArrayType, Concrete, Role, Rule, Shape, Shaped, broadcast_shapes
 from functrans._src.primitives.pointwise import convert, select
 from functrans._src.primitives.rules import align_batch, batch_size, same_type, stacking, with_batch
 from functrans._src.primitives.shape import moveaxis, reshape
@@ -53,7 +52,7 @@ def _gather(x: Concrete, *indices: Concrete, axes: tuple[int, ...]) -> Concrete:
     return picked if indices[0].ndim else picked.copy()
 
 
-def index_shape(indices: Sequence[Any]) -> Shape:
+def index_shape(indices: Sequence[Shaped]) -> Shape:
     return broadcast_shapes(*[index.shape for index in indices])
 
 
@@ -95,7 +94,7 @@ gather_p = Primitive(
 )
 
 
-def _scatterer(name: str, in_place: Concrete, transpose: Concrete) -> Primitive:
+def _scatterer(name: str, in_place: Rule, transpose: Rule) -> Primitive:
     def batch(
         batched: Sequence[bool], x: Value, part: Value, *indices: Value, axes: tuple[int, ...]
     ) -> Value:

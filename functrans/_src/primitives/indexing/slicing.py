@@ -125,8 +125,8 @@ def _slice_by_gather(x: Value, *starts: Value, window: Window) -> Value:
     return transpose(gather(x, indices, axes), order)
 
 
-def _slice_batch(batched: Sequence[bool], x: Value, *starts: Value, window: Window) -> Value:
-    return NotImplemented if any(batched[1:]) else slice_p(x, *starts, window=(None, *window))
+def _slice_batch(batched: Sequence[bool], x: Value, *starts: Value, window: Window) -> Value | None:
+    return None if any(batched[1:]) else slice_p(x, *starts, window=(None, *window))
 
 
 def _specialize_slice(x: ArrayType, *starts: ArrayType, window: Window) -> Rule:
@@ -154,10 +154,10 @@ slice_p = Primitive(
 )
 
 
-def _writer(name: str, in_place: Concrete, scatter: Callable[..., Value], transpose_rule: Rule) -> Primitive:
-    def batch(batched: Sequence[bool], x: Value, part: Value, *starts: Value, window: Window) -> Value:
+def _writer(name: str, in_place: Rule, scatter: Callable[..., Value], transpose_rule: Rule) -> Primitive:
+    def batch(batched: Sequence[bool], x: Value, part: Value, *starts: Value, window: Window) -> Value | None:
         if any(batched[2:]):
-            return NotImplemented
+            return None
         return primitive(*batch_all(batched[:2], (x, part)), *starts, window=(None, *window))
 
     def by_scatter(x: Value, part: Value, *starts: Value, window: Window) -> Value:

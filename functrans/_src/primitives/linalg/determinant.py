@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from functrans._src import primitives as ops
-from functrans._src.core import Linear, MultiPrimitive, Primitive, Tangent, Value
+from functrans._src.core import Linear, MultiPrimitive, Primitive, Tangent, Value, known
 from functrans._src.ir import ArrayType, Concrete, real_dtype
 from functrans._src.primitives.linalg.lu import factors_of, is_shareable
 from functrans._src.primitives.linalg.matrices import (
@@ -27,24 +27,24 @@ from functrans.errors import FunctransTypeError
 _MAX_LOSS = 1e3
 
 
-def _adjugate_at_identity(directions: Sequence[Any]) -> Concrete:
+def _adjugate_at_identity(directions: Sequence[Concrete]) -> Concrete:
     """The mixed derivative of the adjugate at the identity, along one or more directions.
 
     It follows from `m @ adj(m) == det(m) * I` and Jacobi's formula, for one subset of them after another.
     """
     identity = np.eye(directions[0].shape[-1])
-    known: dict[tuple[int, ...], Any] = {}
+    mixed: dict[tuple[int, ...], Concrete] = {}
     for size in range(1, len(directions) + 1):
         for subset in itertools.combinations(range(len(directions)), size):
             terms = [
-                directions[j] @ known[tuple(i for i in subset if i != j)] if size > 1 else directions[j]
+                directions[j] @ mixed[tuple(i for i in subset if i != j)] if size > 1 else directions[j]
                 for j in subset
             ]
-            known[subset] = np.trace(terms[0], 0, -2, -1)[..., None, None] * identity - sum(terms)
-    return known[tuple(range(len(directions)))]
+            mixed[subset] = np.trace(terms[0], 0, -2, -1)[..., None, None] * identity - sum(terms)
+    return mixed[tuple(range(len(directions)))]
 
 
-def _adjugate_by_inverse(a: Concrete, directions: Sequence[Any]) -> tuple[Concrete, Concrete]:
+def _adjugate_by_inverse(a: Concrete, directions: Sequence[Concrete]) -> tuple[Concrete, Concrete]:
     """The derivative of `det(a) * inv(a)`, and for which members it is accurate.
 
     Without directions, the errors of the two factors cancel, however ill conditioned `a` is.
@@ -59,7 +59,7 @@ def _adjugate_by_inverse(a: Concrete, directions: Sequence[Any]) -> tuple[Concre
     return adjugate, accurate & ~not_finite(adjugate)
 
 
-def _adjugate_by_svd(a: Concrete, directions: Sequence[Any]) -> Concrete:
+def _adjugate_by_svd(a: Concrete, directions: Sequence[Concrete]) -> Concrete:
     """The same for any rank, from the diagonal matrix of singular values.
 
     With k directions, only the k smallest values make the formula with the inverse cancel. Shifted
@@ -81,7 +81,7 @@ def _adjugate_by_svd(a: Concrete, directions: Sequence[Any]) -> Concrete:
         )
         mean += inner * diagonal[..., None, :] * shifted.prod(-1)[..., None, None] / (k + 1)
     size = np.linalg.slogdet(u @ vh).sign * np.exp(np.log(large).sum(-1))
-    return size[..., None, None] * (v @ (mean if a.dtype.kind == "c" else mean.real) @ uh)
+    return size[..., None, None] * (v @ (mean if a.dtype.kind == "c" else mean.real) @ uh)  # type: ignore[no-any-return]
 
 
 def _cofactors(a: Concrete, *directions: Concrete) -> Concrete:
@@ -116,7 +116,7 @@ def _cofactors_transpose(ct: Value, *operands: Value | Linear) -> list[Tangent]:
     flags = [isinstance(x, Linear) for x in operands]
     if flags[0] or sum(flags) > 1:
         raise FunctransTypeError("Cofactors are linear in one direction at a time, so this has no transpose.")
-    result = cofactors(*[ct if flag else ops.conj(x) for x, flag in zip(operands, flags, strict=True)])
+    result = cofactors(*[ct if flag else ops.conj(known(x)) for x, flag in zip(operands, flags, strict=True)])
     return [result if flag else None for flag in flags]
 
 
@@ -166,7 +166,7 @@ def _slogdet_jvp(tangents: Sequence[Value], results: Sequence[Value], a: Value) 
     return [turn, ops.real(change)]
 
 
-def _slogdet_by_factors(a: Concrete) -> Concrete:
+def _slogdet_by_factors(a: Concrete) -> tuple[np.float64, np.float64]:
     factors = factors_of(a)
     return np.linalg.slogdet(a) if factors is None else factors.slogdet()
 

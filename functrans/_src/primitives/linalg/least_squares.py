@@ -10,14 +10,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from functrans._src import primitives as ops
-from functrans._src.core import Linear, MultiPrimitive, Primitive, Tangent, Value
-from functrans._src.ir import INDEX, ArrayType, Concrete, Degree, Degrees, real_dtype
+from functrans._src.core import Linear, MultiPrimitive, Primitive, Tangent, Value, known
+from functrans._src.ir import INDEX, ArrayType, Concrete, Degree, Degrees, Shaped, real_dtype
 from functrans._src.primitives.linalg.matrices import adjoint, check_matrices, not_finite, product, transposed
 from functrans._src.primitives.linalg.perturbation import change_of
 from functrans._src.primitives.linalg.spectral import svdvals
 from functrans._src.primitives.rules import stacking
 from functrans._src.primitives.tangents import total
-from functrans.errors import FunctransTypeError
 
 
 def _split_spectrum(a: Concrete, rank: Concrete) -> tuple[Concrete, Concrete, Concrete]:
@@ -34,7 +33,7 @@ def _null_projector(a: Concrete, rank: Concrete) -> Concrete:
     if (rank == a.shape[-1]).all():
         return np.zeros((*a.shape[:-2], a.shape[-1], a.shape[-1]), a.dtype)
     _, v, dropped = _split_spectrum(a, rank)
-    return (v * dropped[..., None, :]) @ v.conj().mT
+    return (v * dropped[..., None, :]) @ v.conj().mT  # type: ignore[no-any-return]
 
 
 def _rescaled(a: Value, da: Value) -> tuple[Value, Value, Value]:
@@ -80,19 +79,21 @@ def _across_cutoff_jvp(tangents: Sequence[Tangent], x: Value, a: Value, rank: Va
     """From the equations that define X, for G = aᴴa: [G, X] = [C, Z] and ZX + XZ = X."""
     da, _, dc = tangents
     if da is None:
-        return across_cutoff(a, rank, dc)
+        return across_cutoff(a, rank, ops.instantiate(dc, c))
     z, dz = null_projector(a, rank), _projector_change(a, da, rank)
     rest = _commutator(c, dz) - _commutator(change_of("gram", a, da), x)
     within = product(dz, x) + product(x, dz)
-    return across_cutoff(a, rank, total(dc, _commutator(rest, z))) + within - 2 * product(z, within)
+    return (
+        across_cutoff(a, rank, ops.instantiate(total(dc, _commutator(rest, z)), c))
+        + within
+        - 2 * product(z, within)
+    )
 
 
 def _across_cutoff_transpose(
     ct: Value, a: Value | Linear, rank: Value | Linear, c: Value | Linear
 ) -> list[Tangent]:
-    if isinstance(a, Linear):
-        raise FunctransTypeError("A solution is not linear in its matrix, so it has no transpose.")
-    return [None, None, across_cutoff(a, rank, ct)]
+    return [None, None, across_cutoff(known(a), known(rank), ct)]
 
 
 # In the basis of the right vectors of `a`: the entries of `c` between a kept and a dropped vector, each
@@ -145,7 +146,7 @@ def _pinv_jvp(
 pinv = MultiPrimitive("pinv", impl=_pinv, type_rule=_pinv_type, jvp=_pinv_jvp, batch=stacking)
 
 
-def _lstsq_type(a: ArrayType, b: ArrayType, cutoff: ArrayType) -> tuple[ArrayType, ...]:
+def _lstsq_type(a: Shaped, b: Shaped, cutoff: Shaped) -> tuple[ArrayType, ...]:
     *stack, m, n = a.shape
     values = ArrayType((*stack, min(m, n)), real_dtype(a.dtype))
     return ArrayType((*stack, n, b.shape[-1]), a.dtype), ArrayType(tuple(stack), INDEX), values
@@ -154,7 +155,7 @@ def _lstsq_type(a: ArrayType, b: ArrayType, cutoff: ArrayType) -> tuple[ArrayTyp
 def _lstsq(a: Concrete, b: Concrete, cutoff: Concrete) -> tuple[Concrete, Concrete, Concrete]:
     x, rank, s = (np.empty(*t) for t in _lstsq_type(a, b, cutoff))
     for i in np.ndindex(rank.shape):
-        x[i], _, rank[i], s[i] = np.linalg.lstsq(a[i], b[i], cutoff[i])
+        x[i], _, rank[i], s[i] = np.linalg.lstsq(a[i], b[i], float(cutoff[i]))
     return x, rank[()], s
 
 

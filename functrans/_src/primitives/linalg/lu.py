@@ -9,7 +9,8 @@ and each would factorise it.
 import ctypes
 import functools
 import weakref
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,14 +28,14 @@ def is_shareable(a: ArrayType) -> bool:
 
 
 @functools.cache
-def _routine(name: str, pointers: int, letters: int) -> Concrete:
+def _routine(name: str, pointers: int, letters: int) -> tuple[Callable[..., None], type]:
     library = lapack()
     assert library is not None
     prototype = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * pointers, *[ctypes.c_size_t] * letters)
     return prototype(library.addresses[name]), np.ctypeslib.as_ctypes_type(library.integer)
 
 
-def _call(name: str, *arguments: Concrete) -> None:
+def _call(name: str, *arguments: Concrete | int | bytes) -> None:
     """Fortran takes everything by address, then a status, then the length of each string."""
     letters = [len(x) for x in arguments if isinstance(x, bytes)]
     routine, integer = _routine(name, len(arguments) + 1, len(letters))
@@ -46,8 +47,8 @@ def _call(name: str, *arguments: Concrete) -> None:
 
 
 class Factors(NamedTuple):
-    lu: Any  # in Fortran order
-    pivots: Any
+    lu: Concrete  # in Fortran order
+    pivots: Concrete
 
     def solve(self, b: Concrete, *, transposed: bool = False) -> Concrete:
         return self._solve_in_place(np.array(b, order="F"), transposed)
@@ -60,16 +61,16 @@ class Factors(NamedTuple):
         _call("dgetrs", b"T" if transposed else b"N", n, columns, self.lu, n, self.pivots, x, n)
         return x
 
-    def slogdet(self) -> tuple[Concrete, Concrete]:
+    def slogdet(self) -> tuple[np.float64, np.float64]:
         diagonal = self.lu.diagonal()
         flips = np.count_nonzero((self.pivots != np.arange(1, len(diagonal) + 1)) ^ (diagonal < 0))
         return np.float64(-1 if flips % 2 else 1), np.log(abs(diagonal)).sum()
 
 
 class _Known(NamedTuple):
-    bits: Any
+    bits: Concrete
     factors: Factors | None
-    watcher: Any  # a weak reference to the matrix's buffer, which drops this entry
+    watcher: object  # a weak reference to the matrix's buffer, which drops this entry
 
 
 _KNOWN: BoundedCache[int, _Known] = BoundedCache(2)  # by the id of the buffer

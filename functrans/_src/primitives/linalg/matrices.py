@@ -8,7 +8,7 @@ import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.core import JointPrimitive, Value
-from functrans._src.ir import ArrayType, Concrete, Rule, SharedRule
+from functrans._src.ir import ArrayType, Concrete, Rule, Shaped, SharedRule
 from functrans._src.usercode import user_line
 from functrans.errors import FunctransError
 
@@ -17,8 +17,8 @@ class LinAlgError(FunctransError, np.linalg.LinAlgError):
     """An array that a function of linear algebra cannot take."""
 
 
-def check_matrices(a: Concrete, *, square: bool = False) -> None:
-    if a.ndim < 2 or (square and a.shape[-1] != a.shape[-2]):
+def check_matrices(a: Shaped, *, square: bool = False) -> None:
+    if len(a.shape) < 2 or (square and a.shape[-1] != a.shape[-2]):
         kind = "square matrix" if square else "matrix"
         raise LinAlgError(
             f"An array of shape {a.shape} is not a {kind} or a stack of them (at {user_line()}).\n"
@@ -115,4 +115,4 @@ def with_identity(a: Concrete, members: Concrete) -> Concrete:
 
 def not_finite(a: Concrete) -> Concrete:
     """Which members of a plain stack hold an infinity or a NaN."""
-    return ~np.isfinite(a).all((-2, -1))
+    return np.logical_not(np.isfinite(a).all((-2, -1)))

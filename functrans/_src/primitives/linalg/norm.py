@@ -102,9 +102,9 @@ def _reciprocal_or_zero(x: Value) -> Value:
     return ops.select(x == 0, 0, 1 / x)
 
 
-def _expand_normalize(x: Value, length: Value, *, axes: Axes, p: float) -> Value:
+def _expand_normalize(x: Value, length: Value, *, axes: Axes, p: float) -> Value | None:
     if p != 2:
-        return NotImplemented
+        return None
     limit, factor = map(length.dtype.type, _safe_range(length.dtype))
     scaled = x * ops.select(length < 1 / limit, factor, ops.select(length > limit, 1 / factor, 1))
     return scaled * _reciprocal_or_zero(_expand_norm(scaled, axes=axes, p=p))

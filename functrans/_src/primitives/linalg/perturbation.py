@@ -14,7 +14,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from functrans._src import primitives as ops
-from functrans._src.core import Linear, MultiPrimitive, Tangent, Value
+from functrans._src.core import Linear, MultiPrimitive, Tangent, Value, known
 from functrans._src.ir import Concrete, DType
 from functrans._src.primitives.linalg.matrices import (
     adjoint,
@@ -28,7 +28,6 @@ from functrans._src.primitives.linalg.matrices import (
 from functrans._src.primitives.linalg.systems import inverse_or_nan, solve_p
 from functrans._src.primitives.rules import stacking
 from functrans._src.primitives.tangents import linear, total
-from functrans.errors import FunctransTypeError
 
 
 def resolution(dtype: DType) -> float:
@@ -48,7 +47,7 @@ def _solve_each(a: Concrete, w: Concrete, v: Concrete, y: Concrete, c: Concrete,
     """One bordered system as it stands, for a matrix whose eigenvectors are no basis."""
     system = np.block([[w * np.eye(len(a), dtype=a.dtype) - a, v[:, None]], [v.conj(), np.zeros(1, a.dtype)]])
     right = np.append(y, c)[:, None]
-    return solve_p.impl(system.conj().T if adjoined else system, right, structure="general", strong=True)[
+    return solve_p.impl(system.conj().T if adjoined else system, right, structure="general", strong=True)[  # type: ignore[no-any-return]
         :, 0
     ]
 
@@ -97,7 +96,7 @@ def _bordered(
 
 
 def _nan(dtype: DType) -> Concrete:
-    return dtype.type(complex(np.nan, np.nan) if dtype.kind == "c" else np.nan)
+    return ops.full((), complex(np.nan, np.nan) if dtype.kind == "c" else np.nan, dtype)
 
 
 def _bordered_jvp(
@@ -118,12 +117,9 @@ def _bordered_jvp(
 def _bordered_transpose(
     cts: Sequence[Tangent], *operands: Value | Linear, form: str, adjoined: bool
 ) -> list[Tangent]:
-    if any(isinstance(x, Linear) for x in operands[:3]):
-        raise FunctransTypeError("A solution is not linear in its matrix, so it has no transpose.")
     right = map(ops.instantiate, cts, operands[3:])
-    return [None] * 3 + [
-        *bordered(*operands[:3], *right, form=form, adjoined=form == "general" and not adjoined)
-    ]
+    adjoined = form == "general" and not adjoined
+    return [None, None, None, *bordered(*map(known, operands[:3]), *right, form=form, adjoined=adjoined)]
 
 
 # For `a` with values `w` and unit vectors `v`: z and mu with (w - H) z + v mu = y and vᴴz = c, column by

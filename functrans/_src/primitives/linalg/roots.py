@@ -6,7 +6,7 @@ import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.core import Primitive, Tangent, Value
-from functrans._src.ir import ArrayType, Concrete
+from functrans._src.ir import ArrayType, Concrete, Shaped
 from functrans._src.primitives.rules import stacking
 from functrans.errors import FunctransTypeError
 
@@ -20,7 +20,7 @@ def _roots(p: Concrete) -> Concrete:
     return result
 
 
-def _type(p: ArrayType) -> ArrayType:
+def _type(p: Shaped) -> ArrayType:
     if p.dtype.char not in "fdFD" or p.shape[-1] < 2:
         raise FunctransTypeError(f"roots cannot take {p}")
     return ArrayType((*p.shape[:-1], p.shape[-1] - 1), np.dtype(p.dtype.char.upper()))

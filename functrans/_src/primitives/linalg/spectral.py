@@ -36,11 +36,11 @@ from functrans._src.primitives.rules import stacking
 
 
 def _sparing(
-    decompose: Callable[[Concrete], Concrete],
+    decompose: Callable[[Concrete], Sequence[Concrete]],
     values: Callable[[Concrete], Concrete],
     a: Concrete,
     broken: Concrete,
-) -> Concrete:
+) -> Sequence[Concrete]:
     """The decomposition, where each `broken` member has NaN for vectors and whatever NumPy gives for values."""
     if not broken.any():
         return decompose(a)
@@ -61,8 +61,8 @@ def _eigvalsh(a: Concrete, *, form: str) -> Concrete:
     return np.linalg.eigvalsh(a, "L" if form == "lower" else "U")
 
 
-def _eigh(a: Concrete, *, form: str, tolerant: bool) -> Concrete:
-    def decompose(a: Concrete) -> Concrete:
+def _eigh(a: Concrete, *, form: str, tolerant: bool) -> Sequence[Concrete]:
+    def decompose(a: Concrete) -> Sequence[Concrete]:
         return np.linalg.eigh(a, "L" if form == "lower" else "U")
 
     if not tolerant or np.isfinite(a).all():
@@ -154,7 +154,7 @@ eigvals = replaced_when_differentiated(
 # Singular values
 
 
-def _svd(a: Concrete, *, full: bool, tolerant: bool) -> Concrete:
+def _svd(a: Concrete, *, full: bool, tolerant: bool) -> Sequence[Concrete]:
     if not tolerant:
         return np.linalg.svd(a, full)
     return _sparing(lambda a: np.linalg.svd(a, full), np.linalg.svdvals, a, not_finite(a))

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from functrans._src import primitives as ops
-from functrans._src.core import Linear, Primitive, Tangent, Value
+from functrans._src.core import Linear, Primitive, Tangent, Value, known
 from functrans._src.ir import ArrayType, Concrete, Rule, broadcast_shapes
 from functrans._src.primitives.contraction import contract_p
 from functrans._src.primitives.linalg.lu import factors_of, is_shareable
@@ -40,7 +40,7 @@ _BLOCK = 32
 def _strong_matmul(a: Concrete, b: Concrete) -> Concrete:
     *stack, row, inner, column = range(a.ndim + 1)
     labels = (*stack, row, inner), (*stack, inner, column), (*stack, row, column)
-    return contract_p.impl(a, b, labels=labels, strong=True)
+    return contract_p.impl(a, b, labels=labels, strong=True)  # type: ignore[no-any-return]
 
 
 def inverse_or_nan(a: Concrete) -> Concrete:
@@ -161,16 +161,15 @@ def _solve_jvp(
     da, db = tangents
     if da is not None and structure != "general":
         da = triangle(da, lower=structure == "lower")
-    return solve_p(a, total(db, None if da is None else product(da, -x)), structure=structure, strong=True)
+    right = ops.instantiate(total(db, None if da is None else product(da, -x)), b)
+    return solve_p(a, right, structure=structure, strong=True)
 
 
 def _solve_transpose(
     ct: Value, a: Value | Linear, b: Value | Linear, *, structure: str, strong: bool
 ) -> tuple[Tangent, Tangent]:
-    if isinstance(a, Linear):
-        raise FunctransTypeError("A solution is not linear in its matrix, so it has no transpose.")
     mirrored = {"lower": "upper", "upper": "lower"}.get(structure, structure)
-    return None, solve_p(adjoint(a), ct, structure=mirrored, strong=True)
+    return None, solve_p(adjoint(known(a)), ct, structure=mirrored, strong=True)
 
 
 # `a` is (*stack, n, n) and `b` is (*stack, n, k). `structure` is "general", or the triangle that is read.

@@ -66,16 +66,18 @@ def _windows(padded: Concrete, taps: Shape) -> Concrete:
 def _by_windows(padded: Concrete, kernel: Concrete, rank: int) -> Concrete:
     places, taps = range(rank), range(rank, 2 * rank)
     windows, weights = _windows(padded, kernel.shape[-rank:]), kernel[_reversal(rank)].copy()
-    return np.einsum(windows, [..., *places, *taps], weights, [..., *taps], [..., *places])
+    return np.einsum(windows, [..., *places, *taps], weights, [..., *taps], [..., *places])  # type: ignore[no-any-return]
 
 
 def _by_taps(padded: Concrete, kernel: Concrete, shape: Shape, multiply: Callable[..., Concrete]) -> Concrete:
     """The direct sum, one entry of the kernel at a time."""
-    taps, result = kernel.shape[-len(shape) :], 0
-    for tap in np.ndindex(taps):
+    taps = kernel.shape[-len(shape) :]
+
+    def term(tap: Shape) -> Concrete:
         box = [slice(m - 1 - i, m - 1 - i + n) for i, m, n in zip(tap, taps, shape, strict=True)]
-        result = result + multiply(padded[(..., *box)], kernel[(..., *[slice(i, i + 1) for i in tap])])
-    return result
+        return multiply(padded[..., *box], kernel[..., *[slice(i, i + 1) for i in tap]])  # type: ignore[arg-type]
+
+    return functools.reduce(np.add, map(term, np.ndindex(taps)))
 
 
 def _by_fft(padded: Concrete, kernel: Concrete, shape: Shape) -> Concrete:

@@ -8,7 +8,7 @@ import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.core import Primitive, Value
-from functrans._src.ir import ArrayType, Concrete, Shape
+from functrans._src.ir import ArrayType, Concrete, Shape, Shaped
 from functrans._src.primitives.rules import along_axis
 from functrans._src.primitives.signal.windowing import windows
 from functrans._src.primitives.tangents import linear
@@ -22,7 +22,7 @@ def _replaced(shape: Shape, axis: int, count: int, *sizes: int) -> Shape:
     return (*shape[:axis], *sizes, *shape[axis + count :])
 
 
-def _unfolded_type(x: Concrete, *, axis: int, taps: int, stride: int, dilation: int) -> ArrayType:
+def _unfolded_type(x: Shaped, *, axis: int, taps: int, stride: int, dilation: int) -> ArrayType:
     room = x.shape[axis] - (taps - 1) * dilation - 1
     if room < 0 or min(taps, stride, dilation) < 1:
         raise FunctransTypeError(f"{taps} taps that are {dilation} apart do not fit axis {axis} of {x}")
@@ -92,13 +92,13 @@ def _add_at(total: Value, part: Value, axis: int, *index: slice) -> Value:
     return ops.add_slice(total, part, where)
 
 
-def _fold_by_slices(runs: Value, *, axis: int, length: int, stride: int, dilation: int) -> Value:
+def _fold_by_slices(runs: Value, *, axis: int, length: int, stride: int, dilation: int) -> Value | None:
     count, taps = runs.shape[axis : axis + 2]
     if (stride, dilation, length) == (taps, 1, count * taps):
         return ops.reshape(runs, _replaced(runs.shape, axis, 2, length))
     group = stride if dilation == 1 else 1
     if taps > _MAX_UNROLLED * group:
-        return NotImplemented
+        return None
     if group == 1:
         total = ops.zeros(_replaced(runs.shape, axis, 2, length), runs.dtype)
         for tap in range(taps):

@@ -4,7 +4,7 @@ import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.core import Primitive, Value
-from functrans._src.ir import ArrayType, Concrete, Shape
+from functrans._src.ir import ArrayType, Concrete, Shape, Shaped
 from functrans._src.primitives.rules import along_axis
 from functrans._src.primitives.tangents import linear
 from functrans.errors import FunctransTypeError
@@ -23,9 +23,9 @@ def _windows_type(x: ArrayType, *, axis: int, size: int) -> ArrayType:
     return ArrayType((*_with_length(x.shape, axis, x.shape[axis] - size + 1), size), x.dtype)
 
 
-def _windows_by_slices(x: Value, *, axis: int, size: int) -> Value:
+def _windows_by_slices(x: Value, *, axis: int, size: int) -> Value | None:
     if not 0 < size <= _MAX_UNROLLED:
-        return NotImplemented
+        return None
     count = x.shape[axis] - size + 1
     return ops.stack([ops.slice_axis(x, axis, slice(i, i + count)) for i in range(size)], x.ndim)
 
@@ -43,7 +43,7 @@ windows: Primitive = Primitive(
 )
 
 
-def _summed_type(runs: Concrete, *, axis: int) -> ArrayType:
+def _summed_type(runs: Shaped, *, axis: int) -> ArrayType:
     return ArrayType(_with_length(runs.shape[:-1], axis, runs.shape[axis] + runs.shape[-1] - 1), runs.dtype)
 
 
@@ -56,9 +56,9 @@ def _overlap_add(runs: Concrete, *, axis: int) -> Concrete:
     return total
 
 
-def _overlap_add_by_slices(runs: Value, *, axis: int) -> Value:
+def _overlap_add_by_slices(runs: Value, *, axis: int) -> Value | None:
     if not 0 < runs.shape[-1] <= _MAX_UNROLLED:
-        return NotImplemented
+        return None
     total = ops.zeros(_summed_type(runs, axis=axis).shape, runs.dtype)
     for i in range(runs.shape[-1]):
         where = ops.Slice.of(total.shape, [*[slice(None)] * axis, slice(i, i + runs.shape[axis])])

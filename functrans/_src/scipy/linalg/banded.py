@@ -9,13 +9,12 @@ import scipy.linalg
 from functrans._src import primitives as ops
 from functrans._src.array.handle import Array
 from functrans._src.array.validation import invalid
-from functrans._src.core import Linear, Primitive, Tangent, Value
+from functrans._src.core import Linear, Primitive, Tangent, Value, known
 from functrans._src.ir import ArrayType
 from functrans._src.primitives.rules import stacking
 from functrans._src.primitives.tangents import total
 from functrans._src.scipy.linalg.operands import common_stack, each, operands, solution
 from functrans._src.scipy.namespace import provides
-from functrans.errors import FunctransTypeError
 
 
 def _shifted(x: Value, by: int, axis: int) -> Value:
@@ -44,14 +43,14 @@ def _jvp(tangents: Sequence[Tangent], x: Value, bands: Value, b: Value, *, above
     d_bands, db = tangents
     terms = [
         _shifted(ops.strong_multiply(d_bands[..., row, :, None], -x), row - above, -2)
-        for row in range(0 if d_bands is None else bands.shape[-2])
+        for row in range(bands.shape[-2])
+        if d_bands is not None
     ]
-    return solve_banded_p(bands, total(db, *terms), above=above)
+    return solve_banded_p(bands, ops.instantiate(total(db, *terms), b), above=above)
 
 
-def _transpose(ct: Value, bands: Any, b: Any, *, above: int) -> tuple[Tangent, Tangent]:
-    if isinstance(bands, Linear):
-        raise FunctransTypeError("A solution is not linear in its matrix, so it has no transpose.")
+def _transpose(ct: Value, bands: Value | Linear, b: Value | Linear, *, above: int) -> tuple[Tangent, Tangent]:
+    bands = known(bands)
     count = bands.shape[-2]
     rows = [_shifted(bands[..., row, :], row - above, -1) for row in reversed(range(count))]
     return None, solve_banded_p(ops.conj(ops.stack(rows, bands.ndim - 2)), ct, above=count - 1 - above)

@@ -9,7 +9,7 @@ import scipy.linalg
 from functrans._src import primitives as ops
 from functrans._src.array.handle import Array, wrap
 from functrans._src.array.validation import invalid
-from functrans._src.core import Linear, Primitive, Tangent, Value
+from functrans._src.core import Linear, Primitive, Tangent, Value, known
 from functrans._src.ir import ArrayType
 from functrans._src.primitives.linalg.matrices import adjoint, check_matrices, product, square_type
 from functrans._src.primitives.rules import stacking
@@ -17,7 +17,6 @@ from functrans._src.primitives.tangents import total
 from functrans._src.scipy.linalg.directional import matrix_function
 from functrans._src.scipy.linalg.operands import common_stack, each, operands, real_like, square
 from functrans._src.scipy.namespace import provides
-from functrans.errors import FunctransTypeError
 
 
 def _by_schur_forms(a: Any, b: Any, q: Any) -> tuple[Any, bool]:
@@ -53,13 +52,11 @@ def _sylvester_type(a: ArrayType, b: ArrayType, q: ArrayType) -> ArrayType:
 def _sylvester_jvp(tangents: Sequence[Tangent], x: Value, a: Value, b: Value, q: Value) -> Tangent:
     da, db, dq = tangents
     left, right = None if da is None else product(da, -x), None if db is None else product(-x, db)
-    return sylvester(a, b, total(dq, left, right))
+    return sylvester(a, b, ops.instantiate(total(dq, left, right), q))
 
 
-def _sylvester_transpose(ct: Value, a: Any, b: Any, q: Any) -> tuple[Tangent, ...]:
-    if isinstance(a, Linear) or isinstance(b, Linear):
-        raise FunctransTypeError("A solution is not linear in its matrix, so it has no transpose.")
-    return None, None, sylvester(adjoint(a), adjoint(b), ct)
+def _sylvester_transpose(ct: Value, a: Value | Linear, b: Value | Linear, q: Linear) -> tuple[Tangent, ...]:
+    return None, None, sylvester(adjoint(known(a)), adjoint(known(b)), ct)
 
 
 # X with A·X + X·B = Q.

@@ -29,7 +29,7 @@ def _permutation(pivots: Concrete) -> Concrete:
         for row, other in enumerate(pivots[index].tolist()):
             order[row], order[other] = order[other], order[row]
         orders[index] = order
-    return orders[..., None] == np.arange(n)
+    return orders[..., None] == np.arange(n)  # type: ignore[no-any-return]
 
 
 # The boolean matrix P with P·A = L·U, from LAPACK's list of row exchanges.

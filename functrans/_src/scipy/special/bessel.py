@@ -79,7 +79,7 @@ scaled_derivative: ops.Elementwise = auxiliary(
 )
 
 
-def _ive_jvp(tangents: Sequence[Tangent], y: Value, v: Value, x: Value) -> Tangent:
+def _ive_jvp(tangents: Sequence[Value], y: Value, v: Value, x: Value) -> Tangent:
     dv, dx = tangents
     if dv is not None:
         refuse("scipy.special.ive", "v")()

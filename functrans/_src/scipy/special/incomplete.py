@@ -34,7 +34,7 @@ def gamma_density(a: Value, x: Value) -> Value:
     return power_exp(x, a - 1, -x - gammaln(a))
 
 
-def beta_density(a: Value, b: Value, x: Value, log_scale: Value = None) -> Value:
+def beta_density(a: Value, b: Value, x: Value, log_scale: Value | None = None) -> Value:
     """x^(a−1)·(1 − x)^(b−1), times the exponential of `log_scale`, or normalised."""
     a, b, x = widen(a), widen(b), widen(x)
     low = x < 0.5

@@ -75,7 +75,7 @@ class _Variant:
             return self._outputs.build(results, True)
         if self._run is None:
             self._run = executable(self._program, self._backend)
-        return self._build(self._run(signature.values))
+        return self._build(self._run(signature.values))  # type: ignore[arg-type]
 
 
 @dataclasses.dataclass

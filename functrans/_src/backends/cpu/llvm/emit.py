@@ -79,7 +79,7 @@ class KernelFrame(Frame):
         return partials
 
     def _terms(self) -> Partials:
-        terms = {}
+        terms: Partials = {}
         for number, store in enumerate(self.code.stores):
             value = self.widen(self.values[store.node], self.lanes)
             if store.combine and self.tail is not None and self._lanes_of(store.at.axes(self.code.axes)) == 1:
