@@ -1,5 +1,7 @@
 """The errors that functrans raises."""
 
+import numpy as np
+
 from functrans._src.usercode import user_line
 
 
@@ -25,6 +27,18 @@ class FunctransZeroDivisionError(FunctransError, ZeroDivisionError):
 
 class FunctransFloatingPointError(FunctransError, FloatingPointError):
     """What `debug_nans` has found."""
+
+
+class AxisError(FunctransError, np.exceptions.AxisError):
+    """An axis that the array does not have."""
+
+
+class ZeroWeightError(FunctransError, ZeroDivisionError):
+    """Weights that sum to zero."""
+
+
+class LinAlgError(FunctransError, np.linalg.LinAlgError):
+    """An array that a function of linear algebra cannot take."""
 
 
 class FunctransImportError(FunctransError, ImportError):

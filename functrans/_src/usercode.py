@@ -1,6 +1,7 @@
 """What counts as the user's code, and how errors find the user's line in it."""
 
 import functools
+import inspect
 import os
 import site
 import sys
@@ -74,3 +75,14 @@ def shorten_traceback(error: BaseException) -> None:
     for old in reversed(kept):
         entry = TracebackType(entry, old.tb_frame, old.tb_lasti, old.tb_lineno)
     error.__traceback__ = entry
+
+
+def publish(module: str) -> None:
+    """Make a public module the home of the names in its `__all__`, so that pickles name no private one."""
+    namespace = vars(sys.modules[module])
+    for name in namespace["__all__"]:
+        for item in (namespace[name], *vars(namespace[name]).values()):
+            if item is namespace[name] or (
+                inspect.isfunction(item) and item.__qualname__.startswith(f"{name}.")
+            ):
+                item.__module__ = module

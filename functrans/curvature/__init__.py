@@ -1,6 +1,7 @@
 """Matrix-free curvature: Hessian, Gauss-Newton and Fisher operators, and their spectra."""
 
-from functrans.curvature._constructors import empirical_fisher, gauss_newton, hessian
+from functrans._src.usercode import publish as _publish
+from functrans.curvature._matrices import empirical_fisher, gauss_newton, hessian
 from functrans.curvature._operator import Operator
 from functrans.curvature._results import (
     ConvergenceWarning,
@@ -23,3 +24,4 @@ __all__ = [
     "gauss_newton",
     "hessian",
 ]
+_publish(__name__)

@@ -33,9 +33,15 @@ class TreeLayout:
         self.size = self.spans[-1][1] if self.spans else 0
         # LAPACK has no half precision.
         self.dtype: np.dtype[Any] = np.result_type(np.float32, *set(dtypes))
-        # The rounding of a product is that of the coarsest leaf, which `dtype` may hide.
-        self.eps = max((float(np.finfo(dtype).eps) for dtype in set(dtypes)), default=0.0)
         self.is_one_array = structure.nodes == (None,)
+
+    @property
+    def eps(self) -> float:
+        """The rounding of a product is that of the coarsest leaf, which `dtype` may hide."""
+        return max((float(np.finfo(dtype).eps) for dtype in set(self.dtypes)), default=0.0)
+
+    def stored(self) -> tuple[tree.Structure, list[tuple[int, ...]], list[np.dtype[Any]]]:
+        return self.structure, self.shapes, self.dtypes
 
     def split(self, vector: Array) -> list[Array]:
         """The leaves in a flat vector, as views of it where the dtypes allow."""

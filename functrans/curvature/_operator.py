@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NoReturn, TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TypedDict, Unpack, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -19,6 +19,7 @@ from functrans.curvature._quadrature import density, logdet
 from functrans.curvature._results import Density, Eigenpairs, Estimate, Solution, StreamEigenpairs
 from functrans.curvature._solve import Dampings, solve
 from functrans.curvature._sources import Combination, Matvec, PrincipalBlock, Source
+from functrans.curvature._state import restored, stored
 from functrans.curvature._streaming import stream_eigs
 from functrans.curvature._trace import diagonal, trace
 from functrans.curvature._vectors import Array
@@ -80,6 +81,22 @@ class Operator:
         shift = f", shifted by {self._shift:g}" if self._shift else ""
         stream = ", on a stream" if self._source.is_stream else ""
         return f"<{self._source.name}, {self.shape[0]} × {self.shape[1]}, {self.dtype}{shift}{stream}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"version": 2, "_source": stored(self._source), "_layout": self._layout.stored()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if vars(self).pop("version", 1) == 1:  # `functrans._stored` has turned its parts into today's
+            self._progress = vars(self).pop("_show_progress")
+        else:
+            self._source, self._layout = restored(*state["_source"]), TreeLayout(*state["_layout"])
+
+    def __copy__(self) -> Self:
+        """It shares the compiled code."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
 
     # Products.
 

@@ -14,7 +14,7 @@ from dask.delayed import delayed
 from functrans import tree
 from functrans.data._batch import checksum, copied, is_future, is_lazy, length, loaded, size_in_bytes
 from functrans.data._dataset import Dataset, empty_error
-from functrans.data._sum import Job, Sum
+from functrans.data._sum import Job, Runner, Sum
 from functrans.data._worker import ship
 from functrans.errors import FunctransValueError
 
@@ -59,14 +59,15 @@ def _task(shipped: _Parcel, argument: _Parcel, labels: _Parcel, *batches: Any) -
     return _Parcel(total, argument.size)
 
 
-class OnDask:
+class OnDask(Runner):
     def __init__(self, job: Job, dataset: Dataset, client: Any) -> None:
         if client.asynchronous:
             raise FunctransValueError(
                 "executor= needs a blocking Client.\nMake it without asynchronous=True."
             )
-        self._shipped, self._dataset, self._client = ship(job), dataset, client
-        self._job: Any = None
+        super().__init__(job, dataset, client)
+        self._shipped, self._client = ship(job), client
+        self._sent_job: Any = None
         self._placed: dict[int, _Placed] = {}
         self._lock = threading.Lock()
         self._is_lazy = any(map(is_lazy, tree.leaves(getattr(dataset.source, "arrays", dataset.source))))
@@ -103,16 +104,16 @@ class OnDask:
     def _place(self) -> dict[int, str]:
         """Send whatever the cluster lacks, and tell which worker has each batch."""
         for _ in range(_ATTEMPTS):
-            futures = [self._job, *[placed.future for placed in self._placed.values()]]
+            futures = [self._sent_job, *[placed.future for placed in self._placed.values()]]
             alive = [future for future in futures if future is not None and not future.cancelled()]
             holders = self._client.who_has(alive) if alive else {}
             homes = {i: min(holders.get(p.future.key) or [""]) for i, p in self._placed.items()}
             lost = {index for index, home in homes.items() if not home}
-            if homes and not lost and holders.get(self._job.key):
+            if homes and not lost and holders.get(self._sent_job.key):
                 return homes
             workers = list(self._threads())
-            if self._job is None or not holders.get(self._job.key):
-                self._job = self._send(_Parcel(self._shipped, len(self._shipped.payload)))
+            if self._sent_job is None or not holders.get(self._sent_job.key):
+                self._sent_job = self._send(_Parcel(self._shipped, len(self._shipped.payload)))
             if self._is_lazy and (lost or not homes):
                 self._compute_batches(lost)
             elif lost or not homes:
@@ -171,7 +172,7 @@ class OnDask:
                 labels = _Parcel([(i, f.key) for i, f in zip(share[start:stop], futures, strict=True)], 0)
                 # Other workers are allowed, or the task would wait for ever for one that has gone.
                 options = {"pure": False, "workers": [home], "allow_other_workers": True}
-                tasks.append(self._client.submit(_task, self._job, sent, labels, *futures, **options))
+                tasks.append(self._client.submit(_task, self._sent_job, sent, labels, *futures, **options))
         total = Sum()
         for part in self._client.gather(tasks):
             total.merge(part.value)

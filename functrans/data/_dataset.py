@@ -1,7 +1,8 @@
 """Checked passes over whatever the user gave as batches."""
 
+import sys
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -60,6 +61,21 @@ class Dataset:
         self.held_bytes = 0
         self._is_frozen = False
         self._checksum: int | None = None
+
+    def stored(self) -> tuple[object, bool, int | None]:
+        """Plain data, for a pickle."""
+        return self.batches, self.held is not None, self._checksum
+
+    @classmethod
+    def restored(cls, batches: object, is_held: bool, checksum: int | None) -> Self:
+        dataset = cls(batches)
+        dataset.freeze(sys.maxsize if is_held else 0)
+        dataset._checksum = checksum
+        return dataset
+
+    @property
+    def batches(self) -> object:
+        return self.source if self.held is None else [item.batch for item in self.held]
 
     @property
     def is_in_memory(self) -> bool:

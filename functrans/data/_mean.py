@@ -17,8 +17,9 @@ from functrans._src.transforms.derivatives.forward import jvp
 from functrans._src.transforms.derivatives.reverse import value_and_grad, vjp
 from functrans._src.transforms.recompute import stop_gradient
 from functrans.data._dataset import DEFAULT_CACHE_BYTES, Dataset
-from functrans.data._runners import Runner, is_dask, is_remote, runner_for
+from functrans.data._runners import is_dask, is_remote, runner_for
 from functrans.data._stream import Stream, draw
+from functrans.data._sum import Runner
 from functrans.errors import FunctransTypeError, FunctransValueError
 
 Function: TypeAlias = Callable[..., Any]
@@ -181,3 +182,8 @@ class _Mean:
 
     def __repr__(self) -> str:
         return self.__name__
+
+    def __reduce__(self) -> tuple[object, ...]:
+        job, dataset, executor = self._runner.parts()
+        assert isinstance(job, _Derivative)
+        return functools.partial(mean_over, executor=executor), (job.f, dataset.batches)

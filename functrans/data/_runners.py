@@ -6,20 +6,15 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from typing import Any, Protocol, TypeAlias
+from typing import Any, TypeAlias
 
 from functrans.data._batch import Numbered, copied
 from functrans.data._dataset import Dataset
-from functrans.data._sum import Job, Sum, sum_over
+from functrans.data._sum import Job, Runner, Sum, sum_over
 from functrans.data._worker import JOBS, Recent, Shipped, ship
 from functrans.errors import FunctransTypeError
 
 Group: TypeAlias = list[Numbered]
-
-
-class Runner(Protocol):
-    def mean(self, argument: Any) -> Any:
-        """The mean of the job's results over all batches, weighted by their lengths."""
 
 
 def is_dask(executor: Any) -> bool:
@@ -42,15 +37,11 @@ def runner_for(job: Job, dataset: Dataset, executor: Any) -> Runner:
         from functrans.data._dask import OnDask
 
         return OnDask(job, dataset, executor)
-    if is_remote(executor):
-        return _OnProcesses(job, dataset, executor)
-    return _Here(job, dataset) if executor is None else _OnThreads(job, dataset, executor)
+    kind = _OnProcesses if is_remote(executor) else _Here if executor is None else _OnThreads
+    return kind(job, dataset, executor)
 
 
-class _Here:
-    def __init__(self, job: Job, dataset: Dataset) -> None:
-        self._job, self._dataset = job, dataset
-
+class _Here(Runner):
     def mean(self, argument: Any) -> Any:
         return sum_over(self._job, argument, self._dataset, stable=self._dataset.held is not None).mean()
 
@@ -99,10 +90,7 @@ def _collect(
     return total
 
 
-class _OnThreads:
-    def __init__(self, job: Job, dataset: Dataset, executor: Executor) -> None:
-        self._job, self._dataset, self._executor = job, dataset, executor
-
+class _OnThreads(Runner):
     def mean(self, argument: Any) -> Any:
         stable, workers = self._dataset.held is not None, _workers(self._executor)
 
@@ -126,12 +114,15 @@ def _task(shipped: Shipped, argument: Any, first: int | None, group: Group | Non
     return sum_over(shipped.job(), argument, group, stable=first is not None)
 
 
-class _OnProcesses:
+class _OnProcesses(Runner):
     """An executor cannot be told which worker to use, so a task goes without its data unless one asks for it."""
 
     def __init__(self, job: Job, dataset: Dataset, executor: Executor) -> None:
         self._shipped, self._dataset, self._executor = ship(job), dataset, executor
         self._is_first = True
+
+    def parts(self) -> tuple[Job, Dataset, object]:
+        return self._shipped.job(), self._dataset, self._executor
 
     def mean(self, argument: Any) -> Any:
         stable, workers = self._dataset.held is not None, _workers(self._executor)

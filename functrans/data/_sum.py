@@ -7,6 +7,7 @@ import numpy as np
 
 from functrans import tree
 from functrans.data._batch import Numbered
+from functrans.data._dataset import Dataset
 from functrans.errors import FunctransTypeError, FunctransValueError
 
 # (argument, batch, its index, a key if the batch will come again under that key) -> a tree of arrays
@@ -77,3 +78,19 @@ def sum_over(job: Job, argument: Any, batches: Iterable[Numbered], *, stable: bo
     for index, batch, weight in batches:
         total.add(index, job(argument, batch, index, index if stable else None), weight)
     return total
+
+
+class Runner:
+    """Runs a job over a data set."""
+
+    _executor: Any = None
+
+    def __init__(self, job: Job, dataset: Dataset, executor: object) -> None:
+        self._job, self._dataset, self._executor = job, dataset, executor
+
+    def parts(self) -> tuple[Job, Dataset, object]:
+        return self._job, self._dataset, self._executor
+
+    def mean(self, argument: Any) -> Any:
+        """The mean of the job's results over all batches, weighted by their lengths."""
+        raise NotImplementedError

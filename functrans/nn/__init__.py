@@ -3,6 +3,7 @@
 Results keep the floating dtype of their operands. Sums of float16 are formed in float32.
 """
 
+from functrans._src.usercode import publish as _publish
 from functrans.nn._activations import gelu, relu, sigmoid, softplus
 from functrans.nn._classification import cross_entropy, log_softmax, logsumexp, one_hot, softmax
 from functrans.nn._convolution import conv
@@ -27,3 +28,4 @@ __all__ = [
     "softmax",
     "softplus",
 ]
+_publish(__name__)

@@ -8,13 +8,16 @@
 A learning rate is a number, or a function of the number of steps taken so far, which is 0 at first.
 """
 
+from functrans._src.usercode import publish as _publish
 from functrans.optim._base import Optimizer, apply_updates
 from functrans.optim._clipping import clip_by_global_norm, global_norm
-from functrans.optim._combining import accumulate, chain
-from functrans.optim._descent import adam, adamw, rmsprop, sgd
+from functrans.optim._combining import Accumulated, accumulate, chain
+from functrans.optim._descent import State, adam, adamw, rmsprop, sgd
 
 __all__ = [
+    "Accumulated",
     "Optimizer",
+    "State",
     "accumulate",
     "adam",
     "adamw",
@@ -25,3 +28,4 @@ __all__ = [
     "rmsprop",
     "sgd",
 ]
+_publish(__name__)

@@ -35,6 +35,9 @@ def global_norm(grads: Tree) -> Array:
 class ClipByGlobalNorm:
     max_norm: float
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return clip_by_global_norm, (self.max_norm,)
+
     def init(self, params: Tree) -> tuple[()]:
         return ()
 

@@ -35,6 +35,9 @@ def _check_optimizer(item: Any, usage: str) -> None:
 class Chain:
     optimizers: tuple[Optimizer, ...]
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return chain, self.optimizers
+
     def init(self, params: Tree) -> tuple[Tree, ...]:
         return tuple(optimizer.init(params) for optimizer in self.optimizers)
 
@@ -66,6 +69,9 @@ class Accumulated(NamedTuple):
 class Accumulate:
     optimizer: Optimizer
     every: int
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return accumulate, (self.optimizer, self.every)
 
     def init(self, params: Tree) -> Accumulated:
         return Accumulated(np.int64(0), zeros(params), self.optimizer.init(params))

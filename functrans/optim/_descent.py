@@ -1,6 +1,7 @@
 """The rules that turn gradients into steps."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
@@ -76,6 +77,9 @@ class Sgd:
     momentum: float | None
     nesterov: bool
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return sgd, (self.learning_rate, self.momentum, self.nesterov)
+
     def init(self, params: Tree) -> State:
         return State(np.int64(0), velocity=None if self.momentum is None else zeros(params))
 
@@ -110,6 +114,12 @@ class Adam:
     eps: float
     weight_decay: float | None
     mask: Tree = None
+
+    def __reduce__(self) -> tuple[object, ...]:
+        settings = self.learning_rate, self.b1, self.b2, self.eps
+        if self.weight_decay is None:
+            return adam, settings
+        return functools.partial(adamw, mask=self.mask), (*settings, self.weight_decay)
 
     def init(self, params: Tree) -> State:
         return State(np.int64(0), zeros(params), zeros(params, real=True))
@@ -187,6 +197,9 @@ class RmsProp:
     eps_in_sqrt: bool
     centered: bool
     momentum: float | None
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return functools.partial(rmsprop, **vars(self)), ()
 
     def init(self, params: Tree) -> State:
         mean, velocity = (

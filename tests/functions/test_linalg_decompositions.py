@@ -136,13 +136,13 @@ SUMS = [
 def test_repeated_values_are_right_at_first_order_and_never_wrong_at_second(f, direct):
     for a in REPEATED:
         assert_all_close(gradients(f, a), ft.grad(direct)(a))
-        assert_right_or_nan(hessians(f, a), ft.hessian(direct)(a))
+        assert_right_or_nan(hessians(f, a), ft.hessian(direct)(a), finite=False)
     for entry in (np.eye(9)[1], np.eye(9)[0]):
         v = entry.reshape(3, 3)
         along = [lambda a, g=g: ft.jvp(g, (a,), (v,))[1] for g in (f, direct)]  # noqa: B023
         want = ft.grad(along[1])(np.eye(3))
-        assert_right_or_nan([ft.hvp(f)(np.eye(3), v), ft.grad(along[0])(np.eye(3))], want)
-        assert_right_or_nan([ft.jvp(along[0], (np.eye(3),), (v,))[1]], np.sum(want * v))
+        assert_right_or_nan([ft.hvp(f)(np.eye(3), v), ft.grad(along[0])(np.eye(3))], want, finite=False)
+        assert_right_or_nan([ft.jvp(along[0], (np.eye(3),), (v,))[1]], np.sum(want * v), finite=False)
 
 
 def test_reverse_mode_ignores_unused_vectors():
@@ -172,7 +172,7 @@ def test_what_needs_the_vectors_of_a_repeated_value_is_right_or_nan(rebuild, shi
     power = 2 if rebuild is by_svd and shift else 1
     for a in REPEATED:
         want = ft.grad(lambda a: np.sum(weights * la.matrix_power(symmetric(a), power)))(a)
-        assert_right_or_nan(gradients(lambda a: np.sum(weights * rebuild(a, shift)), a), want)
+        assert_right_or_nan(gradients(lambda a: np.sum(weights * rebuild(a, shift)), a), want, finite=False)
 
 
 def leading_pair(a):
@@ -197,7 +197,7 @@ def test_a_defective_value_is_nan_and_its_simple_neighbour_is_right():
     jordan, q = np.array([[1.0, 1, 2], [0, 1, 1], [0, 0, 3]]), orthogonal(3)
     for a in (jordan, q @ jordan @ q.T):
         check_derivatives(leading_pair, a)
-        assert_right_or_nan(gradients(lambda a: np.sum(la.eigvals(a) ** 2).real, a), 2 * a.T)
+        assert_right_or_nan(gradients(lambda a: np.sum(la.eigvals(a) ** 2).real, a), 2 * a.T, finite=False)
 
 
 def test_a_badly_scaled_matrix_has_simple_values():
@@ -236,7 +236,7 @@ def test_qr_of_dependent_columns():
     a = normal(4, 3)
     a[:, 1] = a[:, 0] / 3
     weights = normal(4, 3, seed=1)
-    assert_right_or_nan(gradients(lambda a: np.sum(weights * np.matmul(*la.qr(a))), a), weights)
+    assert_right_or_nan(gradients(lambda a: np.sum(weights * np.matmul(*la.qr(a))), a), weights, finite=False)
     check_derivatives(lambda a: la.qr(a).Q[:, 0], a, second=False)
     check_derivatives(la.qr, with_singular_values(3, 3, [2, 1]))
 

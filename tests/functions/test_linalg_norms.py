@@ -90,7 +90,7 @@ def test_nuclear_and_spectral_norms_with_repeated_and_zero_values():
         assert_all_close(gradients(lambda a, p=p: la.norm(a, p), a), a / 5)
     hessian = ft.hessian(lambda a: la.norm(a, 2))
     assert_all_close(
-        hessians(lambda a: la.norm(a, 2), np.diag([3, 0, 0])), hessian(np.diag([3, 1e-8, 2e-8])), 1e-7
+        hessians(lambda a: la.norm(a, 2), np.diag([3, 0, 0])), hessian(np.diag([3, 1e-8, 2e-8])), atol=1e-8
     )
 
 

@@ -76,7 +76,7 @@ def test_float16_moments_do_not_underflow():
 def test_clipping(dtype, size):
     grads = {"a": np.array([3 * size], dtype), "b": (np.array([[-4 * size]], dtype), np.zeros(0, dtype))}
     clipped, _ = optim.clip_by_global_norm(2.5).update(grads, ())
-    assert_close(clipped, [np.array([1.5], dtype), np.array([[-2]], dtype), np.zeros(0, dtype)])
+    assert_close(clipped, {"a": np.array([1.5], dtype), "b": (np.array([[-2]], dtype), np.zeros(0, dtype))})
     np.testing.assert_allclose(optim.global_norm(grads), 5 * size, rtol=1e-6)
 
 

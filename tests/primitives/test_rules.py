@@ -128,7 +128,7 @@ def test_implementations_agree_and_have_the_declared_types(name, data):
         if program.equations and (simpler := expansion(program.equations[-1])) is not None:
             assert_close(run(simpler, operands), results, tolerance)
         assert_close(run(simplify(program), operands), results, 0)
-        assert_close(operands, before, 0)
+        assert_close(list(operands), before, 0)
 
         pairs = [*itertools.combinations(results, 2), *itertools.product(results, operands[primitive.view :])]
         if isinstance(primitive, ProgramPrimitive):  # it may pass on any operand that it does not overwrite

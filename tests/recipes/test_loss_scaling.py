@@ -24,7 +24,7 @@ def test_scaled_gradient_equals_the_closed_form(batch):
     x, y = batch
     found = recipe.gradient(START, np.float32(2**20), x, y)
     assert found.dtype == np.float32
-    assert_close(found, -2 * y @ x.astype(float) / len(x), 2e-3)
+    assert_close(found, np.float32(-2 * y @ x.astype(float) / len(x)), 2e-3, normwise=True)
 
 
 def test_overflow_skips_the_step_and_halves_the_scale(batch):

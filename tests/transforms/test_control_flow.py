@@ -29,7 +29,7 @@ def check_against(rolled, unrolled, *args):
     batches = [np.stack([x, x * 0.7, -x]) for x in args]
     assert_close(
         ft.jit(ft.vmap(gradient(rolled)))(*batches),
-        [np.stack(g) for g in zip(*map(gradient(unrolled), *batches), strict=True)],
+        tuple(np.stack(g) for g in zip(*map(gradient(unrolled), *batches), strict=True)),
     )
     twice = [
         ft.grad(lambda *args, f=f: np.sum(gradient(f)(*args)[0] ** 2))(*args) for f in (rolled, unrolled)
@@ -145,9 +145,9 @@ def test_vmap_never_runs_an_example_where_it_does_not_belong():
     table = np.array([1.0, 10.0, 100.0])
     assert_close(
         ft.vmap(f, (None, 0))(table, np.array([7, 1, 0])),
-        ([np.array([-1.0, 10, 1]), np.array([0.0, 110, 111])]),
+        (np.array([-1.0, 10, 1]), np.array([0.0, 110, 111])),
     )
-    assert_close(ft.vmap(f, (None, 0))(table, np.array([7, 3])), [np.array([-1.0, -1]), np.zeros(2)])
+    assert_close(ft.vmap(f, (None, 0))(table, np.array([7, 3])), (np.array([-1.0, -1]), np.zeros(2)))
 
 
 def test_the_program_does_not_grow_with_the_trip_count():

@@ -13,8 +13,8 @@ X = normal(3)
 def test_blocks_are_shaped_output_then_input(jacobian):
     a = normal(2, 3)
     blocks = jacobian(lambda p, s: {"y": s * p["a"] @ p["x"], "one": 1.0}, (0, 1))({"a": a, "x": X}, 2.0)
-    assert_close(blocks["y"], [2 * np.einsum("ij,k->ijk", np.eye(2), X), 2 * a, a @ X])
-    assert_close(blocks["one"], [np.zeros((2, 3)), np.zeros(3), 0.0])
+    assert_close(blocks["y"], ({"a": 2 * np.einsum("ij,k->ijk", np.eye(2), X), "x": 2 * a}, a @ X))
+    assert_close(blocks["one"], ({"a": np.zeros((2, 3)), "x": np.zeros(3)}, 0.0))
 
 
 @pytest.mark.parametrize("jacobian", JACOBIANS)
@@ -29,13 +29,13 @@ def test_complex_outputs_narrow_dtypes_and_empty_arrays(jacobian):
 def test_chunks_that_straddle_leaves(jacobian, monkeypatch):
     monkeypatch.setattr(dense, "_CHUNK_ENTRIES", 80 * 27)
     a, b = normal(40), normal(40, seed=1)
-    expected = [np.diag(b), np.diag(a), 1j * np.eye(40), np.zeros((40, 40), complex)]
+    expected = (np.diag(b), np.diag(a)), (1j * np.eye(40), np.zeros((40, 40), complex))
     assert_close(jacobian(lambda a, b: (a * b, 1j * a), (0, 1))(a, b), expected)
 
 
 def test_hessian():
     blocks = ft.hessian(lambda x, s: s * np.sum(x**3), (0, 1))(X, 2.0)
-    assert_close(blocks, [np.diag(12 * X), 3 * X**2, 3 * X**2, 0.0])
+    assert_close(blocks, ((np.diag(12 * X), 3 * X**2), (3 * X**2, 0.0)))
     assert_close(ft.hessian(lambda x: x[:2] * x[2])(X)[1], np.array([[0.0, 0, 0], [0, 0, 1], [0, 1, 0]]))
     assert_close(ft.vmap(ft.hessian(np.sin))(X), -np.sin(X))
 

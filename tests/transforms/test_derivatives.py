@@ -20,7 +20,8 @@ def test_a_gradient_is_like_its_argument():
     params = {"w": np.float32([1, 2]), "b": [3, np.float16(2), None], "n": np.array([1, 2]), "z": 1 + 2j}
     gradient = ft.grad(lambda p: np.sum(p["w"] * p["n"]) + p["b"][0] * p["b"][1] + abs(p["z"]) ** 2)(params)
     assert ft.tree.flatten(gradient)[1] == ft.tree.flatten(params)[1]
-    assert_close(gradient, [np.float32([1, 2]), 2.0, np.float16(3), np.array([1.0, 2.0]), 2 + 4j])
+    want = {"w": np.float32([1, 2]), "b": [2.0, np.float16(3), None], "n": np.array([1.0, 2.0]), "z": 2 + 4j}
+    assert_close(gradient, want)
 
 
 def test_argnums_and_other_arguments():
@@ -56,7 +57,7 @@ def test_aux_holds_any_object_and_comes_back_plain(get_aux):
         lambda x: (cubes(x), {"text": "kept", "x": x, "object": types.SimpleNamespace(twice=[2 * x])})
     )
     assert aux["text"] == "kept"
-    assert_close([aux["x"], aux["object"].twice], [X, 2 * X])
+    assert_close([aux["x"], aux["object"].twice], [X, [2 * X]])
     assert not np.shares_memory(aux["x"], X)
 
 
@@ -65,10 +66,12 @@ def test_tangents_are_matched_by_key_and_cast():
         return {"first": p["a"] * 2, "second": p["b"] * 3}
 
     point, tangent = {"a": X, "b": X}, {"b": np.int8([1, 0, 0]), "a": V}
-    expected = [2 * V, np.array([3.0, 0, 0])]
+    expected = {"first": 2 * V, "second": np.array([3.0, 0, 0])}
     assert_close(ft.jvp(f, (point,), (tangent,))[1], expected)
     assert_close(ft.linearize(f, point)[1](tangent), expected)
-    assert_close(ft.vjp(f, point)[1]({"second": tangent["b"], "first": V}), expected)
+    assert_close(
+        ft.vjp(f, point)[1]({"second": tangent["b"], "first": V}), ({"a": 2 * V, "b": expected["second"]},)
+    )
 
 
 def test_linear_maps_do_not_run_the_function_again_and_own_what_they_keep():
@@ -81,7 +84,7 @@ def test_linear_maps_do_not_run_the_function_again_and_own_what_they_keep():
     pushforward, pullback = ft.linearize(f, x)[1], ft.vjp(f, x)[1]
     x[:], scale[:] = 7, 7
     for k in (1.0, 2.0):
-        assert_close([pushforward(np.full(5000, k)), pullback(np.full(5000, k))], [np.full(5000, 4 * k)] * 2)
+        assert_close([pushforward(np.full(5000, k)), *pullback(np.full(5000, k))], [np.full(5000, 4 * k)] * 2)
     assert len(calls) == 2
 
 
@@ -96,7 +99,7 @@ def test_hvp_passes_arguments_on():
 
 def test_elementwise_grad():
     assert_close(ft.elementwise_grad(ft.elementwise_grad(np.sin))(X), -np.sin(X))
-    assert_close(ft.elementwise_grad(lambda a, x: a**2 * x, (0, 1))(3.0, X), [6 * X, np.full(3, 9.0)])
+    assert_close(ft.elementwise_grad(lambda a, x: a**2 * x, (0, 1))(3.0, X), (6 * X, np.full(3, 9.0)))
 
 
 DERIVATIVES = [ft.grad, ft.jacfwd, lambda f: lambda x: ft.jvp(f, (x,), (1.0,))[1]]
@@ -146,8 +149,8 @@ def test_a_long_chain_does_not_recurse():
 
 def test_python_scalars_stay_weak():
     narrow = np.float32([1, 2])
-    assert_close(ft.value_and_grad(lambda s: np.sum((s * 2 + 1) * narrow))(0.5), [np.float32(6), 6.0])
-    assert_close(ft.jvp(lambda s: s * narrow, (0.5,), (1.0,)), [narrow / 2, narrow])
+    assert_close(ft.value_and_grad(lambda s: np.sum((s * 2 + 1) * narrow))(0.5), (np.float32(6), 6.0))
+    assert_close(ft.jvp(lambda s: s * narrow, (0.5,), (1.0,)), (narrow / 2, narrow))
     assert_close(ft.jvp(lambda s: s * narrow, (np.float64(1),), (1.0,))[0], np.array([1.0, 2.0]))
 
 

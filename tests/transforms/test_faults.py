@@ -52,9 +52,9 @@ def test_a_forked_child_runs_compiled_code_and_compiles_more(backend):
 def test_a_fork_while_another_thread_compiles(monkeypatch):
     from llvmlite.binding import ffi
 
-    from functrans._src.backends import cpu as native
+    from functrans._src.backends.cpu import runtime
 
-    compile_program, is_inside = native.compile_program, threading.Event()
+    compile_program, is_inside = runtime.Executable, threading.Event()
 
     def slowly(program):
         if not is_inside.is_set():
@@ -67,7 +67,7 @@ def test_a_fork_while_another_thread_compiles(monkeypatch):
         x = np.ones(123)
         assert_close(ft.jit(ft.grad(energy))(x), slope(x))
 
-    monkeypatch.setattr(native, "compile_program", slowly)
+    monkeypatch.setattr(runtime, "Executable", slowly)
     with ThreadPoolExecutor(1) as pool:
         pool.submit(ft.jit(energy), X)
         assert is_inside.wait(30)

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import functrans as ft
-from functrans._src.interpreters import compiled as backends
+from functrans._src.backends import table
 from functrans._src.transforms.jit.jitted import MAX_SIGNATURES, MAX_VARIANTS
 from tests.laws import BACKENDS, assert_close, normal
 
@@ -320,7 +320,7 @@ def test_pickling_and_metadata():
 
 
 def test_without_llvmlite(monkeypatch):
-    monkeypatch.setattr(backends, "_has_llvmlite", lambda: False)
+    monkeypatch.setattr(table, "_is_installed", lambda package: package != "llvmlite")
     with pytest.raises(ImportError, match="pip install llvmlite") as caught:
         ft.jit(bumpy, backend="native")
     assert isinstance(caught.value, ft.FunctransError)

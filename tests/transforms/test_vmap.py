@@ -15,12 +15,12 @@ def test_axes_in_and_out():
     mapped = ft.vmap(f, ({"x": None, "a": -1}, None), {"label": None, "shared": None, "product": 1})
     result = mapped({"a": A.T, "x": X}, 2, label="text")
     assert result.pop("label") == "text"
-    assert_close(result, [(2 * A * X).T, X])
+    assert_close(result, {"product": (2 * A * X).T, "shared": X})
 
 
 def test_nested_maps_and_constant_results():
     assert_close(ft.vmap(lambda a: ft.vmap(lambda b: (a * b, a, 1))(X))(X)[0], np.outer(X, X))
-    assert_close(ft.vmap(lambda a: (1, X))(A), [np.ones(4, int), np.tile(X, (4, 1))])
+    assert_close(ft.vmap(lambda a: (1, X))(A), (np.ones(4, int), np.tile(X, (4, 1))))
 
 
 def test_an_empty_batch():

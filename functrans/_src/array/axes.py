@@ -7,11 +7,7 @@ import numpy as np
 
 from functrans._src.ir import Shape
 from functrans._src.usercode import user_line
-from functrans.errors import FunctransError, FunctransValueError
-
-
-class AxisError(FunctransError, np.exceptions.AxisError):
-    """An axis that the array does not have."""
+from functrans.errors import AxisError, FunctransValueError
 
 
 def as_axis(axis: Any, ndim: int) -> int:

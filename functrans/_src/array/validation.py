@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from functrans._src import primitives as ops
-from functrans._src.array.axes import AxisError
 from functrans._src.array.handle import Array
 from functrans._src.array.promotion import to_value
 from functrans._src.primitives.requirement import require_p
 from functrans._src.usercode import user_line
-from functrans.errors import FunctransTypeError, FunctransValueError
+from functrans.errors import AxisError, FunctransTypeError, FunctransValueError
 
 
 def invalid(problem: str) -> FunctransValueError:

@@ -15,7 +15,6 @@ from functrans._src.functions.reductions import NO_VALUE
 from functrans._src.ir import INDEX
 from functrans._src.primitives.linalg import least_squares, spectral, systems as linalg
 from functrans._src.primitives.linalg.matrices import (
-    LinAlgError,
     adjoint,
     any_in_batch,
     hermitian_from_lower,
@@ -23,7 +22,7 @@ from functrans._src.primitives.linalg.matrices import (
 )
 from functrans._src.primitives.linalg.qr import householder, qr as qr_p
 from functrans._src.usercode import user_line
-from functrans.errors import ConcretizationError, FunctransValueError, unsupported
+from functrans.errors import ConcretizationError, FunctransValueError, LinAlgError, unsupported
 
 _FLOAT = np.dtype(float)
 

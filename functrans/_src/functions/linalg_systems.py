@@ -13,9 +13,9 @@ from functrans._src.array.handle import Array, wrap
 from functrans._src.array.promotion import asarray, to_value
 from functrans._src.core import Value
 from functrans._src.primitives.linalg import determinant, systems as linalg
-from functrans._src.primitives.linalg.matrices import LinAlgError, check_matrices, transposed
+from functrans._src.primitives.linalg.matrices import check_matrices, transposed
 from functrans._src.usercode import user_line
-from functrans.errors import FunctransTypeError, FunctransValueError
+from functrans.errors import FunctransTypeError, FunctransValueError, LinAlgError
 
 # The classes of NumPy's named results have no public home.
 RESULTS: Any = np.linalg._linalg  # type: ignore[attr-defined,unused-ignore]

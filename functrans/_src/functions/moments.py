@@ -12,11 +12,7 @@ from functrans._src.array.promotion import asarray, result_type
 from functrans._src.array.validation import invalid, require
 from functrans._src.functions.reductions import NO_VALUE
 from functrans._src.usercode import user_line
-from functrans.errors import FunctransError, FunctransTypeError
-
-
-class ZeroWeightError(FunctransError, ZeroDivisionError):
-    """Weights that sum to zero."""
+from functrans.errors import FunctransTypeError, ZeroWeightError
 
 
 def is_given(option: Any) -> bool:

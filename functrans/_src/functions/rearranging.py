@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from functrans._src import primitives as ops
-from functrans._src.array.axes import AxisError, as_axes, as_axis, as_integers
+from functrans._src.array.axes import as_axes, as_axis, as_integers
 from functrans._src.array.dispatch import implements
 from functrans._src.array.handle import Array, new_array
 from functrans._src.array.promotion import asarray, to_value
@@ -16,6 +16,7 @@ from functrans._src.core import Tracer, Value, concretize
 from functrans._src.functions.positions import as_positions
 from functrans._src.ir import INDEX, broadcast_shapes
 from functrans._src.usercode import user_line
+from functrans.errors import AxisError
 
 
 def _one_or_all(results: list[Array]) -> Any:

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,8 +15,8 @@ def _array(x: Any) -> Any:
     return x if hasattr(x, "__array_function__") else np.asarray(x)
 
 
-class _Unravel:
-    """Rebuilds a tree from its flat vector. A class, so that it pickles."""
+class Unravel:
+    """The function from `ravel` that rebuilds a tree from its flat vector."""
 
     def __init__(self, structure: Structure, arrays: list[Any]) -> None:
         self.structure = structure
@@ -37,7 +36,7 @@ class _Unravel:
         return unflatten(self.structure, parts)
 
 
-def ravel(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
+def ravel(tree: Any) -> tuple[Any, Unravel]:
     """All leaves in one vector, and the function that turns such a vector back into a tree.
 
     The vector has the leaves' common dtype; `unravel` restores each leaf's own. Both work on traced values.
@@ -51,4 +50,4 @@ def ravel(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
                 f"{type(found[i]).__name__}.\nTake it out of the tree, or mark its field as static."
             )
     vector = np.concatenate([a.reshape(-1) for a in arrays]) if arrays else np.zeros(0)
-    return vector, _Unravel(structure, arrays)
+    return vector, Unravel(structure, arrays)

@@ -8,11 +8,12 @@ import functrans as ft
 from tests.laws import normal
 
 pytest.importorskip("llvmlite")
-from functrans._src.backends.cpu import machine, scheduling
-from functrans._src.backends.cpu.control_flow import Layout
+from functrans._src.backends.cpu import scheduling
+from functrans._src.backends.cpu.control_flow import TaskBuilder
 from functrans._src.backends.cpu.runtime import Executable
+from functrans._src.backends.cpu.target import CpuTarget
 from functrans._src.backends.fuser.fusion import fuse
-from functrans._src.backends.fuser.lowering import lower
+from functrans._src.backends.fuser.kernel import Op
 from functrans._src.backends.fuser.memory import lay_out
 from functrans._src.rewrites import simplify
 
@@ -22,7 +23,7 @@ def program_of(f, *args):
 
 
 def steps_of(f, *args):
-    return fuse(lower(program_of(f, *args))).steps
+    return fuse(program_of(f, *args), CpuTarget()).steps
 
 
 def test_elementwise_broadcast_and_reduction_fuse_into_one_loop():
@@ -37,7 +38,7 @@ def test_slices_and_their_transposes_fuse_as_index_arithmetic():
 
 def test_a_costly_value_that_is_used_twice_is_computed_once_and_not_stored():
     (kernel,) = steps_of(lambda x: ((y := np.tanh(x)).sum(0), (y * x).max(1)), normal(90, 80))
-    assert sum(node.op == "ufunc" for node in kernel.graph.nodes) == 1
+    assert sum(node.op is Op.CALL for node in kernel.graph.nodes) == 1
     assert sorted(v.type.shape for v in kernel.writes) == [(80,), (90,)]
 
 
@@ -85,7 +86,8 @@ def test_repeated_kernels_share_their_code():
         return h
 
     codes = {
-        task.code for task in Layout(64).tasks(fuse(lower(program_of(f, normal(8, 32), normal(32, 32)))))
+        task.code
+        for task in TaskBuilder(64).tasks(fuse(program_of(f, normal(8, 32), normal(32, 32)), CpuTarget()))
     }
     assert len(codes) == 2
 
@@ -115,7 +117,7 @@ def test_a_chain_of_layers_reuses_its_buffers():
         return h
 
     h = normal(64, 64)
-    assert Executable(program_of(f, h, h), machine.host()).block_bytes <= 2 * h.nbytes
+    assert Executable(program_of(f, h, h)).block_bytes <= 2 * h.nbytes
 
 
 @given(st.lists(st.tuples(st.integers(0, 12), st.integers(0, 6), st.integers(0, 500))))

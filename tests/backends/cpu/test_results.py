@@ -11,9 +11,9 @@ from tests.backends.programs import random_case, with_gradient
 from tests.laws import assert_close, normal
 
 pytest.importorskip("llvmlite")
-from functrans._src.backends import cpu as native
-from functrans._src.backends.cpu import machine, matrix_forms, numpy_loops
-from functrans._src.backends.fuser import lowering
+from functrans._src.backends.cpu import numpy_loops, target as cpu_target
+from functrans._src.backends.cpu.llvm import machine
+from functrans._src.backends.cpu.matrices import forms
 
 
 def compiled(f):
@@ -23,7 +23,7 @@ def compiled(f):
 @pytest.fixture(params=["host", "baseline"])
 def target(request, monkeypatch):
     if request.param == "baseline":
-        monkeypatch.setattr(native, "host", lambda: machine.BASELINE)
+        monkeypatch.setattr(machine, "host", lambda: machine.BASELINE)
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("FUNCTRANS_FUZZ", 30))))
@@ -172,7 +172,7 @@ def test_operations_left_to_numpy_mix_with_kernels():
 
 
 def test_without_numpys_loops_python_takes_over(monkeypatch):
-    for module in (lowering, matrix_forms):
+    for module in (cpu_target, forms):
         monkeypatch.setattr(module, "numpy_loop", lambda ufunc, dtypes: None)
     fast, x = compiled(lambda x: np.arctan(x @ x) + 1), normal(20, 20)
     assert_close(fast(x), np.arctan(x @ x) + 1)

@@ -10,11 +10,7 @@ from functrans._src import primitives as ops
 from functrans._src.core import JointPrimitive, Value
 from functrans._src.ir import ArrayType, Concrete, Rule, Shaped, SharedRule
 from functrans._src.usercode import user_line
-from functrans.errors import FunctransError
-
-
-class LinAlgError(FunctransError, np.linalg.LinAlgError):
-    """An array that a function of linear algebra cannot take."""
+from functrans.errors import LinAlgError
 
 
 def check_matrices(a: Shaped, *, square: bool = False) -> None:

@@ -17,7 +17,6 @@ from functrans._src.ir import ArrayType, Concrete, Rule, broadcast_shapes
 from functrans._src.primitives.contraction import contract_p
 from functrans._src.primitives.linalg.lu import factors_of, is_shareable
 from functrans._src.primitives.linalg.matrices import (
-    LinAlgError,
     adjoint,
     check_matrices,
     halved_lower,
@@ -31,7 +30,7 @@ from functrans._src.primitives.rules import stacking
 from functrans._src.primitives.strong_zeros import has_nan
 from functrans._src.primitives.tangents import total
 from functrans._src.usercode import user_line
-from functrans.errors import FunctransTypeError, FunctransValueError
+from functrans.errors import FunctransTypeError, FunctransValueError, LinAlgError
 
 # NumPy has no triangular solver. Up to this size, its general one wastes less than splitting costs.
 _BLOCK = 32

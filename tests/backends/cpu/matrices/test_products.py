@@ -8,11 +8,11 @@ import pytest
 import functrans as ft
 
 pytest.importorskip("llvmlite")
-from functrans._src.backends import cpu as native
-from functrans._src.backends.cpu import machine, products
+from functrans._src.backends.cpu.llvm import machine
+from functrans._src.backends.cpu.matrices import products
 
 
-class Wide(machine.Target):
+class Wide(machine.Processor):
     """This processor, given the 64-byte vectors of AVX-512. LLVM splits them if it must."""
 
     vector_bytes = 64
@@ -21,7 +21,7 @@ class Wide(machine.Target):
 @pytest.fixture(params=["host", "baseline", "wide"])
 def target(request, monkeypatch):
     chosen = {"host": machine.host(), "baseline": machine.BASELINE, "wide": Wide(*machine.host())}
-    monkeypatch.setattr(native, "host", lambda: chosen[request.param])
+    monkeypatch.setattr(machine, "host", lambda: chosen[request.param])
 
 
 def layouts(a, b, at, bt):
