@@ -29,7 +29,7 @@ _HOMES = {
     "curvature._constructors:_example_losses _gauss_newton_field _gradient _half_mean_square": (
         "functrans._stored_parts:field"
     ),
-    "curvature._operator_data:_OnBatches _WithoutData": "functrans._stored_parts:Source",
+    "curvature._operator_data:_OnBatches _WithoutData": "functrans._stored_parts:OldSource",
     "curvature._operator_kernel:Kernel": "functrans._stored_parts:batch_job",
     "curvature._operator_kernel:_Visitor": "functrans.curvature._batch_job",
     "curvature._operator_layout:Layout": "functrans.curvature._layout:TreeLayout",

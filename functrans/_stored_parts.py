@@ -25,7 +25,7 @@ def batch_job(bound: functools.partial[None], layout: TreeLayout, name: str) -> 
     return BatchJob(kind, bound.args[0].args if kind == "empirical_fisher" else bound.args, layout)
 
 
-class Source:
+class OldSource:
     """It becomes a CompiledSource."""
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -47,7 +47,9 @@ def test_only_relative_links_are_taken():
     assert links_of(text) == [("a.md", "top"), ("../b.py", ""), ("", "d")]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if "```python" in p.read_text("utf-8")], ids=lambda page: page.name
+)
 def test_code_runs(page, tmp_path):
     # A file, so that errors can quote the user's line and functions pickle by name.
     script = tmp_path / f"page_{page.stem}.py"

@@ -91,6 +91,8 @@ def _collect(
 
 
 class _OnThreads(Runner):
+    _executor: Executor
+
     def mean(self, argument: Any) -> Any:
         stable, workers = self._dataset.held is not None, _workers(self._executor)
 
@@ -116,6 +118,8 @@ def _task(shipped: Shipped, argument: Any, first: int | None, group: Group | Non
 
 class _OnProcesses(Runner):
     """An executor cannot be told which worker to use, so a task goes without its data unless one asks for it."""
+
+    _executor: Executor
 
     def __init__(self, job: Job, dataset: Dataset, executor: Executor) -> None:
         self._shipped, self._dataset, self._executor = ship(job), dataset, executor

@@ -23,7 +23,8 @@ def test_a_new_pickle(name):
     check(name, pickle.loads(pickled))
 
 
-@pytest.mark.parametrize("name", PICKLES)
+# Version 1 stored a distribution's method as a `functools.partial` of a private function, and it stays one.
+@pytest.mark.parametrize("name", sorted({*PICKLES} - {"mirror.distribution_method", "mirror.frozen_method"}))
 def test_an_old_pickle_that_is_stored_again(name):
     pickled = pickle.dumps(pickle.loads(PICKLES[name]))
     assert_public(pickled)

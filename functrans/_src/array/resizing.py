@@ -8,13 +8,7 @@ import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.array.axes import as_integers
-from functrans._src.array.handle import (
-    TracedArray,
-    is_contiguous,
-    make_view,
-    read,
-    root_of,
-)
+from functrans._src.array.handle import TracedArray, is_contiguous, make_view, read, root_of
 from functrans._src.array.validation import invalid
 from functrans._src.array.views import Reshaped
 from functrans._src.core import Value, current_staging, type_of

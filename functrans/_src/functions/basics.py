@@ -8,15 +8,7 @@ import numpy as np
 from functrans._src import primitives as ops
 from functrans._src.array.axes import as_axes, as_axis, as_integers
 from functrans._src.array.dispatch import implements
-from functrans._src.array.handle import (
-    Array,
-    export,
-    holds_tracer,
-    is_scalar,
-    is_weak,
-    new_array,
-    wrap,
-)
+from functrans._src.array.handle import Array, export, holds_tracer, is_scalar, is_weak, new_array, wrap
 from functrans._src.array.indexing import fit, nonzero as true_indices
 from functrans._src.array.promotion import as_dtype, cast, is_supported, promote, to_value
 from functrans._src.core import Value

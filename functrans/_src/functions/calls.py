@@ -6,14 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from functrans._src.array.dispatch import FUNCTIONS, array_function
-from functrans._src.array.handle import (
-    TracedArray,
-    export,
-    holds_tracer,
-    is_scalar,
-    is_weak,
-    read,
-)
+from functrans._src.array.handle import TracedArray, export, holds_tracer, is_scalar, is_weak, read
 from functrans._src.array.promotion import as_handle, handles_in, has_handle, is_supported, to_value
 from functrans._src.core import concretize
 

@@ -7,15 +7,7 @@ from typing import Any
 import numpy as np
 
 from functrans._src import primitives as ops
-from functrans._src.array.handle import (
-    Array,
-    TracedArray,
-    base_of,
-    is_contiguous,
-    is_scalar,
-    new_array,
-    wrap,
-)
+from functrans._src.array.handle import Array, TracedArray, base_of, is_contiguous, is_scalar, new_array, wrap
 from functrans._src.array.indexing import fit
 from functrans._src.array.promotion import as_dtype, cast, is_supported, is_traced, result_type, to_value
 from functrans._src.functions.calls import Function, accepting, lowered, without_hook

@@ -5,11 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from functrans._src.array.handle import (
-    Array,
-    TracedArray,
-    is_scalar,
-)
+from functrans._src.array.handle import Array, TracedArray, is_scalar
 from functrans._src.array.promotion import to_value
 from functrans._src.array.validation import invalid
 from functrans._src.core import Value

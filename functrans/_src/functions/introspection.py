@@ -7,15 +7,7 @@ import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.array.dispatch import call_numpy, implements
-from functrans._src.array.handle import (
-    Array,
-    TracedArray,
-    is_scalar,
-    read,
-    root_of,
-    steps_to,
-    wrap,
-)
+from functrans._src.array.handle import Array, TracedArray, is_scalar, read, root_of, steps_to, wrap
 from functrans._src.array.promotion import asarray, is_traced, kind_of, to_value
 from functrans._src.array.views import Sliced
 from functrans._src.core import concretize, peek

@@ -7,11 +7,7 @@ import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.array.dispatch import implements, store
-from functrans._src.array.handle import (
-    Array,
-    is_scalar,
-    wrap,
-)
+from functrans._src.array.handle import Array, is_scalar, wrap
 from functrans._src.array.promotion import asarray, cast, copy_of, promote, to_value
 from functrans._src.array.validation import invalid
 from functrans._src.functions.reductions import NO_VALUE

@@ -14,12 +14,7 @@ from functrans._src.functions.linalg_systems import RESULTS, lapack_values, matr
 from functrans._src.functions.reductions import NO_VALUE
 from functrans._src.ir import INDEX
 from functrans._src.primitives.linalg import least_squares, spectral, systems as linalg
-from functrans._src.primitives.linalg.matrices import (
-    adjoint,
-    any_in_batch,
-    hermitian_from_lower,
-    transposed,
-)
+from functrans._src.primitives.linalg.matrices import adjoint, any_in_batch, hermitian_from_lower, transposed
 from functrans._src.primitives.linalg.qr import householder, qr as qr_p
 from functrans._src.usercode import user_line
 from functrans.errors import ConcretizationError, FunctransValueError, LinAlgError, unsupported

@@ -9,11 +9,7 @@ import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.array.dispatch import call_numpy, implements, plain_destination_error, store
-from functrans._src.array.handle import (
-    Array,
-    TracedArray,
-    is_scalar,
-)
+from functrans._src.array.handle import Array, TracedArray, is_scalar
 from functrans._src.array.indexing import fit
 from functrans._src.array.promotion import cast, is_traced
 from functrans._src.array.validation import invalid, require

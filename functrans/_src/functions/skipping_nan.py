@@ -11,13 +11,7 @@ from functrans._src.array.dispatch import implements
 from functrans._src.array.handle import Array
 from functrans._src.array.promotion import as_handle, asarray
 from functrans._src.array.validation import require
-from functrans._src.functions.moments import (
-    deviation,
-    is_given,
-    lost_degrees,
-    per_entry,
-    squared_deviations,
-)
+from functrans._src.functions.moments import deviation, is_given, lost_degrees, per_entry, squared_deviations
 from functrans._src.functions.reductions import NO_VALUE
 from functrans._src.usercode import user_line
 from functrans.errors import FunctransTypeError

@@ -4,12 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from functrans._src.array.handle import (
-    TracedArray,
-    is_scalar,
-    is_weak,
-    wrap,
-)
+from functrans._src.array.handle import TracedArray, is_scalar, is_weak, wrap
 from functrans._src.array.promotion import as_dtype, cast, is_traced
 from functrans._src.core import inside_transform
 from functrans._src.functions.calls import without_hook

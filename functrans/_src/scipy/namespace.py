@@ -40,8 +40,8 @@ def provides(module: ModuleType, *names: str, note: str = "") -> Callable[[F], F
 
 def supported(name: str) -> dict[str, str]:
     """The names in one of SciPy's modules that take traced values, with their notes."""
+    offered, theirs = stand_in(name).__all__, vars(sys.modules[name])  # loading it fills NOTES
     notes = {id(item): note for item, note in NOTES.items()}
-    offered, theirs = stand_in(name).__all__, vars(sys.modules[name])
     return {key: notes[id(theirs[key])] for key in sorted(offered) if id(theirs.get(key)) in notes}
 
 

@@ -12,13 +12,7 @@ from functrans._src.ir import Program
 from functrans._src.rewrites.masks import Mask
 from functrans._src.staging import Staging
 from functrans._src.transforms.boundary.transformed import Function
-from functrans._src.transforms.boundary.values import (
-    call_user,
-    handle_like,
-    is_numeric,
-    result,
-    value_of,
-)
+from functrans._src.transforms.boundary.values import call_user, handle_like, is_numeric, result, value_of
 
 
 def is_dynamic(leaf: Any) -> bool:

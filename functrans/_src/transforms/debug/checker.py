@@ -14,14 +14,7 @@ from functrans._src.control import custom_call
 from functrans._src.core import Interpreter, JointPrimitive, Value, innermost, type_of
 from functrans._src.core.interpreter import operation
 from functrans._src.ir import Declaration, Params, is_inexact
-from functrans._src.transforms.debug.checked import (
-    ENTRY,
-    VALUE,
-    Site,
-    checked_call,
-    fault,
-    identity_program,
-)
+from functrans._src.transforms.debug.checked import ENTRY, VALUE, Site, checked_call, fault, identity_program
 from functrans._src.usercode import is_library
 from functrans.errors import FunctransError
 

@@ -19,13 +19,7 @@ from functrans._src.rewrites.masks import Mask
 from functrans._src.transforms.boundary.arguments import Argnums
 from functrans._src.transforms.boundary.staged import Staged, call_on_copies, stage_call
 from functrans._src.transforms.boundary.transformed import Function, P, R, name_of, transform
-from functrans._src.transforms.boundary.values import (
-    copied,
-    involves_handles,
-    is_numeric,
-    result,
-    value_of,
-)
+from functrans._src.transforms.boundary.values import copied, involves_handles, is_numeric, result, value_of
 from functrans._src.transforms.jit.results import result_builder
 from functrans._src.transforms.jit.signature import Signature, StaticArguments
 from functrans._src.transforms.jit.watch.observation import Observation, Watch
