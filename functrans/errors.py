@@ -32,6 +32,9 @@ class FunctransFloatingPointError(FunctransError, FloatingPointError):
 class AxisError(FunctransError, np.exceptions.AxisError):
     """An axis that the array does not have."""
 
+    # NumPy's reads slots, which are lost when Dask sends the error back from a worker.
+    __str__ = Exception.__str__
+
 
 class ZeroWeightError(FunctransError, ZeroDivisionError):
     """Weights that sum to zero."""
