@@ -10,6 +10,7 @@ from functrans.errors import (
     EscapedValueError as EscapedValueError,
     FunctransError as FunctransError,
     GuardError as GuardError,
+    SliverError as SliverError,
     UnsupportedError as UnsupportedError,
 )
 

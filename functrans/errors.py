@@ -68,6 +68,10 @@ class GuardError(FunctransValueError):
     """A Program was called with values that take another path than the traced one."""
 
 
+class SliverError(FunctransValueError):
+    """A derivative through a branch, or the end of an iteration, that holds only in a sliver around the point."""
+
+
 def unsupported(what: str, advice: str = "") -> UnsupportedError:
     """The error for a function or keyword that does not work on traced values."""
     advice = advice or (

@@ -136,7 +136,7 @@ class Staging(Interpreter):
         outputs = [Var(t) for t in types]
         results = [StagedTracer(self, v) for v in outputs]
         self._equations.append(Equation(primitive, [x.atom for x in operands], outputs, params))
-        if not self.takes_constants:
+        if not self.takes_constants and outputs:
             self._uncomputed.append((self._equations[-1], operands, results))
             if primitive.role is Role.WRITE and outputs[0].type.shape:
                 self._updated.add(outputs[0])

@@ -3,8 +3,7 @@
 import inspect
 import numbers
 from collections.abc import Callable, Iterable
-from concurrent.futures import Executor
-from typing import TYPE_CHECKING, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -19,12 +18,19 @@ from functrans.curvature._layout import Tree, TreeLayout
 from functrans.curvature._operator import Operator, from_source
 from functrans.errors import FunctransTypeError, FunctransValueError
 
-if TYPE_CHECKING:
-    from _typeshed import SupportsGetItem
-    from distributed import Client
 
-Data: TypeAlias = "Iterable[Tree] | SupportsGetItem[int, Tree]"
-Workers: TypeAlias = "Executor | Client | None"
+class Indexable(Protocol):
+    def __getitem__(self, index: int, /) -> Tree: ...
+
+
+class Submits(Protocol):
+    """A `concurrent.futures.Executor`, or a Dask `Client`."""
+
+    def submit(self, function: Any, /, *args: Any, **kwargs: Any) -> Any: ...
+
+
+Data: TypeAlias = Iterable[Tree] | Indexable
+Workers: TypeAlias = Submits | None
 
 
 def _require_function(constructor: str, name: str, f: object, *arguments: str) -> None:
@@ -64,7 +70,7 @@ def _operator(
     kind: str,
     functions: tuple[Function, ...],
     params: Tree,
-    data: "Data | None",
+    data: Data | None,
     executor: Workers,
     progress: bool | None,
     cache_bytes: int | None,
@@ -88,7 +94,7 @@ def _operator(
 def hessian(
     loss: Function,
     params: Tree,
-    data: "Data | None" = None,
+    data: Data | None = None,
     *,
     executor: Workers = None,
     progress: bool | None = None,

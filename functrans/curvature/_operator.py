@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 class _EigsOptions(TypedDict, total=False):
     tol: float
     start: Eigenpairs | StreamEigenpairs | None
+    max_products: int | None
     seed: Seed
 
 
@@ -259,31 +260,15 @@ class Operator:
         vectors = [self._flat(vector, "a vector of start") for vector in start.vectors]
         return vectors[: min(top, start.top)] + vectors[max(start.top, len(vectors) - bottom) :]
 
-    # A stream needs `max_products`, and nothing else takes `burnin`.
+    # Only a stream takes `burnin`.
     @overload
     def eigs(
         self, top: int | None = None, bottom: int = 0, **options: Unpack[_EigsOptions]
     ) -> Eigenpairs: ...
     @overload
     def eigs(
-        self,
-        top: int | None = None,
-        bottom: int = 0,
-        *,
-        max_products: int,
-        burnin: int,
-        **options: Unpack[_EigsOptions],
+        self, top: int | None = None, bottom: int = 0, *, burnin: int | None, **options: Unpack[_EigsOptions]
     ) -> StreamEigenpairs: ...
-    @overload
-    def eigs(
-        self,
-        top: int | None = None,
-        bottom: int = 0,
-        *,
-        max_products: int | None = None,
-        burnin: int | None = None,
-        **options: Unpack[_EigsOptions],
-    ) -> Eigenpairs | StreamEigenpairs: ...
     def eigs(
         self,
         top: int | None = None,

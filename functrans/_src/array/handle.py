@@ -162,7 +162,7 @@ def steps_to(array: TracedArray) -> list[Step]:
 
 def holds_tracer(array: TracedArray) -> bool:
     """Whether it depends on a traced value. If not, it converts to a plain array."""
-    if isinstance(root_of(array)._value, Tracer):
+    if isinstance(value := root_of(array)._value, Tracer) and value.untraced() is None:
         return True
     return any(
         isinstance(s, Sliced) and any(isinstance(i, Tracer) for i in s.where.starts) for s in steps_to(array)
@@ -257,6 +257,9 @@ _LOANS: weakref.WeakValueDictionary[int, _Loan] = weakref.WeakValueDictionary() 
 def export(array: TracedArray) -> Any:
     """A handle that holds no tracer as a NumPy array, which shares its memory as NumPy's would."""
     root = root_of(array)
+    if isinstance(root._value, Tracer):
+        root._value, root._exclusive = root._value.peek(), False
+        root._version += 1  # its views read it again
     if root._scalar:
         return np.asarray(root._value)
     if not (root._exclusive and np.asarray(root._value).flags.c_contiguous):

@@ -11,7 +11,9 @@ import numpy as np
 
 from functrans._src.backends.numpy.results import owned
 from functrans._src.backends.numpy.source import numpy_function, numpy_source
+from functrans._src.core.alarms import ALARMS
 from functrans._src.ir import Concrete, Program
+from functrans._src.passes.alarms import alarms_as_outputs
 from functrans.errors import FunctransValueError, missing_extra
 
 Runner: TypeAlias = Callable[[Sequence[Concrete]], list[Concrete]]
@@ -51,12 +53,22 @@ class NativeBackend(Backend):
         with _COMPILING:
             from functrans._src.backends.cpu import runtime
 
-            return runtime.Executable(program)
+            flagged, labels = alarms_as_outputs(program)
+            run = runtime.Executable(flagged)
+
+        def ringing(args: Sequence[Concrete]) -> list[Concrete]:
+            results = run(args)
+            for label in reversed(labels):
+                if results.pop():
+                    ALARMS.ring(label)
+            return results
+
+        return ringing if labels else run
 
     def explain(self, program: Program) -> str:
         from functrans._src.backends.cpu import report
 
-        return report.report(program)
+        return report.report(alarms_as_outputs(program)[0])
 
 
 class NumpyBackend(Backend):

@@ -9,7 +9,15 @@ from functrans._src import primitives as ops
 from functrans._src.core import Tangent, Value, derived, evaluate, guard, type_of
 from functrans._src.ir import ArrayType, Program, Var
 from functrans._src.primitives.rules import with_batch
-from functrans._src.rewrites import batch_program, jvp_program, partial_eval, simplify, transpose_program
+from functrans._src.rewrites import (
+    batch_program,
+    eliminate_dead_code,
+    jvp_program,
+    linearize_program,
+    partial_eval,
+    simplify,
+    transpose_program,
+)
 from functrans._src.rewrites.masks import Mask, compact, pick, present, spread
 from functrans._src.staging import Staging
 from functrans.errors import FunctransTypeError
@@ -69,12 +77,29 @@ def push(
     return results[: len(nonzero)], spread(results[len(nonzero) :], nonzero)
 
 
+def ring_ties(program: Program, args: Sequence[Value], active: Mask) -> None:
+    """Run only the alarms that differentiating the Program would."""
+    joint, _ = jvp_program(program, active)
+    alarms = [e for e in joint.equations if e.outputs or e.primitive is ops.alarm]
+    evaluate(eliminate_dead_code(Program(joint.inputs[: len(args)], alarms, ())), args)
+
+
 def pull(
     program: Program, linear: Mask, fixed: Sequence[Value], cotangents: Sequence[Tangent]
 ) -> list[Tangent]:
     """The cotangents of a Program's linear inputs, given its other inputs."""
     transposed, nonzero = transpose_program(program, linear, present(cotangents))
     return spread(evaluate(transposed, [*fixed, *compact(cotangents)]), nonzero)
+
+
+def pull_back(
+    program: Program, args: Sequence[Value], active: Mask, cotangents: Sequence[Tangent]
+) -> list[Tangent]:
+    """The cotangents of any Program's active inputs, at `args`."""
+    forward, residuals, derivative, nonzero = linearize_program(program, active)
+    values = [*args, *evaluate(forward, args)]
+    mask = (False,) * len(residuals) + (True,) * sum(active)
+    return pull(derivative, mask, [values[i] for i in residuals], pick(cotangents, nonzero))
 
 
 @derived
@@ -116,7 +141,7 @@ def split_by_replay(program: Program, unknown: Mask, deferred: Mask) -> tuple[Pr
     known = split.known
     count = len(program.outputs) - sum(split.unknown_outputs)
     # The replay is the split Program put together again, so that what it holds is split in it too.
-    replayed = [e for e in known.equations if e.primitive is not guard]
+    replayed = [e for e in known.equations if e.primitive not in (guard, ops.alarm)]
     done = {v for e in replayed for v in e.outputs}
     replayed += [e for e in split.rest.equations if done.isdisjoint(e.outputs)]
     first = Program(known.inputs, known.equations, known.outputs[:count])

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from functrans._src import primitives as ops
-from functrans._src.control.bodies import check_types, pull, push, vectorise
+from functrans._src.control.bodies import check_types, pull_back, push, vectorise
 from functrans._src.control.forward_only import nonlinear_error
 from functrans._src.core import Linear, ProgramPrimitive, Tangent, Value, derived, evaluate
 from functrans._src.ir import ArrayType, Degree, Degrees, Equation, Program, is_inexact
 from functrans._src.primitives.rules import batch_size, with_batch
-from functrans._src.rewrites import degrees, linearize_program, simplify
+from functrans._src.rewrites import degrees, simplify
 from functrans._src.rewrites.masks import Mask, compact, omit, pick, present, spread
 from functrans._src.staging import stage
 from functrans.errors import ConcretizationError, FunctransTypeError
@@ -49,10 +49,7 @@ def _at_zero(
     args = [
         ops.zeros(*t) if flag else next(given) for t, flag in zip(program.input_types, linear, strict=True)
     ]
-    forward, residuals, derivative, nonzero = linearize_program(program, linear)
-    values = [*args, *evaluate(forward, args)]
-    mask = (False,) * len(residuals) + (True,) * sum(linear)
-    return pull(derivative, mask, [values[i] for i in residuals], pick(cotangents, nonzero))
+    return pull_back(program, args, linear, cotangents)
 
 
 def _unsplit(equation: Equation, unknown: Mask) -> tuple[list[Equation], list[Equation]]:

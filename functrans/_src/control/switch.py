@@ -168,7 +168,8 @@ def _transpose(
 def _always_works(branch: Program) -> bool:
     """Whether it gives some result for any operands."""
     return all(
-        e.primitive.view or (e.outputs and e.outputs[0].type.dtype.kind in e.primitive.total)
+        e.primitive.view
+        or (e.primitive.total and all(y.type.dtype.kind in e.primitive.total for y in e.outputs))
         for e in branch.equations
     )
 

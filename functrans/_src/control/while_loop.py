@@ -13,6 +13,7 @@ from functrans._src.control.bodies import (
     only_examples,
     pull,
     push,
+    ring_ties,
     select_examples,
     split_by_replay,
     stage_closures,
@@ -86,7 +87,9 @@ def _jvp(
 
     start = init + filled(d_init, init, moving)
     state = while_loop(lambda *state: evaluate(test, [*fixed, *state[:carries]])[0], step, start)
-    return state[:carries], spread(state[carries:], moving)
+    last, d_last = state[:carries], spread(state[carries:], moving)
+    ring_ties(test, fixed + last, present(d_fixed + d_last))
+    return last, d_last
 
 
 def _counting(body: Program) -> Program:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, Union
 
+from functrans._src.core.alarms import listening
 from functrans._src.core.caching import BoundedCache
 from functrans._src.ir import ArrayType, Concrete, Declaration, DType, Equation, Params, Program, Shape, Var
 from functrans._src.usercode import user_line
@@ -108,6 +109,10 @@ class Tracer:
         """The plain value behind this one. Raises ConcretizationError if there is no single one."""
         raise NotImplementedError
 
+    def untraced(self) -> Concrete | None:
+        """The plain value, if this one can be replaced by it anywhere, even after its transform has returned."""
+        return None
+
     def is_known(self) -> bool:
         """Whether `peek` gives a value."""
         try:
@@ -165,7 +170,8 @@ def suspended() -> Iterator[None]:
     """Run code as if no transform were running."""
     token = _RUNNING.set(None)
     try:
-        yield
+        with listening():
+            yield
     finally:
         _RUNNING.reset(token)
 
@@ -182,7 +188,7 @@ def innermost(args: Sequence[Value]) -> Interpreter | None:
     for arg in args:
         if isinstance(arg, Tracer):
             owner = arg.interpreter
-            if not owner.alive:
+            if not owner.alive and arg.untraced() is None:
                 raise EscapedValueError(
                     f"A traced {arg.type} was used after the {owner.name} that made it had returned "
                     f"(at {user_line()}).\nIt was probably stored in a list, global or attribute. "

@@ -102,10 +102,10 @@ def _over_axes(primitive: Primitive, default_axes: Any) -> Callable[..., Array]:
     return function
 
 
-for _primitive in (fft, ifft, rfft, irfft):
-    implements(f"fft.{_primitive.name}")(_over_one_axis(_primitive))
-    implements(f"fft.{_primitive.name}2")(_over_axes(_primitive, (-2, -1)))
-    implements(f"fft.{_primitive.name}n")(_over_axes(_primitive, None))
+for _name, _primitive in {"fft": fft, "ifft": ifft, "rfft": rfft, "irfft": irfft}.items():
+    implements(f"fft.{_name}")(_over_one_axis(_primitive))
+    implements(f"fft.{_name}2")(_over_axes(_primitive, (-2, -1)))
+    implements(f"fft.{_name}n")(_over_axes(_primitive, None))
 
 
 def _shift(x: Array, axes: Any, direction: int) -> Array:

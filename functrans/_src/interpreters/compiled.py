@@ -4,11 +4,12 @@ from functrans._src.backends.table import BACKENDS, Runner
 from functrans._src.control import call_primitive
 from functrans._src.core import derived, evaluate
 from functrans._src.ir import Program
+from functrans._src.singular.settle import compile_settling
 
 
 @derived
 def executable(program: Program, backend: str) -> Runner:
-    return BACKENDS[backend].compile(program)
+    return compile_settling(program, BACKENDS[backend].compile, backend)
 
 
 compiled_call = call_primitive(

@@ -9,9 +9,11 @@ import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.backends.numpy.source import REUSE_BYTES, numpy_function
+from functrans._src.backends.table import Runner
 from functrans._src.core import Primitive, Value, innermost, type_of
 from functrans._src.ir import ArrayType, Program
 from functrans._src.rewrites.aliases import donating
+from functrans._src.singular.settle import compile_settling, without_settling
 from functrans._src.staging import stage
 
 
@@ -27,8 +29,17 @@ def _plain(program: Program) -> tuple[Callable[..., list[Value]], list[int]]:
     """Its NumPy function and its large inputs, by one probe, since so many small operations come through here."""
     found = program.derived.get(_plain)
     if found is None:
-        found = program.derived[_plain] = numpy_function(program), large_inputs(program)
+        function = numpy_function(program)
+        if without_settling(program) is not program:  # a loop of gradient steps, say
+            run = compile_settling(program, _taking_list, "numpy")
+            function = lambda *args: run(args)  # noqa: E731
+        found = program.derived[_plain] = function, large_inputs(program)
     return found
+
+
+def _taking_list(program: Program) -> Runner:
+    function = numpy_function(program)
+    return lambda args: function(*args)
 
 
 def _holders(args: list[Any], i: int) -> tuple[int, int]:

@@ -13,6 +13,7 @@ from functrans._src.core import Tangent, Tracer, Value, derived, evaluate, inner
 from functrans._src.core.interpreter import operation
 from functrans._src.interpreters.execute import consume, large_inputs, run
 from functrans._src.interpreters.forward import Forward
+from functrans._src.interpreters.journal import Operation
 from functrans._src.ir import Equation, Program, Role, Var
 from functrans._src.rewrites import eliminate_dead_code, linearize_program, transpose_program
 from functrans._src.rewrites.masks import Mask, compact, pick, present, spread
@@ -56,12 +57,13 @@ def _picker(positions: Sequence[int]) -> Callable[[list[Value]], Sequence[Value]
     return operator.itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
 
 
-class ReversePlan:
+class ReversePlan(Operation):
     """How a Program is recorded and swept when the `active` operands are traced."""
 
     def __init__(self, program: Program, active: Mask) -> None:
         # `residuals` are positions in (*operands, *results of forward).
-        self.forward, self.residuals, self.linear, self.nonzero = linearize_program(program, active)
+        self.forward, self.residuals, self.linear, nonzero = linearize_program(program, active)
+        super().__init__(program, active, nonzero, self.forward)
         # The residuals that are inactive array operands, and so may be the user's.
         self.constants = [
             i for i in self.residuals if i < len(active) and not active[i] and program.inputs[i].type.shape

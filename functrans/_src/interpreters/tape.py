@@ -9,11 +9,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from functrans._src import primitives as ops
 from functrans._src.core import Constants, Interpreter, Tangent, Tracer, Value, innermost, peek, type_of
+from functrans._src.core.alarms import ALARMS
 from functrans._src.core.caching import plan_for
-from functrans._src.core.interpreter import running
+from functrans._src.core.interpreter import operation, running
 from functrans._src.interpreters.execute import run
 from functrans._src.interpreters.forward import Forward
+from functrans._src.interpreters.journal import Decision, Journal, as_decisions
 from functrans._src.interpreters.sweep import Cotangents, LinearMap, Opaque, Record, ReversePlan
 from functrans._src.ir import ArrayType, Concrete, Program, Role, is_inexact
 from functrans._src.rewrites.masks import compact, pick, present, spread
@@ -44,7 +47,9 @@ class Tape(Interpreter):
         self._records: list[Record] = []
         self._moves: dict[int, tuple[int, Program]] = {}  # the slot that each rearranges, and how
         self._slots = 0
+        self.journal = Journal(self)
         self._under = outer if isinstance(outer := running(), Forward) and outer.of_gradient else None
+        self.journal.is_open = self._under is None  # that pass settles its own results, and drops this one's
         # Whether no other transform is involved so far, so that every primal and residual is a plain array.
         self.is_plain = self.staging is None and self.checker is None
 
@@ -53,16 +58,18 @@ class Tape(Interpreter):
         self._slots += 1
         self.is_plain &= not isinstance(value, Tracer)
         kept = self._constants.keep_argument(value)
+        self.journal.begin(self._slots - 1, kept)
         return Recorded(self, type_of(value), kept, self._slots - 1)
 
     def split(self, value: T) -> tuple[Value | T, int | None]:
         """The value without this tape's tracing, and its slot if it depends on a watched one."""
         if isinstance(value, Recorded) and value.interpreter is self:
             return value.primal, value.slot
-        return value, None
+        return value.primal if isinstance(value, Decision) and value.interpreter is self else value, None
 
     def apply(self, program: Program, args: Sequence[Value]) -> Sequence[Value]:
-        values, slots = [], []
+        values: list[Value] = []
+        slots, decisions = [], {}
         key: list[Any] = [ReversePlan]
         is_outermost = self.staging is None
         for value in args:
@@ -72,31 +79,38 @@ class Tape(Interpreter):
                 value = value.primal
             else:
                 key.append(False)
+                if type(value) is Decision and value.interpreter is self:
+                    decisions[len(values)], value = value.slot, value.primal
             if isinstance(value, Tracer):
                 is_outermost = False
             values.append(value)
         plan: ReversePlan = program.derived.get(tuple(key)) or plan_for(program, key)
-        if is_outermost or (outer := innermost(values)) is None:
-            return self.record(plan, values, slots)
-        self.is_plain = False
-        return self.record(plan, values, slots, [*outer.apply(plan.forward, values)])
+        outer = None if is_outermost else innermost(values)
+        self.is_plain &= outer is None
+        return self.record(plan, values, slots, outer, decisions)
 
     def record(
-        self, plan: ReversePlan, values: list[Value], slots: list[int], results: list[Value] | None = None
+        self,
+        plan: ReversePlan,
+        values: list[Value],
+        slots: list[int],
+        outer: Interpreter | None = None,
+        decisions: dict[int, int] | None = None,
     ) -> Sequence[Value]:
-        """Trace the `results` of the plan's forward Program, which is run here if its operands are plain.
+        """Run the plan's forward Program, through the `outer` interpreter if there is one, and trace its results.
 
-        `slots` are those of the active operands.
+        `slots` are those of the active operands, and `decisions` those of some others, by position.
         """
-        if results is None:
-            results = plan.compute(*values)
-        if not plan.varied:
-            return results[: plan.outputs]
-        for i in plan.constants:
-            if not isinstance(value := values[i], Tracer):
-                values[i] = self._constants.keep(value)
+        fixed = self.journal.keep(plan, values, decisions) if plan.fixed else ()
+        before = ALARMS.count if plan.may_decide else None
+        results = plan.compute(*values) if outer is None else [*outer.apply(plan.forward, values)]
         slot = self._slots
-        self._records.append((plan, plan.keep(values + results), slots, slot))
+        decides = self.journal.write(plan, slots, fixed, slot, bool(decisions), before)
+        if plan.varied:
+            for i in plan.constants:
+                if not isinstance(value := values[i], Tracer):
+                    values[i] = self._constants.keep(value)
+            self._records.append((plan, plan.keep(values + results), slots, slot))
         if plan.role is Role.MOVE:
             self._moves[slot] = (slots[0], plan.linear)
         if plan.largest > self.largest:
@@ -107,7 +121,20 @@ class Tape(Interpreter):
         for i, result_type in plan.varied:
             results[i] = Recorded(self, result_type, results[i], self._slots)
             self._slots += 1
+        if decides:
+            self._slots = as_decisions(self, results, plan.nonzero, self._slots)
         return results[: plan.outputs]
+
+    def slot_of(self, value: Value) -> int | None:
+        return self.split(value)[1]
+
+    def renamed(self, primal: Value, slot: int) -> Value:
+        """`primal` in a slot of its own, with the derivative of `slot`."""
+        (copy,) = self.apply(
+            operation(ops.origin, [type_of(primal)], {"number": 0}),
+            [Recorded(self, type_of(primal), primal, slot)],
+        )
+        return copy
 
     def record_opaque(
         self, slots: Sequence[int | None], results: Sequence[Value], pull: LinearMap, push: LinearMap

@@ -18,7 +18,9 @@ from functrans._src.ir.program import (
     Literal as Literal,
     Program as Program,
     Var as Var,
+    all_equations as all_equations,
     last_uses as last_uses,
+    map_programs as map_programs,
     programs_in as programs_in,
     walk as walk,
 )

@@ -67,6 +67,15 @@ class Declaration:
     transpose: Rule | None = None
     # (the operands' degrees, **params) -> the results', or None to work them out from the jvp rule
     linearity: Callable[..., Degrees | None] | None = None
+    # (which operands vary, result, *operands, **params) -> a mask of the places where it is not smooth, or None.
+    # A kink needs none: its slope jumps, and so is a tie of the next derivative.
+    ties: Rule | None = None
+    # At a tie its result jumps, and a neighbouring point may decide it. Other ties are poles.
+    jumps: bool = False
+    # The sizes that its result reaches only by rounding, from operands that are finite and not 0.
+    limits: tuple[float, ...] = ()
+    # A zero in one operand wins over an inf or NaN. Some primitives say so in a param `strong` instead.
+    strong: bool = False
     role: Role | None = None
     # The result may share memory with the first operand.
     view: bool = False
@@ -106,6 +115,9 @@ class Declaration:
         """The results for plain operands, whatever interpreters are running."""
         result = self.impl(*arrays, **params)
         return result if self.multiple else (result,)
+
+    def has_strong_zeros(self, params: Params) -> bool:
+        return bool(params.get("strong", self.strong))
 
     def has_effect(self, params: Params) -> bool:
         return self.effect

@@ -1,6 +1,6 @@
 """Variables, literals, equations and Programs. None is changed once built."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -88,6 +88,26 @@ def programs_in(params: Params) -> list[Program]:
     """The Programs that an equation holds."""
     values = [item for value in params.values() for item in (value if type(value) is tuple else [value])]
     return [value for value in values if isinstance(value, Program)]
+
+
+def map_programs(params: Params, rewrite: Callable[[Program], Program]) -> Params:
+    """An equation's params, with each Program that they hold rewritten."""
+
+    def mapped(value: object) -> object:
+        if type(value) is tuple:
+            return tuple(map(mapped, value))
+        return rewrite(value) if isinstance(value, Program) else value
+
+    return {name: mapped(value) for name, value in params.items()}
+
+
+def all_equations(program: Program) -> Iterator[Equation]:
+    """Those of a Program and of all the bodies in it."""
+    for equation in program.equations:
+        yield equation
+        if equation.primitive.multiple:
+            for body in programs_in(equation.params):
+                yield from all_equations(body)
 
 
 def walk(

@@ -88,10 +88,11 @@ class _ImportHook:
         own = PathFinder.find_spec(name, path) if sys.modules[parent].__name__ == parent else None
         if own is not None and own.has_location:  # a folder of stubs has none
             return own
-        try:
-            is_module = isinstance(_original(name), ModuleType)
-        except (AttributeError, ValueError):
-            return None
+        # Importing the original here could deadlock, since Python holds its lock for all imports.
+        owner, leaf = _original(parent), name.rpartition(".")[2]
+        is_module = isinstance(vars(owner).get(leaf), ModuleType) or (
+            hasattr(owner, "__path__") and PathFinder.find_spec(leaf, owner.__path__) is not None
+        )
         return ModuleSpec(name, self, is_package=True) if is_module else None  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:

@@ -40,8 +40,8 @@ def _weighted_mean(carried: Value, weights: Value, dx: Value) -> Value:
 def _extreme_jvp(dx: Value, y: Value, x: Value, fresh: Value) -> Value:
     """All the entries that tie for the extreme so far share equally."""
     dtype = np.promote_types(x.dtype, np.float32)
-    hits = ops.select(ops.isnan(y), np.nan, ops.convert(ops.equal(x, y), dtype))
-    carried = ops.convert(ops.equal(delayed(y), y) & ~fresh, dtype)
+    hits = ops.select(ops.isnan(y), np.nan, ops.convert(x == y, dtype))
+    carried = ops.convert((delayed(y) == y) & ~fresh, dtype)
     return ops.convert(_weighted_mean(carried, hits, ops.convert(dx, dtype)), x.dtype)
 
 
@@ -50,7 +50,7 @@ def _log_sum_jvp(dx: Value, x: Value, fresh: Value, log_of_base: float) -> Value
     peak = accumulate(ops.stop_gradient(x), fresh, ufunc=np.maximum)
 
     def weight(level: Value) -> Value:
-        tied = ops.isinf(peak) & ops.equal(level, peak)
+        tied = ops.isinf(peak) & (level == peak)
         return ops.exp(log_of_base * (ops.select(tied, 0, level) - ops.select(tied, 0, peak)))
 
     carried = ops.select(fresh, 0, weight(ops.select(fresh, peak, delayed(peak))))

@@ -5,22 +5,52 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from functrans._src.core import Primitive, Tangent, Value, no_derivative
-from functrans._src.ir import INDEX, ArrayType, Concrete, Rule
+from functrans._src.core import Primitive, Tangent, Value, no_derivative, type_of
+from functrans._src.ir import ALL_KINDS, INDEX, ArrayType, Concrete, Rule
 from functrans._src.primitives.joining import concatenate
-from functrans._src.primitives.pointwise import convert, strong_multiply
+from functrans._src.primitives.pointwise import OUT_OF_RANGE, convert, strong_multiply
 from functrans._src.primitives.reduction import check_not_empty, reduced_shape, reduction
-from functrans._src.primitives.rules import along_axis, same_type
-from functrans._src.primitives.shape import reduce_sum, reshape, restore_axes, transpose
+from functrans._src.primitives.rules import along_axis, batch_all, same_type
+from functrans._src.primitives.shape import reduce_sum, reshape, transpose
+
+
+def _shares(x: Value, extreme: Value, *, axes: tuple[int, ...]) -> Value:
+    hits = convert(x == extreme, np.promote_types(x.dtype, np.float32))
+    return convert(hits / reduce_sum(hits, axes, keepdims=True), x.dtype)
+
+
+def _specialize_shares(x: ArrayType, extreme: ArrayType, *, axes: tuple[int, ...]) -> Rule:
+    wide = np.promote_types(x.dtype, np.float32)
+    total = reduce_sum.specialize(x._replace(dtype=wide), axes=axes, keepdims=True)  # type: ignore[misc]
+
+    def run(x: Concrete, extreme: Concrete) -> Concrete:
+        hits = (x == extreme).astype(wide)
+        hits /= total(hits)
+        return hits.astype(x.dtype, copy=False)
+
+    return run
+
+
+# The share of each entry in its extreme, whose axes are kept. Ties share equally, and a NaN gives 0/0.
+shares: Primitive = Primitive(
+    "shares",
+    impl=lambda x, extreme, axes: _specialize_shares(type_of(x), type_of(extreme), axes=axes)(x, extreme),
+    specialize=_specialize_shares,
+    expand=_shares,
+    type_rule=same_type,
+    jvp=no_derivative,
+    batch=lambda batched, *pair, axes: shares(*batch_all(batched, pair), axes=tuple([i + 1 for i in axes])),
+    ties=lambda varies, y, x, extreme, axes: (y > 0) & (y < 1),
+    jumps=True,
+    total=ALL_KINDS,
+)
 
 
 def _extreme_jvp(
     tangents: Sequence[Value], y: Value, x: Value, *, axes: tuple[int, ...], keepdims: bool
 ) -> Tangent:
-    hits = convert(x == restore_axes(y, x, axes), np.promote_types(x.dtype, np.float32))
-    # Ties share equally. A NaN has no hits, and gives 0/0.
-    shares = hits / reduce_sum(hits, axes, keepdims=True)
-    return reduce_sum(strong_multiply(convert(shares, x.dtype), tangents[0]), axes, keepdims)
+    parts = shares(x, reshape(y, reduced_shape(x.shape, axes, keepdims=True)), axes=axes)
+    return reduce_sum(strong_multiply(parts, tangents[0]), axes, keepdims)
 
 
 def _prod_jvp(
@@ -45,7 +75,7 @@ def _prod_jvp(
     return reshape(dx, y.shape)
 
 
-reduce_prod = reduction("reduce_prod", np.multiply, _prod_jvp)
+reduce_prod = reduction("reduce_prod", np.multiply, _prod_jvp, limits=OUT_OF_RANGE)
 reduce_max = reduction("reduce_max", np.maximum, _extreme_jvp)
 reduce_min = reduction("reduce_min", np.minimum, _extreme_jvp)
 # These two take bools.

@@ -11,10 +11,12 @@ import numpy as np
 
 from functrans._src.core import Linear, Tangent, Value, known, no_derivative
 from functrans._src.ir import Concrete, DType, Rule, real_dtype
-from functrans._src.primitives.logic import floor, isinf, isnan
+from functrans._src.primitives.logic import are_tied, equal, floor, isinf, isnan
 from functrans._src.primitives.pointwise import (
+    OUT_OF_RANGE,
     PRODUCT_RULE,
     Elementwise,
+    at_zero,
     common_dtype,
     conj,
     convert,
@@ -64,6 +66,7 @@ multiply = elementwise(
     derivative=PRODUCT_RULE,
     transpose=product_transpose,
     specialize=_wrapping(operator.mul, np.multiply),
+    limits=OUT_OF_RANGE,
 )
 
 
@@ -71,20 +74,37 @@ def _divide_transpose(ct: Value, a: Value | Linear, b: Value | Linear) -> tuple[
     return (strong_multiply(conj(1 / known(b)), ct),)
 
 
+def _divide_jvp(tangents: Sequence[Tangent], y: Value, a: Value, b: Value) -> Tangent:
+    """`(da - y db) / b`. The slope `y / b` leaves the range of floats long before that does."""
+    da, db = tangents
+    change = _subtract_jvp([da, None if db is None else strong_multiply(y, db)], y, a, b)
+    return None if change is None else strong_multiply(1 / b, change)
+
+
+def _at_either_end(varies: Sequence[bool], y: Value, x: Value) -> Value:
+    """Where a root's operand is 0 or infinite, which alone are half of themselves."""
+    return 0.5 * y == y
+
+
 divide = elementwise(
     np.divide,
-    derivative=(lambda y, a, b: 1 / b, lambda y, a, b: -y / b),
+    jvp=_divide_jvp,
+    ties=lambda varies, y, a, b: b == 0 if varies[1] else None,
+    limits=OUT_OF_RANGE,
     transpose=_divide_transpose,
     specialize=_wrapping(operator.truediv, np.divide),
 )
 reciprocal = elementwise(
     np.reciprocal,
-    derivative=lambda y, x: -(y * y),
+    jvp=lambda tangents, y, x: strong_multiply(-y, strong_multiply(y, tangents[0])),
+    ties=at_zero,
+    limits=OUT_OF_RANGE,
     expand=lambda x: 1 / x if x.dtype.kind == "f" else None,
 )
-square = elementwise(np.square, derivative=lambda y, x: 2 * x, expand=lambda x: x * x)
-sqrt = elementwise(np.sqrt, derivative=lambda y, x: 0.5 / (y + 0))  # + 0 turns sqrt(-0.0) into +0.0
-cbrt = elementwise(np.cbrt, derivative=lambda y, x: (1 / y) * (1 / y / 3))
+square = elementwise(np.square, derivative=lambda y, x: 2 * x, expand=lambda x: x * x, limits=OUT_OF_RANGE)
+# + 0 turns sqrt(-0.0) into +0.0.
+sqrt = elementwise(np.sqrt, derivative=lambda y, x: 0.5 / (y + 0), ties=_at_either_end)
+cbrt = elementwise(np.cbrt, derivative=lambda y, x: (1 / y) * (1 / y / 3), ties=_at_either_end)
 
 
 def _repeated_product(x: Concrete, *, exponent: int) -> Concrete:
@@ -101,6 +121,7 @@ integer_power_p = elementwise(
     like=np.square,
     derivative=lambda y, x, exponent: exponent * integer_power(x, exponent - 1),
     expand=_repeated_product,
+    limits=OUT_OF_RANGE,
 )
 
 
@@ -117,8 +138,14 @@ def _quotient(y: Value, a: Value, b: Value) -> Value:
 remainder = elementwise(np.remainder, derivative=(lambda y, a, b: 1, lambda y, a, b: -_quotient(y, a, b)))
 fmod = elementwise(np.fmod, derivative=(lambda y, a, b: 1, lambda y, a, b: -_quotient(y, a, b)))
 nextafter = elementwise(np.nextafter, derivative=(lambda y, a, b: 1, None))
-copysign: Elementwise = elementwise(np.copysign, derivative=(lambda y, a, b: sign(a) * copysign(1, b), None))
-heaviside = elementwise(np.heaviside, derivative=(None, lambda y, x, middle: convert(x == 0, y.dtype)))
+copysign: Elementwise = elementwise(
+    np.copysign,
+    derivative=(lambda y, a, b: sign(a) * copysign(1, b), None),
+    ties=lambda varies, y, a, b: b == 0 if varies[1] else None,
+)
+heaviside = elementwise(
+    np.heaviside, derivative=(None, lambda y, x, middle: convert(x == 0, y.dtype)), ties=at_zero, jumps=True
+)
 
 
 def _ldexp_jvp(tangents: Sequence[Value], y: Value, x: Value, n: Value) -> Tangent:
@@ -132,7 +159,8 @@ ldexp: Elementwise = elementwise(np.ldexp, jvp=_ldexp_jvp, transpose=lambda ct, 
 
 def _over(x: Value | float, length: Value) -> Value:
     """`x / length`, and 0 where the length is 0."""
-    return select(length == 0, 0, x / select(length == 0, 1, length))
+    is_zero = equal(length, 0)
+    return select(is_zero, 0, x / select(is_zero, 1, length))
 
 
 def _sign_jvp(tangents: Sequence[Value], y: Value, x: Value) -> Tangent:
@@ -149,6 +177,8 @@ def _hypot_slope(y: Value, x: Value) -> Value:
 sign: Elementwise = elementwise(
     np.sign,
     jvp=_sign_jvp,
+    ties=at_zero,
+    jumps=True,
     expand=lambda x: select(x > 0, 1, select(x < 0, -1, x + 0)) if x.dtype.kind == "f" else None,
 )
 absolute = elementwise(np.absolute, jvp=lambda ts, y, x: real(strong_multiply(conj(sign(x)), ts[0])))
@@ -174,6 +204,8 @@ share = elementwise(
     impl=_share,
     signature=lambda kinds: (np.promote_types(common_dtype(kinds), np.float16),) * 3,
     jvp=no_derivative,
+    ties=are_tied,
+    jumps=True,
     expand=lambda a, b: select(a > b, 1, select(a < b, 0, select(a == b, a.dtype.type(0.5), np.nan))),
 )
 maximum = elementwise(

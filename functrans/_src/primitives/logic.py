@@ -1,12 +1,22 @@
 """Elementwise primitives without a derivative: comparisons, logic, bits and rounding."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from functrans._src.core import Value, no_derivative
 from functrans._src.ir import BOOL, INDEX, Degree, DType, Rule
-from functrans._src.primitives.pointwise import Elementwise, convert, elementwise, ufunc_signature
+from functrans._src.primitives.pointwise import (
+    Elementwise,
+    at_zero,
+    convert,
+    elementwise,
+    select,
+    ufunc_signature,
+)
+
+_TOLERANCE = 1e-3
 
 
 def _constant(ufunc: np.ufunc, **fields: Any) -> Elementwise:
@@ -15,6 +25,19 @@ def _constant(ufunc: np.ufunc, **fields: Any) -> Elementwise:
 
 def _truth(x: Value) -> Value:
     return convert(x, BOOL)
+
+
+def are_tied(varies: Sequence[bool], y: Value, a: Value, b: Value) -> Value:
+    return a == b
+
+
+def _comparison_ties(varies: Sequence[bool], y: Value, a: Value, b: Value) -> Value:
+    """A value within a small tolerance counts too, as in `abs(residual) > 1e-12`: that is a test for zero."""
+    tied = a == b
+    for x, bound, flag in (a, b, varies[0]), (b, a, varies[1]):
+        if flag:
+            tied = tied | (abs(x) <= select(abs(bound) <= _TOLERANCE, abs(bound), -1))
+    return tied
 
 
 def _comparison(ufunc: np.ufunc) -> Elementwise:
@@ -27,7 +50,7 @@ def _comparison(ufunc: np.ufunc) -> Elementwise:
             return usual(tuple([INDEX if kind is int else kind for kind in kinds]))
         return dtypes
 
-    return _constant(ufunc, signature=signature)
+    return _constant(ufunc, signature=signature, ties=_comparison_ties, jumps=True)
 
 
 equal = _comparison(np.equal)
@@ -50,7 +73,7 @@ def _finiteness_test(ufunc: np.ufunc, expand: Rule) -> Elementwise:
 isnan = _finiteness_test(np.isnan, lambda x: x != x)
 isinf = _finiteness_test(np.isinf, lambda x: abs(x) == np.inf if x.dtype.kind == "f" else None)
 isfinite = _finiteness_test(np.isfinite, lambda x: abs(x) < np.inf if x.dtype.kind == "f" else None)
-signbit = _constant(np.signbit)
+signbit = _constant(np.signbit, ties=at_zero, jumps=True)
 
 bitwise_and = _constant(np.bitwise_and)
 bitwise_or = _constant(np.bitwise_or)

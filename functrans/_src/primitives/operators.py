@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from functrans._src.core import Tracer, Value
+from functrans._src.ir import is_inexact
 from functrans._src.primitives.arithmetic import integer_power
+from functrans._src.primitives.buffers import stop_gradient
 from functrans._src.primitives.contraction import matmul
 from functrans._src.primitives.indexing.slicing import Slice, take_slice
 from functrans._src.primitives.pointwise import BY_UFUNC
@@ -41,6 +43,13 @@ def _method(ufunc: np.ufunc, order: int = 1) -> Callable[..., Value]:
     return lambda *operands: BY_UFUNC[ufunc](*operands[::order])
 
 
+def _comparison(ufunc: np.ufunc) -> Callable[..., Value]:
+    """Our own code means its special cases, so they are no ties. For one that is, call the primitive."""
+    return lambda *pair: BY_UFUNC[ufunc](
+        *[stop_gradient(x) if isinstance(x, Tracer) and is_inexact(x.dtype) else x for x in pair]
+    )
+
+
 def _power(x: Value, exponent: Value | complex) -> Value:
     return integer_power(x, exponent) if type(exponent) is int and exponent > 0 else power(x, exponent)
 
@@ -62,7 +71,8 @@ def _getitem(x: Value, index: object) -> Value:
 
 
 _METHODS: dict[str, Any] = {
-    **{f"__{name}__": _method(ufunc) for name, ufunc in (BINARY | COMPARISONS | UNARY).items()},
+    **{f"__{name}__": _method(ufunc) for name, ufunc in (BINARY | UNARY).items()},
+    **{f"__{name}__": _comparison(ufunc) for name, ufunc in COMPARISONS.items()},
     **{f"__r{name}__": _method(ufunc, -1) for name, ufunc in BINARY.items()},
     "__pow__": _power,
     "__rpow__": _method(np.power, -1),

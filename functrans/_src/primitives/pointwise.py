@@ -22,6 +22,9 @@ from functrans.errors import FunctransTypeError
 # How a Python number takes part in promotion. NumPy takes these types as "weak".
 WEAK_KINDS: dict[type, Any] = {bool: BOOL, int: int, float: float, complex: complex}
 
+# The `limits` of a primitive that can underflow and overflow.
+OUT_OF_RANGE = (0.0, np.inf)
+
 BY_UFUNC: dict[np.ufunc, "Elementwise"] = {}
 
 
@@ -160,6 +163,11 @@ def is_complex(x: Value) -> bool:
     return x.dtype.kind == "c"
 
 
+def at_zero(varies: Sequence[bool], y: Value, x: Value, *rest: Value) -> Value | None:
+    """The `ties` of a primitive that is not smooth where its first operand is 0."""
+    return x == 0 if varies[0] else None
+
+
 def _select_jvp(tangents: Sequence[Tangent], y: Value, condition: Value, a: Value, b: Value) -> Tangent:
     return select(condition, *[0 if t is None else t for t in tangents[1:]])
 
@@ -177,6 +185,8 @@ convert_p = elementwise(
     signature=lambda kinds: (kinds[0], kinds[0]),
     jvp=lambda tangents, y, x, dtype: tangents[0],
     transpose=lambda ct, x, dtype: (convert(ct, x.dtype),),
+    ties=lambda varies, y, x, dtype: x == 0 if dtype == BOOL else None,
+    jumps=True,
 )
 
 
@@ -229,5 +239,7 @@ strong_multiply = elementwise(
     like=np.multiply,
     derivative=PRODUCT_RULE,
     transpose=product_transpose,
+    strong=True,
+    limits=OUT_OF_RANGE,
     expand=lambda a, b: select((a == 0) | (b == 0), a.dtype.type(0), a * b),
 )

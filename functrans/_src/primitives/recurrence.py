@@ -76,5 +76,5 @@ def _batch(batched: Sequence[bool], a: Value, b: Value) -> Value:
 
 
 recurrence: Primitive = Primitive(
-    "recurrence", impl=_solve, type_rule=_type, jvp=_jvp, transpose=_transpose, batch=_batch
+    "recurrence", impl=_solve, type_rule=_type, jvp=_jvp, transpose=_transpose, batch=_batch, strong=True
 )

@@ -88,7 +88,9 @@ def _over_long_rows(x: ArrayType, axes: tuple[int, ...], plain: Callable[[Concre
     return total
 
 
-def reduction(name: str, combine: np.ufunc, jvp: Rule, transpose: Rule | None = None) -> Reduction:
+def reduction(
+    name: str, combine: np.ufunc, jvp: Rule, transpose: Rule | None = None, limits: tuple[float, ...] = ()
+) -> Reduction:
     def impl(x: Concrete, *, axes: tuple[int, ...], keepdims: bool) -> Concrete:
         if x.dtype.char == "e":  # a running sum in float16 would stall at 2048
             return combine.reduce(x, axes, np.float32, keepdims=keepdims).astype(x.dtype)  # type: ignore[no-any-return]
@@ -123,5 +125,6 @@ def reduction(name: str, combine: np.ufunc, jvp: Rule, transpose: Rule | None = 
         transpose=transpose,
         batch=batch,
         combine=combine,
+        limits=limits,
     )
     return primitive

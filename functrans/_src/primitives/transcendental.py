@@ -4,6 +4,7 @@ In the rules, `y` is the result. Each slope is written so that it neither cancel
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,32 +12,56 @@ from functrans._src.core import Value
 from functrans._src.ir import Concrete
 from functrans._src.primitives.arithmetic import absolute, hypot, imag, make_complex, maximum, sqrt
 from functrans._src.primitives.logic import isinf
-from functrans._src.primitives.pointwise import Elementwise, elementwise, real, select, strong_multiply
+from functrans._src.primitives.pointwise import (
+    OUT_OF_RANGE,
+    Elementwise,
+    elementwise,
+    real,
+    select,
+    strong_multiply,
+)
 
 LN2, LN10 = math.log(2), math.log(10)
 
-exp = elementwise(np.exp, derivative=lambda y, x: y)
-exp2 = elementwise(np.exp2, derivative=lambda y, x: LN2 * y)
-expm1 = elementwise(np.expm1, derivative=lambda y, x: exp(x))
-log: Elementwise = elementwise(np.log, derivative=lambda y, x: 1 / x)
-log2 = elementwise(np.log2, derivative=lambda y, x: (1 / LN2) / x)
-log10 = elementwise(np.log10, derivative=lambda y, x: (1 / LN10) / x)
-log1p = elementwise(np.log1p, derivative=lambda y, x: 1 / (1 + x))
+
+def where_infinite(varies: Sequence[bool], y: Value, *operands: Value, **params: object) -> Value:
+    """The `ties` of a function like the logarithm, whose slope is lost wherever its result is infinite."""
+    return isinf(y)
+
+
+def _at_one(varies: Sequence[bool], y: Value, x: Value) -> Value:
+    return x * x == 1
+
+
+def _power_ties(varies: Sequence[bool], y: Value, x: Value, n: Value) -> Value | None:
+    """Like a root or a pole. With a larger exponent, a later derivative gets there."""
+    return (0.5 * x == x) & (real(n) < 1) & (n != 0) if varies[0] else None
+
+
+exp = elementwise(np.exp, derivative=lambda y, x: y, limits=OUT_OF_RANGE)
+exp2 = elementwise(np.exp2, derivative=lambda y, x: LN2 * y, limits=OUT_OF_RANGE)
+expm1 = elementwise(np.expm1, derivative=lambda y, x: exp(x), limits=(1, np.inf))
+log: Elementwise = elementwise(np.log, derivative=lambda y, x: 1 / x, ties=where_infinite)
+log2 = elementwise(np.log2, derivative=lambda y, x: (1 / LN2) / x, ties=where_infinite)
+log10 = elementwise(np.log10, derivative=lambda y, x: (1 / LN10) / x, ties=where_infinite)
+log1p = elementwise(np.log1p, derivative=lambda y, x: 1 / (1 + x), ties=where_infinite)
 power: Elementwise = elementwise(
     np.power,
     derivative=(
         lambda y, x, n: strong_multiply(n, power(x, n - 1)),
         lambda y, x, n: strong_multiply(y, log(x)),
     ),
+    ties=_power_ties,
+    limits=OUT_OF_RANGE,
     total="fc",  # an integer to a negative power raises
 )
 
 sin = elementwise(np.sin, derivative=lambda y, x: cos(x))
 cos: Elementwise = elementwise(np.cos, derivative=lambda y, x: -sin(x))
 tan = elementwise(np.tan, derivative=lambda y, x: 1 + y * y)
-sinh = elementwise(np.sinh, derivative=lambda y, x: cosh(x))
-cosh: Elementwise = elementwise(np.cosh, derivative=lambda y, x: sinh(x))
-tanh = elementwise(np.tanh, derivative=lambda y, x: 1 - y * y)
+sinh = elementwise(np.sinh, derivative=lambda y, x: cosh(x), limits=(np.inf,))
+cosh: Elementwise = elementwise(np.cosh, derivative=lambda y, x: sinh(x), limits=(np.inf,))
+tanh = elementwise(np.tanh, derivative=lambda y, x: 1 - y * y, limits=(1,))
 
 
 def _one_minus(x: Value) -> Value:
@@ -65,15 +90,20 @@ def _over_squared_radius(x: Value, other: Value) -> Value:
     return select(isinf(radius), 0, x / radius / radius)
 
 
-arcsin = elementwise(np.arcsin, derivative=lambda y, x: _arcsin_slope(x))
-arccos = elementwise(np.arccos, derivative=lambda y, x: -_arcsin_slope(x))
+arcsin = elementwise(np.arcsin, derivative=lambda y, x: _arcsin_slope(x), ties=_at_one)
+arccos = elementwise(np.arccos, derivative=lambda y, x: -_arcsin_slope(x), ties=_at_one)
 arctan = elementwise(np.arctan, derivative=lambda y, x: _arctan_slope(x))
-arcsinh = elementwise(np.arcsinh, derivative=lambda y, x: _arcsinh_slope(x))
-arccosh = elementwise(np.arccosh, derivative=lambda y, x: 1 / (sqrt(x - 1) * sqrt(_one_plus(x))))
-arctanh = elementwise(np.arctanh, derivative=lambda y, x: 1 / (1 - x) / (1 + x))
+arcsinh = elementwise(np.arcsinh, derivative=lambda y, x: _arcsinh_slope(x), ties=where_infinite)
+arccosh = elementwise(
+    np.arccosh,
+    derivative=lambda y, x: 1 / (sqrt(x - 1) * sqrt(_one_plus(x))),
+    ties=lambda varies, y, x: 0.5 * y == y,
+)
+arctanh = elementwise(np.arctanh, derivative=lambda y, x: 1 / (1 - x) / (1 + x), ties=_at_one)
 arctan2 = elementwise(
     np.arctan2,
     derivative=(lambda y, a, b: _over_squared_radius(b, a), lambda y, a, b: -_over_squared_radius(a, b)),
+    ties=lambda varies, y, a, b: (a == 0) & (b == 0),
 )
 
 
@@ -96,6 +126,7 @@ logistic: Elementwise = elementwise(
     like=np.cbrt,
     derivative=lambda y, x: y * logistic(-x),
     expand=_expand_logistic,
+    limits=(0, 1),
 )
 
 

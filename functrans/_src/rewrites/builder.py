@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from functrans._src import primitives as ops
 from functrans._src.core import ProgramPrimitive
 from functrans._src.ir import (
     ArrayType,
@@ -77,6 +78,8 @@ def _fold(
 ) -> list[Atom] | None:
     values = [atom.value for atom in inputs if isinstance(atom, Literal)]
     if len(values) < len(inputs) or primitive.role is Role.REPEAT or isinstance(primitive, ProgramPrimitive):
+        return None
+    if primitive is ops.alarm and values[0].any():  # it must ring in each call
         return None
     if any(t.size > max(_MAX_FOLDED_SIZE, *[v.size for v in values]) for t in types):
         return None

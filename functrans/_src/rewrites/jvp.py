@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from functrans._src import primitives as ops
 from functrans._src.core import JointPrimitive, Tangent, Value, bind_all, derived
 from functrans._src.ir import Equation, Program, is_inexact, walk
 from functrans._src.rewrites.masks import Mask, compact, pick, present, spread, unzip
@@ -9,11 +10,27 @@ from functrans._src.rewrites.simplify import simplify
 from functrans._src.staging import stage
 
 
+def ties_of(
+    equation: Equation, varies: Mask, results: Sequence[Value], operands: Sequence[Value]
+) -> Value | None:
+    """A mask of the places where an equation is not smooth in the operands that vary, or None if it has none."""
+    primitive = equation.primitive
+    if primitive.ties is None:
+        return None
+    result = results if primitive.multiple else results[0]
+    tied: Value | None = primitive.ties(varies, result, *operands, **equation.params)
+    return tied
+
+
 def _tangents(
     equation: Equation, tangents: list[Tangent], results: Sequence[Value], operands: Sequence[Value]
 ) -> list[Tangent]:
-    """The tangents of an ordinary equation's results."""
+    """The tangents of an ordinary equation's results. They hold unless its alarm rings."""
     primitive, params = equation.primitive, equation.params
+    if primitive.ties is not None:
+        fixed = [list(map(ops.stop_gradient, values)) for values in (results, operands)]
+        if (tied := ties_of(equation, present(tangents), *fixed)) is not None:
+            ops.alarm(tied)
     if results and not any(is_inexact(y.dtype) for y in results):
         return [None] * len(results)
     if not primitive.multiple:

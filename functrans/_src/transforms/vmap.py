@@ -81,6 +81,7 @@ def _shared(leaf: Any) -> Any:
     return handle_like(value_of(leaf), leaf) if is_array else leaf
 
 
+# The parameters' types are dropped, since a float becomes an array.
 @overload
 def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function: ...
 @overload

@@ -19,6 +19,7 @@ from functrans._src.primitives.linalg.matrices import (
     with_identity,
 )
 from functrans._src.primitives.linalg.systems import inverse, inverse_or_nan
+from functrans._src.primitives.pointwise import OUT_OF_RANGE
 from functrans._src.primitives.rules import stacking
 from functrans._src.primitives.tangents import total
 from functrans.errors import FunctransTypeError
@@ -127,6 +128,7 @@ cofactors: Primitive = Primitive(
     type_rule=square_type,
     jvp=_cofactors_jvp,
     transpose=_cofactors_transpose,
+    limits=OUT_OF_RANGE,
     batch=stacking,
 )
 
@@ -156,6 +158,7 @@ det = Primitive(
     impl=np.linalg.det,
     type_rule=_det_type,
     jvp=lambda tangents, y, a: entrywise_inner(_det_slope(a), tangents[0]),
+    limits=OUT_OF_RANGE,
     batch=stacking,
 )
 

@@ -52,9 +52,9 @@ def _along(slope: Value, x: Value, axes: Axes) -> Value:
 def _norm_jvp(tangents: Sequence[Value], y: Value, x: Value, *, axes: Axes, p: float) -> Tangent:
     if 0 in x.shape:
         return None
-    wide, length = ops.convert(x, np.promote_types(x.dtype, np.float32)), ops.stop_gradient(y)
+    wide, length = ops.convert(x, np.promote_types(x.dtype, np.float32)), y
     if wide.dtype != x.dtype:
-        length = p_norm(ops.stop_gradient(wide), axes=axes, p=p)
+        length = p_norm(wide, axes=axes, p=p)
     slope = _slope(normalize(wide, length, axes=axes, p=p), p)
     return ops.convert(_along(slope, tangents[0], axes), y.dtype)
 
@@ -99,7 +99,7 @@ def _normalize(x: Concrete, length: Concrete, *, axes: Axes, p: float) -> Concre
 
 
 def _reciprocal_or_zero(x: Value) -> Value:
-    return ops.select(x == 0, 0, 1 / x)
+    return ops.select(ops.equal(x, 0), 0, 1 / x)
 
 
 def _expand_normalize(x: Value, length: Value, *, axes: Axes, p: float) -> Value | None:
@@ -126,6 +126,7 @@ normalize: Primitive = Primitive(
     impl=_normalize,
     type_rule=ops.same_type,
     jvp=_normalize_jvp,
+    ties=lambda varies, unit, x, length, axes, p: length == 0,
     batch=lambda batched, x, length, axes, p: normalize(
         *ops.batch_all(batched, (x, length)), axes=_shifted(axes), p=p
     ),

@@ -130,6 +130,7 @@ bordered: MultiPrimitive = MultiPrimitive(
     type_rule=lambda a, w, v, y, c, **params: (y, c),
     jvp=_bordered_jvp,
     transpose=_bordered_transpose,
+    strong=True,
     batch=stacking,
 )
 

@@ -100,6 +100,7 @@ eigh = MultiPrimitive(
     impl=_eigh,
     type_rule=lambda a, **params: (_eigvalsh_type(a), a),
     jvp=_eigh_jvp,
+    ties=lambda varies, results, a, **params: exact_ties(results[0]),
     batch=stacking,
 )
 eigvalsh = replaced_when_differentiated(
@@ -145,6 +146,7 @@ eig = MultiPrimitive(
     impl=lambda a: [*map(_complex, np.linalg.eig(a))],
     type_rule=lambda a: (_eigvals_type(a), ArrayType(a.shape, _eigvals_type(a).dtype)),
     jvp=_eig_jvp,
+    ties=lambda varies, results, a: exact_ties(results[0]),
     batch=stacking,
 )
 eigvals = replaced_when_differentiated(
@@ -238,7 +240,14 @@ def _svdvals_jvp(tangents: Sequence[Value], a: Value) -> tuple[Value, Tangent]:
     return s, _singular_value_changes(u, s, product(tangents[0], adjoint(vh)))[0]
 
 
-svd = MultiPrimitive("svd", impl=_svd, type_rule=_svd_type, jvp=_svd_jvp, batch=stacking)
+svd = MultiPrimitive(
+    "svd",
+    impl=_svd,
+    type_rule=_svd_type,
+    jvp=_svd_jvp,
+    ties=lambda varies, results, a, **params: exact_ties(results[1]) | (results[1] == 0),
+    batch=stacking,
+)
 svdvals = replaced_when_differentiated(
     "svdvals", impl=np.linalg.svdvals, type_rule=_svdvals_type, jvp=_svdvals_jvp
 )

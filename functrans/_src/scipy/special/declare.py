@@ -10,6 +10,7 @@ from functrans._src import primitives as ops
 from functrans._src.core import Value
 from functrans._src.ir import DType, Rule
 from functrans._src.primitives.pointwise import common_dtype
+from functrans._src.primitives.transcendental import where_infinite
 from functrans._src.scipy.fixed import refuse
 from functrans._src.scipy.namespace import NOTES
 from functrans._src.usercode import user_line
@@ -25,6 +26,8 @@ def ufunc(name: str, *slopes: Rule | str | None, **fields: Any) -> ops.Elementwi
     missing = ", ".join(f"`{slope}`" for slope in slopes if isinstance(slope, str))
     NOTES[function] = f"no derivative in {missing}" if missing else ""
     rules = [refuse(f"scipy.special.{name}", slope) if isinstance(slope, str) else slope for slope in slopes]
+    if rules:
+        fields = {"ties": where_infinite, "limits": (0, 1, np.inf), **fields}
     return ops.elementwise(function, name=f"scipy_{name}", derivative=rules or None, **fields)
 
 

@@ -22,6 +22,7 @@ from functrans._src.transforms.control.bodies import (
     trace_body,
 )
 from functrans._src.tree.structure import match, paths
+from functrans._src.usercode import user_line
 from functrans.errors import FunctransTypeError, FunctransValueError
 
 
@@ -72,7 +73,8 @@ def cond(pred: Any, if_true: Callable[..., R], if_false: Callable[..., R], *oper
     """
     advice = "Reduce it with np.any or np.all, or use np.where to choose entry by entry."
     value = ops.convert(scalar_value(pred, "biuf", "cond needs one truth value as pred", advice), BOOL)
-    return _branch("cond", ops.convert(value, INDEX), {"if_false": if_false, "if_true": if_true}, operands)
+    index = ops.convert(ops.branch_on(value, line=user_line()), INDEX)
+    return _branch("cond", index, {"if_false": if_false, "if_true": if_true}, operands)
 
 
 def switch(index: Any, branches: Sequence[Callable[..., R]], *operands: Any) -> R:

@@ -26,6 +26,7 @@ from functrans._src.transforms.control.bodies import (
     trace_body,
 )
 from functrans._src.tree.structure import match, paths
+from functrans._src.usercode import user_line
 from functrans.errors import FunctransTypeError, FunctransValueError
 
 Carry = TypeVar("Carry")
@@ -114,7 +115,7 @@ def while_loop(test: Callable[[Carry], object], body: Callable[[Carry], Carry], 
             "The test of while_loop must give one truth value",
             "Reduce it with np.any or np.all.",
         )
-        return [ops.convert(value, BOOL)], []
+        return [ops.branch_on(ops.convert(value, BOOL), line=user_line())], []
 
     step = carry.settle(lambda: trace_body("while_loop", body, carry.forms, arguments, carry.returned))
     programs, captured = share_captures(

@@ -120,7 +120,4 @@ class custom_jvp(Custom):
             _IN_RULE.reset(token)
         refuse_closures(call, tape.level, outputs)
         found = [tape.split(tangent)[1] for tangent in pushed]
-        return [
-            y if slot is None else Recorded(tape, t, y, slot)
-            for y, t, slot in zip(outputs, call.output_types, found, strict=True)
-        ]
+        return [y if slot is None else tape.renamed(y, slot) for y, slot in zip(outputs, found, strict=True)]

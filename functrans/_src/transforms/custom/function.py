@@ -15,7 +15,8 @@ from functrans import tree
 from functrans._src.control import CustomRule, custom_call
 from functrans._src.core import Tangent, Tracer, Value, innermost, inside_transform
 from functrans._src.interpreters import Forward, Tape, run
-from functrans._src.ir import ArrayType, Program
+from functrans._src.interpreters.journal import Decision, Operation
+from functrans._src.ir import ArrayType, Equation, Program, Var
 from functrans._src.rewrites.masks import Mask, compact, pick, present, spread
 from functrans._src.staging import Staging, stage
 from functrans._src.transforms.boundary.arguments import check_argnums
@@ -91,9 +92,27 @@ class Custom(Wrapper):
             return call.compute(*values)
         if isinstance(top, Linearity):
             return top.trusting(functools.partial(self._apply, call), values)
-        if isinstance(top, Tape):
-            return self._record(call, top)
-        return self._carry(call, top) if isinstance(top, Forward) else self._bind(call)
+        return self._differentiate(call, top) if isinstance(top, Tape | Forward) else self._bind(call)
+
+    def _differentiate(self, call: Call, top: Tape | Forward) -> Sequence[Value]:
+        """The rule runs now. The journal gets the call as one operation, whose rule is traced if it is needed."""
+        values = [x.primal if type(x) is Decision and x.interpreter is top else x for x in call.values]
+        slots = list(map(top.slot_of, values))
+        if not compact(slots):
+            return self._apply(call, values)
+        with top.journal.paused():
+            results = self._record(call, top) if isinstance(top, Tape) else self._carry(call, top)
+        call.values, found = [], list(map(top.slot_of, results))
+        if top.journal.is_open and compact(found):
+            inputs, outputs = list(map(Var, call.types)), list(map(Var, call.output_types))
+            program = Program(
+                inputs, [Equation(custom_call, inputs, outputs, {"rule": self._rule_of(call)})], outputs
+            )
+            operation = Operation(program, present(slots), present(found), None)
+            top.journal.write(
+                operation, compact(slots), top.journal.keep(operation, values, None), compact(found)[0]
+            )
+        return results
 
     @property
     def _body(self) -> Function:
@@ -123,6 +142,9 @@ class Custom(Wrapper):
     def _bind(self, call: Call) -> Sequence[Value]:
         values, call.values = call.values, []
         find_output_types(call, values)
+        return call_with(self._rule_of(call), values)
+
+    def _rule_of(self, call: Call) -> CustomRule:
         body, rules = Bindings(call.name, [call.f]), Bindings(call.name, self._forward_rules())
 
         def compute(*arrays: Any) -> list[Value]:
@@ -138,7 +160,7 @@ class Custom(Wrapper):
             body.verify()
             return rule_program(call, lambda *args: call.traced_outputs(args), call.types)
 
-        return call_with(CustomRule(self, call.types, call.output_types, compute, joint, traced), values)
+        return CustomRule(self, call.types, call.output_types, compute, joint, traced)
 
     def _forward_rules(self) -> list[Function | None]:
         """Those that stand in for the body at the time of the call."""

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from functrans._src import primitives as ops
-from functrans._src.control.bodies import check_types, split_by_replay
+from functrans._src.control.bodies import check_types, ring_ties, split_by_replay
 from functrans._src.control.call import prune_call
 from functrans._src.core import Linear, ProgramPrimitive, Tangent, Value, derived
 from functrans._src.ir import ArrayType, Concrete, Equation, Program, walk
@@ -107,6 +107,7 @@ def _tangents_alone(program: Program, active: Mask) -> tuple[Program, Mask, Mask
 
 def _jvp(tangents: Sequence[Tangent], *operands: Value, program: Program, site: Site, phase: str) -> Any:
     results = checked_call(*operands, program=program, site=site, phase=phase)
+    ring_ties(program, operands, present(tangents))
     linear, needed, nonzero = _tangents_alone(program, present(tangents))
     if not any(nonzero):
         return results, [None] * len(results)

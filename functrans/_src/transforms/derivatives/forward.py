@@ -10,6 +10,7 @@ from functrans import tree
 from functrans._src.array.handle import is_weak
 from functrans._src.core import Constants, Tangent, Value
 from functrans._src.interpreters import Forward
+from functrans._src.rewrites.masks import compact, unzip
 from functrans._src.transforms.boundary.arguments import Chosen
 from functrans._src.transforms.boundary.transformed import (
     Function,
@@ -58,15 +59,17 @@ def push(
     tangents = staged_seeds(tangents, chosen.values)
     keep = constants.keep_argument
     with Forward(name, of_gradient=of_gradient) as forward:
-        inputs = [forward.pair(keep(x), keep(dx)) for x, dx in zip(chosen.values, tangents, strict=True)]
+        tangents = list(map(keep, tangents))
+        inputs = [forward.watch(keep(x), dx) for x, dx in zip(chosen.values, tangents, strict=True)]
         output, aux = split_aux(call_user(f, chosen.arguments(inputs), kwargs), has_aux, name, name_of(f))
         leaves, structure = tree.flatten(output)
-        pairs = [forward.unpair(value) for value in output_values(leaves, structure, name, name_of(f))]
+        values = output_values(leaves, structure, name, name_of(f))
         aux = release_aux(aux, lambda value: forward.unpair(value)[0], chosen.traceable) if has_aux else None
     constants.verify()
-    return Pushed(
-        structure, [is_weak(leaf) for leaf in leaves], [y for y, _ in pairs], [dy for _, dy in pairs], aux
-    )
+    forward.journal.close(list(map(forward.slot_of, values)))
+    outputs, usual = unzip(list(map(forward.unpair, values)))
+    pushed = forward.journal.settled(compact(tangents), usual, is_reverse=False)
+    return Pushed(structure, [is_weak(leaf) for leaf in leaves], outputs, pushed, aux)
 
 
 def jvp(

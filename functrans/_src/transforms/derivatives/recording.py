@@ -54,6 +54,7 @@ class Recording:
             self.aux = (
                 release_aux(aux, lambda value: self.tape.split(value)[0], self.traceable) if has_aux else None
             )
+        self.tape.journal.close([slot for _, slot in pairs], lasting=lasting)
         self._weak = [is_weak(leaf) for leaf in leaves]
         self._outputs = [value for value, _ in pairs]
         self._output_slots = [slot for _, slot in pairs]
@@ -68,10 +69,14 @@ class Recording:
     def pull_back(self, cotangents: Sequence[Tangent], *, last: bool = False) -> list[Tangent]:
         """The inputs' cotangents. The `last` use frees the tape as it goes."""
         seeds = zip(self._output_slots, staged_seeds(cotangents, self._outputs), strict=True)
-        return self.tape.pull_back(seeds, self._input_slots, consume=last)
+        usual = self.tape.pull_back(seeds, self._input_slots, consume=last)
+        return self.tape.journal.settled(cotangents, usual, is_reverse=True)
 
     def push_forward(self, tangents: Sequence[Tangent]) -> list[Tangent]:
-        return self.tape.push_forward(dict(zip(self._input_slots, tangents, strict=True)), self._output_slots)
+        usual = self.tape.push_forward(
+            dict(zip(self._input_slots, tangents, strict=True)), self._output_slots
+        )
+        return self.tape.journal.settled(tangents, usual, is_reverse=False)
 
 
 def staged_seeds(seeds: Sequence[Tangent], primals: Sequence[Value]) -> Sequence[Tangent]:

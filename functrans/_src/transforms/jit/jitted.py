@@ -16,6 +16,7 @@ from functrans._src.interpreters import compiled_call
 from functrans._src.interpreters.compiled import executable
 from functrans._src.rewrites import simplify
 from functrans._src.rewrites.masks import Mask
+from functrans._src.singular.settle import without_settling
 from functrans._src.transforms.boundary.arguments import Argnums
 from functrans._src.transforms.boundary.staged import Staged, call_on_copies, stage_call
 from functrans._src.transforms.boundary.transformed import Function, P, R, name_of, transform
@@ -113,7 +114,8 @@ class Jitted:
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """What a call with these arguments compiles to: the back end, the kernels, and what is left to NumPy."""
-        return BACKENDS[self._backend].explain(self._trace(self._take_apart(args, kwargs))[0].program)
+        staged, _ = self._trace(self._take_apart(args, kwargs))
+        return BACKENDS[self._backend].explain(without_settling(staged.program))
 
     def clear_cache(self) -> None:
         """Forget what has been compiled, so that the next call traces again."""
