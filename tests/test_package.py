@@ -8,7 +8,14 @@ import pytest
 import functrans as ft
 from tests.checkout import ROOT
 
-ERRORS = ["ConcretizationError", "EscapedValueError", "FunctransError", "GuardError", "UnsupportedError"]
+ERRORS = [
+    "ConcretizationError",
+    "EscapedValueError",
+    "FunctransError",
+    "GuardError",
+    "SliverError",
+    "UnsupportedError",
+]
 FIRST_USES = [
     *[f"ft.{names.split()[0]}" for names in ft._NAMES_BY_MODULE.values()],
     *[f"ft.{name}" for name in ft._SUBMODULES],

@@ -107,6 +107,11 @@ def asarray(x: Array) -> Array:
     return wrap(value) if isinstance(value, Tracer) else np.asarray(value)
 
 
+def without_derivative(x: Array) -> Array:
+    """`x`, for a test whose outcome at a tie is meant, so that no neighbouring point is asked."""
+    return asarray(ops.stop_gradient(read(x))) if type(x) is TracedArray else x
+
+
 def as_handle(x: Array) -> TracedArray:
     """`x` as a handle even if it is a constant, so that it can be indexed by traced values. It is not copied."""
     return x if type(x) is TracedArray else TracedArray(to_value(x))

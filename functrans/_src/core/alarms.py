@@ -22,7 +22,8 @@ ALARMS = _Alarms()
 def listening() -> Iterator[set[Hashable]]:
     """Collect the labels of the alarms that ring inside, which nothing outside hears."""
     before = ALARMS.count, ALARMS.labels
-    ALARMS.labels = labels = set()
+    labels: set[Hashable] = set()
+    ALARMS.labels = labels
     try:
         yield labels
     finally:

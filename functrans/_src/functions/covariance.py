@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from functrans._src import primitives as ops
 from functrans._src.array.dispatch import implements
 from functrans._src.array.handle import Array, wrap
-from functrans._src.array.promotion import asarray, result_type, to_value
+from functrans._src.array.promotion import asarray, result_type, without_derivative
 from functrans._src.array.validation import invalid, require
 from functrans._src.functions.limiting import from_parts
 from functrans._src.functions.moments import per_entry
@@ -72,7 +71,7 @@ def cov(
 
 def _within_one(x: Array) -> Array:
     """Only rounding takes a correlation past ±1, so cutting that off is no kink."""
-    return x + wrap(ops.stop_gradient(to_value(np.clip(x, -1, 1) - x)))
+    return x + without_derivative(np.clip(x, -1, 1) - x)
 
 
 @implements(np.corrcoef)

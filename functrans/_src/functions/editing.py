@@ -9,7 +9,7 @@ from functrans._src.array.axes import as_axes, as_axis
 from functrans._src.array.dispatch import implements
 from functrans._src.array.handle import Array, new_array, wrap
 from functrans._src.array.indexing import fit
-from functrans._src.array.promotion import asarray, cast, to_value
+from functrans._src.array.promotion import asarray, cast, to_value, without_derivative
 from functrans._src.array.validation import invalid
 from functrans._src.core import Tracer, Value
 from functrans._src.functions.basics import concatenate
@@ -88,7 +88,7 @@ def trim_zeros(filt: Array, trim: str = "fb", axis: Any = None) -> Array:
         raise invalid(f"trim must be 'f', 'b' or 'fb', not {trim!r}")
     index = [slice(None)] * filt.ndim
     for along in as_axes(axis, filt.ndim):
-        used = np.any(filt != 0, tuple(i for i in range(filt.ndim) if i != along))
+        used = np.any(without_derivative(filt) != 0, tuple(i for i in range(filt.ndim) if i != along))
         if not np.any(used):
             index[along] = slice(0)
             continue

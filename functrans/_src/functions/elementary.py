@@ -7,7 +7,7 @@ import numpy as np
 from functrans._src import primitives as ops
 from functrans._src.array.dispatch import implements
 from functrans._src.array.handle import Array, wrap
-from functrans._src.array.promotion import asarray, cast, kind_of, to_value
+from functrans._src.array.promotion import asarray, cast, kind_of, to_value, without_derivative
 from functrans._src.array.validation import ask_numpy
 from functrans._src.primitives import sinc_bessel
 from functrans._src.primitives.logic import binary_exponent
@@ -59,7 +59,7 @@ def frexp(x: Array) -> tuple[Array, Array]:
 @implements(np.angle)
 def angle(z: Array, deg: bool = False) -> Array:
     z = asarray(z)
-    parts = (z.imag, z.real) if z.dtype.kind == "c" else (0, wrap(ops.stop_gradient(to_value(z))))
+    parts = (z.imag, z.real) if z.dtype.kind == "c" else (0, without_derivative(z))
     radians = np.arctan2(*parts)
     return radians * (180 / np.pi) if deg else radians
 

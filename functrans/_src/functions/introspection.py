@@ -8,7 +8,7 @@ import numpy as np
 from functrans._src import primitives as ops
 from functrans._src.array.dispatch import call_numpy, implements
 from functrans._src.array.handle import Array, TracedArray, is_scalar, read, root_of, steps_to, wrap
-from functrans._src.array.promotion import asarray, is_traced, kind_of, to_value
+from functrans._src.array.promotion import asarray, is_traced, kind_of, to_value, without_derivative
 from functrans._src.array.views import Sliced
 from functrans._src.core import concretize, peek
 from functrans._src.ir import BOOL
@@ -70,7 +70,7 @@ def real_if_close(a: Array, tol: float = 100) -> Array:
     if not iscomplexobj(a):
         return a
     bound = tol * np.finfo(a.dtype).eps if tol > 1 else tol
-    return a.real if np.all(np.abs(a.imag) < bound) else a
+    return a.real if np.all(np.abs(without_derivative(a).imag) < bound) else a
 
 
 def _cells(a: TracedArray) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 from functrans._src import primitives as ops
 from functrans._src.array.dispatch import implements
 from functrans._src.array.handle import Array, wrap
-from functrans._src.array.promotion import asarray, copy_of, to_value
+from functrans._src.array.promotion import asarray, copy_of, to_value, without_derivative
 from functrans._src.core import peek
 from functrans._src.primitives.linalg.roots import roots as roots_p
 from functrans._src.usercode import user_frame, user_line
@@ -93,7 +93,9 @@ def polysub(a1: Array, a2: Array) -> Array:
 @implements(np.polymul)
 def polymul(a1: Array, a2: Array) -> Array:
     pair = [_vector(as_coefficients(p), "polymul") for p in (a1, a2)]
-    first, second = (_trimmed(p, p == 0) if p.size else np.zeros(1, p.dtype) for p in pair)
+    first, second = (
+        _trimmed(p, without_derivative(p) == 0) if p.size else np.zeros(1, p.dtype) for p in pair
+    )
     return np.convolve(first, second)
 
 
@@ -107,8 +109,8 @@ def polydiv(u: Array, v: Array) -> tuple[Array, Array]:
         quotient[i] = scale * remainder[i]
         remainder[i : i + len(v)] -= quotient[i] * v
     # What is left of the eliminated coefficients is rounding error, which NumPy keeps if it is large.
-    remainder[:steps] = wrap(ops.stop_gradient(to_value(remainder[:steps])))
-    return quotient, copy_of(_trimmed(remainder, abs(remainder) <= _NEGLIGIBLE))
+    remainder[:steps] = without_derivative(remainder[:steps])
+    return quotient, copy_of(_trimmed(remainder, abs(without_derivative(remainder)) <= _NEGLIGIBLE))
 
 
 @implements(np.polyder)
@@ -230,7 +232,8 @@ def _characteristic(a: Array, zeros: Array) -> Array:
     if len(a) > _LARGEST_BY_TRACES or a.dtype.kind not in "fc":
         return p
     by_traces = _from_traces(a)
-    return by_traces if np.all(abs(by_traces - p) <= 64 * np.finfo(a.dtype).eps * abs(p)) else p
+    gaps, sizes = (abs(without_derivative(x)) for x in (by_traces - p, p))
+    return by_traces if np.all(gaps <= 64 * np.finfo(a.dtype).eps * sizes) else p
 
 
 @implements(np.poly)
@@ -245,6 +248,7 @@ def poly(seq_of_zeros: Array) -> Array:
         zeros = _vector(given, "poly, unless given a square matrix,").astype(np.mintypecode(given.dtype.char))
         p = _from_zeros(zeros)
     if given.dtype.kind == "c":
+        zeros = without_derivative(zeros)
         copies, conjugates = (np.sum(zeros[:, None] == others, 1) for others in (zeros, zeros.conj()))
         if not np.all(copies == conjugates):
             return copy_of(p)
@@ -257,11 +261,13 @@ def roots(p: Array) -> Array:
     if p.dtype == np.float16:
         raise FunctransTypeError(f"roots cannot take float16 (at {user_line()}). Convert with astype.")
     p = p if p.dtype.kind in "fc" else p.astype(float)
-    count = len(p) - 1 - _leading(p == 0)
+    is_zero = without_derivative(p) == 0
+    count = len(p) - 1 - _leading(is_zero)
     if count < 1:
         return copy_of(np.zeros(0))
     found = wrap(roots_p(to_value(p))[:count])
     # With nothing but zeros after the first coefficient, NumPy finds no eigenvalues, and gives float64.
-    if np.all(p[-count:] == 0):
+    if np.all(is_zero[-count:]):
         return found.real.astype(float)
-    return copy_of(found.real) if p.dtype.kind == "f" and np.all(found.imag == 0) else found
+    is_real = p.dtype.kind == "f" and np.all(without_derivative(found).imag == 0)
+    return copy_of(found.real) if is_real else found

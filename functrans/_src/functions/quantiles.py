@@ -9,7 +9,7 @@ from functrans._src import primitives as ops
 from functrans._src.array.axes import as_axes
 from functrans._src.array.dispatch import implements
 from functrans._src.array.handle import Array, wrap
-from functrans._src.array.promotion import asarray, is_traced, kind_of, to_value
+from functrans._src.array.promotion import asarray, is_traced, kind_of, to_value, without_derivative
 from functrans._src.array.validation import ask_numpy, invalid, require
 from functrans._src.functions.moments import aligned_weights, is_given
 from functrans._src.ir import INDEX
@@ -107,7 +107,8 @@ def _unweighted(ranked: Array, q: Array, count: Any, method: str, dtype: Any) ->
     place = _position(method, count, q)
     below = np.floor(place)
     if is_traced(q):  # at 1, the slope in q is that from below
-        below = np.where((place == count - 1) & (q == 1), below - 1, below)
+        is_last = (without_derivative(place) == count - 1) & (without_derivative(q) == 1)
+        below = np.where(is_last, below - 1, below)
     low, high = (_entries(ranked, below + step, count).astype(dtype, copy=False) for step in (0, 1))
     if np.dtype(dtype).kind != "f":  # whole quantiles of integers
         return np.where(place == below, low, high)

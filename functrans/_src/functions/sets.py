@@ -8,7 +8,7 @@ from functrans._src import primitives as ops
 from functrans._src.array.axes import as_axis
 from functrans._src.array.dispatch import implements
 from functrans._src.array.handle import Array, wrap
-from functrans._src.array.promotion import as_handle, asarray, promote, to_value
+from functrans._src.array.promotion import as_handle, asarray, promote, to_value, without_derivative
 from functrans._src.array.validation import invalid
 from functrans._src.ir import INDEX
 
@@ -38,6 +38,7 @@ def isin(
 
 def _runs(x: Array, equal_nan: bool) -> tuple[Array, Array]:
     """The stable order of the entries, or of the rows of a matrix, and which of them then start a run."""
+    x = without_derivative(x)
     order = np.lexsort((x,) if x.ndim == 1 else x.T[::-1]) if x.size else np.arange(len(x))
     ranked = x[order]
     differs = ranked[1:] != ranked[:-1]

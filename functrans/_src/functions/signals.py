@@ -9,7 +9,16 @@ from functrans._src.array.axes import as_axis
 from functrans._src.array.dispatch import implements
 from functrans._src.array.handle import Array, wrap
 from functrans._src.array.indexing import getitem
-from functrans._src.array.promotion import as_handle, asarray, cast, is_traced, promote, result_type, to_value
+from functrans._src.array.promotion import (
+    as_handle,
+    asarray,
+    cast,
+    is_traced,
+    promote,
+    result_type,
+    to_value,
+    without_derivative,
+)
 from functrans._src.core import Value
 from functrans._src.primitives.signal import convolution
 from functrans._src.usercode import user_line
@@ -105,7 +114,7 @@ def unwrap(p: Array, discont: Array = None, axis: int = -1, *, period: Array = 2
     p = asarray(p)
     axis, dtype = as_axis(axis, p.ndim), result_type(p, period)
     # The corrections are multiples of the period, whatever `p` is.
-    jumps = np.diff(wrap(ops.stop_gradient(to_value(p))), axis=axis)
+    jumps = np.diff(without_derivative(p), axis=axis)
     half = period // 2 if dtype.kind in "iu" else period / 2
     wrapped = (jumps + half) % period - half
     on_the_edge = (wrapped == -half) & (jumps > 0) & (2 * half == period)  # half a turn keeps its direction

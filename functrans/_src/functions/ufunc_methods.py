@@ -10,7 +10,7 @@ from functrans._src import primitives as ops
 from functrans._src.array.axes import as_axes, as_axis
 from functrans._src.array.dispatch import UFUNC_METHODS, store
 from functrans._src.array.handle import Array, wrap
-from functrans._src.array.promotion import as_dtype, asarray, cast, to_value
+from functrans._src.array.promotion import as_dtype, asarray, cast, to_value, without_derivative
 from functrans._src.array.validation import ask_numpy, invalid
 from functrans._src.core import Value, concretize
 from functrans._src.functions import reductions
@@ -65,7 +65,7 @@ def _log_sum(rows: Array, log_of_base: float) -> Array:
     wide = rows.astype(np.promote_types(rows.dtype, np.float32), copy=False)
     peak = np.max(wide, 0)
     is_finite = np.isfinite(peak)
-    shift = wrap(ops.stop_gradient(to_value(np.where(is_finite, peak, 0))))
+    shift = without_derivative(np.where(is_finite, peak, 0))
     gaps = np.where(is_finite, wide - shift, 0) * log_of_base
     is_top = gaps == 0
     rest = np.sum(np.where(is_top, np.expm1(gaps), np.exp(gaps)), 0) + (np.sum(is_top, 0, wide.dtype) - 1)

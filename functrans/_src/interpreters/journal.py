@@ -12,7 +12,7 @@ from functrans._src.core.constants import SMALL_BYTES
 from functrans._src.ir import ArrayType, Atom, Concrete, Equation, Program, Var, all_equations, walk
 from functrans._src.rewrites.masks import Mask, compact, omit, pick, present, spread
 from functrans._src.singular.derivative import Derivative
-from functrans._src.singular.settle import inspect, settle
+from functrans._src.singular.settle import is_singular, settle
 from functrans.errors import FunctransValueError
 
 
@@ -35,7 +35,8 @@ class Operation:
     """A Program, with the operands that are `active`, and the results that then have a tangent."""
 
     def __init__(self, program: Program, active: Mask, nonzero: Mask, derivative: Program | None) -> None:
-        self.program, self.active, self.nonzero = program, active, nonzero
+        self.program = program.copy()
+        self.active, self.nonzero = active, nonzero
         self.fixed = [i for i, flag in enumerate(active) if not flag]
         self.may_ring = derivative is not None and derivative.has_effect
         self.may_decide = self.may_ring and not all(nonzero)
@@ -131,11 +132,9 @@ class Journal:
         self._backend = next(
             (e.params["backend"] for e in all_equations(function) if e.params.get("backend")), None
         )
-        self._found = None
-        if not any(isinstance(x, Tracer) for x in self._args):
-            if not (found := inspect(derivative, list(map(peek, self._args)), self._backend)):
-                return
-            self._found = found
+        self._is_plain = not any(isinstance(x, Tracer) for x in self._args)
+        if self._is_plain and not is_singular(derivative, list(map(peek, self._args)), self._backend):
+            return
         if lasting:
             self._args = [x.copy() if isinstance(x, np.ndarray) else x for x in self._args]
         self._derivative = derivative
@@ -155,7 +154,7 @@ class Journal:
             *compact(seeds),
             derivative=Derivative(function, origins, is_reverse, present(seeds), wanted),
             rang=self._rang,
-            found=self._found,
+            opens=self._is_plain,
             backend=self._backend,
         )
         return spread(results, present(usual))

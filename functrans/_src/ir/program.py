@@ -70,6 +70,10 @@ class Program:
         # Rewrites and compiled forms of this Program, which live exactly as long as it does.
         self.derived: dict[Hashable, Any] = {}
 
+    def copy(self) -> "Program":
+        """The same Program, for what is derived from this one to hold without making a cycle."""
+        return Program(self.inputs, self.equations, self.outputs)
+
     @property
     def input_types(self) -> list[ArrayType]:
         return [v.type for v in self.inputs]

@@ -29,6 +29,7 @@ from functrans._src.primitives.arithmetic import (
     sign as sign,
     sqrt as sqrt,
     square as square,
+    strong_divide as strong_divide,
     subtract as subtract,
 )
 from functrans._src.primitives.buffers import copy as copy, donate as donate, stop_gradient as stop_gradient

@@ -60,7 +60,7 @@ def _log_sum_jvp(dx: Value, x: Value, fresh: Value, log_of_base: float) -> Value
 def _length_jvp(dx: Value, y: Value, x: Value, fresh: Value) -> Value:
     """`Σ x dx / y`, in units that avoid overflow. Leading zeros are no kink of the lengths that follow."""
     length = ops.absolute(y)
-    size, is_zero = ops.stop_gradient(length), ops.equal(length, 0)
+    size, is_zero = ops.stop_gradient(length), length == 0
     smallest = ops.reduce_min(ops.select(size > 0, size, 1), [0], keepdims=True)
     unit = ops.select(is_zero, smallest, size)
 

@@ -24,7 +24,7 @@ def _specialize_shares(x: ArrayType, extreme: ArrayType, *, axes: tuple[int, ...
     total = reduce_sum.specialize(x._replace(dtype=wide), axes=axes, keepdims=True)  # type: ignore[misc]
 
     def run(x: Concrete, extreme: Concrete) -> Concrete:
-        hits = (x == extreme).astype(wide)
+        hits: Concrete = (x == extreme).astype(wide)
         hits /= total(hits)
         return hits.astype(x.dtype, copy=False)
 

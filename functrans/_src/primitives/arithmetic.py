@@ -28,6 +28,7 @@ from functrans._src.primitives.pointwise import (
     select,
     strong_multiply,
 )
+from functrans._src.primitives.strong_zeros import strong_quotient
 from functrans._src.primitives.tangents import zeros
 
 
@@ -71,14 +72,21 @@ multiply = elementwise(
 
 
 def _divide_transpose(ct: Value, a: Value | Linear, b: Value | Linear) -> tuple[Tangent]:
-    return (strong_multiply(conj(1 / known(b)), ct),)
+    return (strong_divide(ct, conj(known(b))),)
 
 
 def _divide_jvp(tangents: Sequence[Tangent], y: Value, a: Value, b: Value) -> Tangent:
-    """`(da - y db) / b`. The slope `y / b` leaves the range of floats long before that does."""
+    """`(da - y db) / b`. The slopes `1 / b` and `y / b`, or theirs, leave the range of floats long before that."""
     da, db = tangents
-    change = _subtract_jvp([da, None if db is None else strong_multiply(y, db)], y, a, b)
-    return None if change is None else strong_multiply(1 / b, change)
+    if db is None:
+        return None if da is None else strong_multiply(1 / b, da) if not b.shape else strong_divide(da, b)
+    if da is None:
+        return strong_multiply(y, strong_divide(-db, b))
+    return strong_divide(da - strong_multiply(y, db), b)
+
+
+def _at_pole(varies: Sequence[bool], y: Value, a: Value, b: Value) -> Value | None:
+    return b == 0 if varies[1] else None
 
 
 def _at_either_end(varies: Sequence[bool], y: Value, x: Value) -> Value:
@@ -89,14 +97,26 @@ def _at_either_end(varies: Sequence[bool], y: Value, x: Value) -> Value:
 divide = elementwise(
     np.divide,
     jvp=_divide_jvp,
-    ties=lambda varies, y, a, b: b == 0 if varies[1] else None,
+    ties=_at_pole,
     limits=OUT_OF_RANGE,
     transpose=_divide_transpose,
     specialize=_wrapping(operator.truediv, np.divide),
 )
+# `strong_multiply(a, 1 / b)`, without the reciprocal.
+strong_divide: Elementwise = elementwise(
+    "strong_divide",
+    impl=strong_quotient,
+    like=np.divide,
+    jvp=_divide_jvp,
+    ties=_at_pole,
+    limits=OUT_OF_RANGE,
+    transpose=_divide_transpose,
+    strong=True,
+    expand=lambda a, b: select((a == 0) | isinf(b), a.dtype.type(0), a / b),
+)
 reciprocal = elementwise(
     np.reciprocal,
-    jvp=lambda tangents, y, x: strong_multiply(-y, strong_multiply(y, tangents[0])),
+    jvp=lambda tangents, y, x: strong_multiply(y, strong_divide(-tangents[0], x)),
     ties=at_zero,
     limits=OUT_OF_RANGE,
     expand=lambda x: 1 / x if x.dtype.kind == "f" else None,

@@ -39,6 +39,11 @@ def strong_product(a: Concrete, b: Concrete) -> Concrete:
     return np.where((a == 0) | (b == 0), 0, product)[()]
 
 
+def strong_quotient(a: Concrete, b: Concrete) -> Concrete:
+    quotient = a / b
+    return np.where((a == 0) | np.isinf(b), 0, quotient)[()] if has_nan(quotient) else quotient
+
+
 def _strong_scalar_product(a: Concrete, b: Concrete) -> Concrete:
     product = a * b
     return product if product == product else strong_product(a, b)

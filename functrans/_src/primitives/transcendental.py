@@ -10,7 +10,15 @@ import numpy as np
 
 from functrans._src.core import Value
 from functrans._src.ir import Concrete
-from functrans._src.primitives.arithmetic import absolute, hypot, imag, make_complex, maximum, sqrt
+from functrans._src.primitives.arithmetic import (
+    absolute,
+    hypot,
+    imag,
+    make_complex,
+    maximum,
+    sqrt,
+    strong_divide,
+)
 from functrans._src.primitives.logic import isinf
 from functrans._src.primitives.pointwise import (
     OUT_OF_RANGE,
@@ -41,10 +49,10 @@ def _power_ties(varies: Sequence[bool], y: Value, x: Value, n: Value) -> Value |
 exp = elementwise(np.exp, derivative=lambda y, x: y, limits=OUT_OF_RANGE)
 exp2 = elementwise(np.exp2, derivative=lambda y, x: LN2 * y, limits=OUT_OF_RANGE)
 expm1 = elementwise(np.expm1, derivative=lambda y, x: exp(x), limits=(1, np.inf))
-log: Elementwise = elementwise(np.log, derivative=lambda y, x: 1 / x, ties=where_infinite)
-log2 = elementwise(np.log2, derivative=lambda y, x: (1 / LN2) / x, ties=where_infinite)
-log10 = elementwise(np.log10, derivative=lambda y, x: (1 / LN10) / x, ties=where_infinite)
-log1p = elementwise(np.log1p, derivative=lambda y, x: 1 / (1 + x), ties=where_infinite)
+log: Elementwise = elementwise(np.log, jvp=lambda ts, y, x: strong_divide(ts[0], x), ties=where_infinite)
+log2 = elementwise(np.log2, jvp=lambda ts, y, x: strong_divide(ts[0] * (1 / LN2), x), ties=where_infinite)
+log10 = elementwise(np.log10, jvp=lambda ts, y, x: strong_divide(ts[0] * (1 / LN10), x), ties=where_infinite)
+log1p = elementwise(np.log1p, jvp=lambda ts, y, x: strong_divide(ts[0], 1 + x), ties=where_infinite)
 power: Elementwise = elementwise(
     np.power,
     derivative=(

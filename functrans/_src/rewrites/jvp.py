@@ -27,6 +27,8 @@ def _tangents(
 ) -> list[Tangent]:
     """The tangents of an ordinary equation's results. They hold unless its alarm rings."""
     primitive, params = equation.primitive, equation.params
+    if not any(present(tangents)):
+        return [None] * len(results)
     if primitive.ties is not None:
         fixed = [list(map(ops.stop_gradient, values)) for values in (results, operands)]
         if (tied := ties_of(equation, present(tangents), *fixed)) is not None:

@@ -3,13 +3,13 @@
 import dataclasses
 import functools
 import operator
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 from functrans._src import primitives as ops
 from functrans._src.core import Value, derived, guard
 from functrans._src.ir import Atom, Concrete, Equation, Program, all_equations, is_inexact, programs_in
 from functrans._src.rewrites import eliminate_dead_code
-from functrans._src.singular.neighbours import Near, Neighbours, may_hold
+from functrans._src.singular.neighbours import OPENS, Near, Neighbours, may_hold
 from functrans._src.singular.running import run_look
 from functrans.errors import SliverError
 
@@ -22,22 +22,19 @@ def _up_to_ties(program: Program) -> Program:
     """All that the ties on the way to the outputs need."""
     equations = [e for e in program.equations if e.outputs]
     live = eliminate_dead_code(Program(program.inputs, equations, program.outputs), prune=False).equations
-    tying = [e.outputs[0] for e in live if e.primitive.ties or e.primitive in _KINKS or programs_in(e.params)]
+    tying = [e.outputs[0] for e in live if e.primitive.ties or programs_in(e.params)]
     return eliminate_dead_code(Program(program.inputs, live, tying), prune=False)
 
 
-_KINKS = (ops.maximum, ops.minimum)
-
-
 def _look_at_ties(program: Program, args: Sequence[Value], steps: Sequence[Value]) -> list[Value]:
-    Neighbours([steps[0]] * 2, sided=False).run(program, map(Near, args))
+    Neighbours([steps[0]] * 2, sided=False, rings=OPENS).run(program, map(Near, args))
     return []
 
 
-def open_ties(program: Program, args: Sequence[Concrete], backend: str | None) -> set[Hashable]:
-    """The labels of the alarms that `Neighbours` rings on the way to the outputs."""
+def has_open_tie(program: Program, args: Sequence[Concrete], backend: str | None) -> bool:
+    """Whether a tie on the way to the outputs fails to hold beside the point."""
     smaller = _up_to_ties(program)
-    return run_look(_look_at_ties, smaller, args, [1], backend)[1] if smaller.equations else set()
+    return bool(smaller.equations and run_look(_look_at_ties, smaller, args, [1], backend)[1])
 
 
 def _is_branch(equation: Equation) -> bool:

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import TypeAlias
 
 from functrans._src import primitives as ops
 from functrans._src.control.bodies import pull_back, push, vectorise
@@ -11,6 +12,9 @@ from functrans._src.rewrites import batch_program, simplify
 from functrans._src.rewrites.inline import body_of, spliced
 from functrans._src.rewrites.masks import Mask, pick, spread
 from functrans._src.staging import stage
+
+# For each enclosing vmap from the innermost: which of the inputs and seeds it batches, and its size.
+Batches: TypeAlias = tuple[tuple[Mask, int], ...]
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -22,8 +26,7 @@ class Derivative:
     is_reverse: bool = False
     given: Mask = ()
     wanted: Mask = ()
-    # For each enclosing vmap from the innermost: which of the inputs and seeds it batches, and its size.
-    batches: tuple[tuple[Mask, int], ...] = ()
+    batches: Batches = ()
 
     def __repr__(self) -> str:
         return "reverse" if self.is_reverse else "forward"
@@ -41,7 +44,7 @@ class Derivative:
 
     def program(self) -> Program:
         """The derivative, in the same form."""
-        return _program(self.function, self)
+        return _program(self.function, self.origins, self.is_reverse, self.given, self.wanted, self.batches)
 
 
 def _marked(args: Sequence[Value], origins: int) -> list[Value]:
@@ -63,7 +66,7 @@ def _opened(equation: Equation) -> Program | None:
 
 
 @derived
-def _primal(function: Program, origins: int, batches: tuple[tuple[Mask, int], ...]) -> Program:
+def _primal(function: Program, origins: int, batches: Batches) -> Program:
     args = list(function.inputs)
     inputs = [Var(v.type) for v in args[:origins]]
     marks = [Equation(ops.origin, [x], [args[i]], {"number": i}) for i, x in enumerate(inputs)]
@@ -76,25 +79,25 @@ def _primal(function: Program, origins: int, batches: tuple[tuple[Mask, int], ..
 
 
 @derived
-def _program(function: Program, derivative: Derivative) -> Program:
-    if derivative.batches:
-        inner = dataclasses.replace(derivative, batches=derivative.batches[:-1]).program()
-        mask, size = derivative.batches[-1]
+def _program(
+    function: Program, origins: int, is_reverse: bool, given: Mask, wanted: Mask, batches: Batches
+) -> Program:
+    if batches:
+        inner = _program(function, origins, is_reverse, given, wanted, batches[:-1])
+        mask, size = batches[-1]
         pairs = zip(inner.input_types, mask, strict=True)
         types = [ArrayType((size, *t.shape), t.dtype) if flag else t for t, flag in pairs]
         return stage(lambda *args: vectorise(inner, args, mask, size, [True] * len(inner.outputs)), types)
-    whole, count, origins = spliced(function, _unsettled), len(function.inputs), derivative.origins
+    whole, count = spliced(function, _unsettled), len(function.inputs)
     ends = whole.input_types[:origins], whole.output_types
-    sources, targets = ends[::-1] if derivative.is_reverse else ends
+    sources, targets = ends[::-1] if is_reverse else ends
 
     def differentiate(*args: Value) -> list[Value]:
-        point, seeds = _marked(args[:count], origins), spread(args[count:], derivative.given)
-        if derivative.is_reverse:
+        point, seeds = _marked(args[:count], origins), spread(args[count:], given)
+        if is_reverse:
             found = pull_back(whole, point, tuple([i < origins for i in range(count)]), seeds)
         else:
             found = push(whole, point, seeds + [None] * (count - origins))[1]
-        return pick(map(ops.instantiate, found, targets), derivative.wanted)
+        return pick(map(ops.instantiate, found, targets), wanted)
 
-    return simplify(
-        spliced(stage(differentiate, whole.input_types + pick(sources, derivative.given)), _opened)
-    )
+    return simplify(spliced(stage(differentiate, whole.input_types + pick(sources, given)), _opened))

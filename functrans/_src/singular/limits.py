@@ -12,6 +12,8 @@ from functrans._src.ir import Concrete
 
 # Relative distances. Those below the rounding of an argument move only the arguments that are 0.
 LADDER = tuple([2.0**-k for k in (6, 11.5, 17, 28, 39, 50, 61, 72)])
+# Just beside the first rungs. The second difference across each shows its rounding noise.
+JITTERED = tuple([distance * (1 + step) for step in (2.0**-13, -(2.0**-13)) for distance in LADDER[:3]])
 # The most that a value may still change from one rung to the next, if it is to be returned.
 _SETTLED = 1e-7
 # Rounding, relative to an entry and to the largest entry.
@@ -41,13 +43,26 @@ def _of_three(far: Concrete, middle: Concrete, near: Concrete) -> Limit:
     return Limit(value, np.where(is_settled, 0, 4 * second))
 
 
-def limit_of(rungs: Concrete) -> Limit:
-    """From the values at the distances of LADDER, along axis 0."""
+def _until_noisy(rungs: Concrete, jittered: Concrete) -> Concrete:
+    """NaN past the first rung that is losing digits. Terms that have cancelled leave a steady but false value."""
+    count = len(jittered) // 2
+    first, following = rungs[:count], rungs[1 : count + 1]
+    steps = np.minimum(abs(following - first), abs(first - rungs[[1, *range(count - 1)]]))
+    noise = abs(jittered[:count] + jittered[count:] - 2 * first)
+    is_lost = np.zeros(rungs.shape, bool)
+    is_lost[1 : count + 1] = noise > 2.0**-23 * steps + 16 * (
+        _ROUNDING * abs(first) + _FLOOR * largest(first)
+    )
+    return np.where(np.logical_or.accumulate(is_lost), np.nan, rungs)
+
+
+def limit_of(rungs: Concrete, jittered: Concrete) -> Limit:
+    """From the values at the distances of LADDER and of JITTERED, along axis 0."""
+    rungs = _until_noisy(rungs, jittered)
     value, error = np.full_like(rungs[0], np.nan), np.full_like(rungs[0], np.inf)
     conflicts = np.zeros(value.shape, bool)
     for i in range(len(rungs) - 2):
         found = _of_three(*rungs[i : i + 3])
-        # After a burst of noise, terms that have cancelled leave a steady but false value.
         misses, slack = (
             abs(rungs[: i + 3] - found.value),
             _SETTLED * abs(found.value) + _FLOOR * largest(rungs[i]),
@@ -66,10 +81,6 @@ def limit_of(rungs: Concrete) -> Limit:
 
 def confirms(rights: Concrete, lefts: Concrete, claim: Concrete) -> Concrete:
     """Where the mean of the two sides tends to `claim`. It does so far sooner than either side, before any noise."""
-    misses = abs((rights[:3] + lefts[:3]) / 2 - claim)
-    spreads = abs(rights[:3] - claim)
-    noise = _ROUNDING * abs(claim)
-    return (
-        (misses <= np.array([0.1, 3e-3, 1e-4]).reshape(3, *[1] * claim.ndim) * spreads + noise)
-        & (spreads > noise)
-    ).all(0)  # type: ignore[no-any-return]
+    misses, spreads = abs((rights[:3] + lefts[:3]) / 2 - claim), abs(rights[:3] - claim)
+    allowed, noise = np.reshape([0.1, 3e-3, 1e-4], (3, *[1] * claim.ndim)), _ROUNDING * abs(claim)
+    return np.asarray(((misses <= allowed * spreads + noise) & (spreads > noise)).all(0))

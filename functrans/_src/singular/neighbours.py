@@ -13,12 +13,23 @@ from typing import NamedTuple
 import numpy as np
 
 from functrans._src import primitives as ops
+from functrans._src.backends.numpy.source import numpy_function
 from functrans._src.control import scan_p, switch_p, while_p
 from functrans._src.control.loops import sections
 from functrans._src.control.scan import scan
 from functrans._src.control.switch import switch
 from functrans._src.control.while_loop import while_loop
-from functrans._src.core import Tracer, Value, bind_all, derived, guard, no_derivative, type_of
+from functrans._src.core import (
+    Tracer,
+    Value,
+    bind_all,
+    derived,
+    guard,
+    inside_transform,
+    no_derivative,
+    type_of,
+)
+from functrans._src.core.interpreter import operation
 from functrans._src.ir import (
     ArrayType,
     Concrete,
@@ -30,7 +41,9 @@ from functrans._src.ir import (
     last_uses,
     walk,
 )
+from functrans._src.primitives.aggregates import shares
 from functrans._src.primitives.logic import signbit
+from functrans._src.primitives.requirement import require_p
 from functrans._src.rewrites.jvp import ties_of
 from functrans._src.staging import stage
 
@@ -47,9 +60,8 @@ _last_uses = derived(last_uses)
 
 class Near(NamedTuple):
     here: Value
-    beside: tuple[
-        Value, ...
-    ] = ()  # empty if it is the same at every neighbour, as integers and bools always are
+    # Empty if it is the same at every neighbour, as integers and bools always are.
+    beside: tuple[Value, ...] = ()
 
 
 @functools.cache
@@ -74,24 +86,52 @@ def _real(dtype: DType) -> DType:
     return np.finfo(dtype).dtype
 
 
-def _inside_range(equation: Equation, y: Value, operands: Sequence[Value]) -> Value:
+def _apply(equation: Equation, operands: Sequence[Value]) -> Sequence[Value]:
+    primitive, _, _, params = equation
+    if primitive.specialize is None or inside_transform():
+        return bind_all(primitive, operands, params)
+    return numpy_function(operation(primitive, list(map(type_of, operands)), params))(*operands)
+
+
+def _inside_range(equation: Equation, y: Value, operands: Sequence[Value], rings: bool) -> Value:
     """A result that has underflowed, overflowed or saturated, moved back a little. It is not truly constant."""
     info, size = np.finfo(y.dtype), abs(y)
-    at_limits = [size == limit for limit in equation.primitive.limits]
-    lost = functools.reduce(operator.or_, at_limits)
+    lost = functools.reduce(operator.or_, [size == limit for limit in equation.primitive.limits])
     for x in operands if isinstance(equation.primitive, ops.Elementwise) else ():
-        lost = lost & (0.5 * x != x) if may_hold(lost) else lost
+        lost = lost & (x != 0) & ops.isfinite(x) if may_hold(lost) else lost
     if not may_hold(lost):
         return y
-    ops.alarm(lost, label=ROUNDS_OFF)
+    if rings:
+        ops.alarm(lost, label=ROUNDS_OFF)
     tiny = np.sqrt(info.tiny)
     moved = ops.select(size == 0, tiny, ops.select(size == 1, y * (1 - 8 * info.eps), 1 / tiny))
     return ops.select(lost, ops.convert(moved, y.dtype), y)
 
 
-def _doubted(x: Value, beside: Value) -> Value:
-    """`x` without the zeros that hold at the point alone."""
-    return ops.select((x == 0) & (beside != 0), np.sqrt(np.finfo(x.dtype).tiny), x)
+def _is_accidental(x: Near) -> Value:
+    """Where it is 0 at the point alone."""
+    return (x.here == 0) & (x.beside[-1] != 0) if x.beside else np.zeros((), bool)
+
+
+def _with_lasting_zeros(
+    equation: Equation, operands: list[Near], results: Sequence[Value]
+) -> Sequence[Value]:
+    """The results, with NaN wherever a zero that holds at the point alone has met a NaN or a huge factor."""
+    if equation.primitive in (ops.strong_multiply, ops.strong_divide):
+        a, b = operands
+        if equation.primitive is ops.strong_divide:
+            b = Near(1 / b.here, tuple([1 / x for x in b.beside[-1:]]))
+        huge = np.cbrt(np.finfo(results[0].dtype).max)  # the zero may be 1 / inf, from an overflow
+        lost = (_is_accidental(a) & ~(abs(b.here) < huge)) | (_is_accidental(b) & ~(abs(a.here) < huge))
+        return [ops.select(lost, np.nan, results[0])] if may_hold(lost) else results
+    if equation.primitive.total and not any(may_hold(~ops.isfinite(x.here)) for x in operands):
+        return results
+    doubted = [
+        ops.select(_is_accidental(x), np.finfo(x.here.dtype).eps ** 2, x.here) if x.beside else x.here
+        for x in operands
+    ]
+    pairs = zip(results, _apply(equation, doubted), strict=True)
+    return [ops.select(ops.isfinite(y) & ~ops.isfinite(other), np.nan, y) for y, other in pairs]
 
 
 @dataclasses.dataclass
@@ -104,6 +144,7 @@ class Neighbours:
     steps: Sequence[Value]
     sided: bool
     shift: Value | None = None
+    rings: str = ""  # what to ring an alarm for
 
     def run(self, program: Program, args: Iterable[Near]) -> list[Near]:
         return walk(program, args, lambda literal: Near(literal.value), self._step, _last_uses(program))
@@ -114,25 +155,26 @@ class Neighbours:
             return [self._moved(operands[0], params["number"])]
         if primitive in (scan_p, while_p, switch_p):
             return self._control(equation, operands)
-        if primitive is guard:  # it has passed at the point itself
-            return []
+        if primitive is guard or primitive is require_p:  # it has passed at the point itself
+            return operands[: len(outputs)]
         if primitive is ops.copysign and operands[1].beside:
             return self.run(_copysign_in_steps(*[type_of(x.here) for x in operands]), operands)
-        results = bind_all(primitive, [x.here for x in operands], params)
+        results = _apply(equation, [x.here for x in operands])
         varies = tuple([bool(x.beside) for x in operands])
         is_step = primitive.jvp is no_derivative or not any(is_inexact(y.type.dtype) for y in outputs)
         if not any(varies) or (is_step and primitive.ties is None):
             return list(map(Near, results))
         lanes = self._lanes(operands)
-        others = self._beside(equation, lanes, results, operands)
+        others = self._beside(equation, lanes, operands)
         if (tied := ties_of(equation, varies, results, [x.here for x in operands])) is not None:
             if primitive.jumps:
                 return [self._jump(equation, tied, operands, results[0], [ys[0] for ys in others])]
-            if may_hold(tied):  # repeated eigenvalues have no vectors even if they stay repeated
+            if self.rings == OPENS and may_hold(tied):
+                # Repeated eigenvalues have no vectors even if they stay repeated.
                 stays = None if primitive.multiple else ties_of(equation, varies, others[-1], lanes[-1])
                 ops.alarm(tied if stays is None else tied & ~stays, label=OPENS)
         if primitive.has_strong_zeros(params):
-            results = self._with_lasting_zeros(equation, operands, results)
+            results = _with_lasting_zeros(equation, operands, results)
         return [
             Near(y, tuple(rest) if is_inexact(y.dtype) else ())
             for y, *rest in zip(results, *others, strict=True)
@@ -144,7 +186,7 @@ class Neighbours:
 
     def _moved(self, x: Near, number: int) -> Near:
         unit, real = _direction(x.here, number), _real(x.here.dtype)
-        reach = ops.select(ops.isfinite(x.here), unit * ops.select(x.here == 0, 1, abs(x.here)), 0)
+        reach = unit * (ops.minimum(abs(x.here), np.finfo(real).max / 4) + ops.convert(x.here == 0, real))
         here = x.here if self.shift is None else x.here + ops.convert(self.shift, real) * reach
         starts, size = x.beside or [here] * len(self.steps), _STEPS.get(real.itemsize, _STEP)
         moved: dict[tuple[int, int], Value] = {}  # equal lanes stay one object, and are computed once
@@ -154,22 +196,23 @@ class Neighbours:
         return Near(here, tuple([moved[id(x), id(step)] for x, step in zip(starts, self.steps, strict=True)]))
 
     def _beside(
-        self, equation: Equation, lanes: list[list[Value]], results: Sequence[Value], operands: Sequence[Near]
+        self, equation: Equation, lanes: list[list[Value]], operands: Sequence[Near]
     ) -> list[Sequence[Value]]:
         """The results at each neighbour."""
-        primitive, params = equation.primitive, equation.params
+        primitive = equation.primitive
         others: list[Sequence[Value]] = []
         for i, lane in enumerate(lanes):
             if i and all(map(operator.is_, lane, lanes[i - 1])):
                 others.append(others[-1])
             elif primitive is ops.maximum or primitive is ops.minimum:  # a dead unit stays dead
                 a, b = operands[0].here, operands[1].here
-                chosen = ops.select(results[0] == a, *lane)
-                others.append([ops.select(a == b, primitive(*lane), chosen) if may_hold(a == b) else chosen])
+                flips = ((a > b) & (lane[0] < lane[1])) | ((a < b) & (lane[0] > lane[1]))
+                own, other = primitive(*lane), ops.minimum if primitive is ops.maximum else ops.maximum
+                others.append([ops.select(flips, other(*lane), own) if may_hold(flips) else own])
             else:
-                others.append(bind_all(primitive, lane, params))
+                others.append(_apply(equation, lane))
         if primitive.limits:
-            others[-1] = [_inside_range(equation, others[-1][0], lanes[-1])]
+            others[-1] = [_inside_range(equation, others[-1][0], lanes[-1], self.rings == ROUNDS_OFF)]
         return others
 
     def _jump(
@@ -179,33 +222,28 @@ class Neighbours:
         if not may_hold(tied):
             return Near(y, tuple(others) if is_continuous else ())
         lane, varies = self._lanes(operands)[0], tuple([bool(x.beside) for x in operands])
-        if (
-            y.dtype.kind == "b" and len(operands) == 2
-        ):  # well inside a tolerance, the other branch may be inaccurate
+        stays = ties_of(equation, varies, others[:1], lane)
+        opens = tied if stays is None else tied & ~stays
+        if y.dtype.kind == "b" and len(operands) == 2:
+            # Well inside a tolerance, the formula of the other branch may have lost its digits.
             a, b = operands[0].here, operands[1].here
-            tied = tied & ((a == b) | (a == 0) | (b == 0))
-        if not isinstance(
-            equation.primitive, ops.Elementwise
-        ):  # a neighbour that has another extreme says nothing
-            found = ops.reduce_any(tied & (others[0] > 0), equation.params["axes"], keepdims=True)
-            tied = tied & found
-        if (stays := ties_of(equation, varies, others[:1], lane)) is not None:
-            ops.alarm(tied & ~stays, label=OPENS)
-        here = ops.select(tied, others[0], y) if self.sided else y
+            opens = opens & ((a == b) | (a == 0) | (b == 0))
+        if equation.primitive is shares and may_hold(opens):
+            # A neighbour whose extreme is another entry says nothing. Otherwise it decides all that are tied.
+            axes = equation.params["axes"]
+            opens = (
+                tied & ops.reduce_any(opens, axes, True) & ops.reduce_any(tied & (others[0] > 0), axes, True)
+            )
+        if not (is_continuous or may_hold(opens)):
+            return Near(y)
+        if self.rings == OPENS:
+            ops.alarm(opens, label=OPENS)
+        here = ops.select(opens, others[0], y) if self.sided else y
         if not is_inexact(y.dtype):
             return Near(here)
-        return Near(here, tuple(others) if is_continuous else (ops.select(tied, others[0], y),) * len(others))
-
-    def _with_lasting_zeros(
-        self, equation: Equation, operands: list[Near], results: Sequence[Value]
-    ) -> Sequence[Value]:
-        """The results, with NaN wherever a zero that holds at the point alone has met an inf or a NaN."""
-        primitive = equation.primitive
-        if primitive.total and not any(may_hold(~ops.isfinite(x.here)) for x in operands):
-            return results
-        doubted = [_doubted(x.here, x.beside[-1]) if x.beside else x.here for x in operands]
-        pairs = zip(results, bind_all(primitive, doubted, equation.params), strict=True)
-        return [ops.select(ops.isfinite(y) & ~ops.isfinite(other), np.nan, y) for y, other in pairs]
+        return Near(
+            here, tuple(others) if is_continuous else (ops.select(opens, others[0], y),) * len(others)
+        )
 
     # Loops and branches pass on each inexact value with all its neighbours.
 

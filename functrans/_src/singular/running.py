@@ -18,7 +18,7 @@ Look: TypeAlias = Callable[[Program, Sequence[Value], Sequence[Value]], Sequence
 
 @derived
 def _runner(program: Program, look: Look, numbers: int, backend: str | None) -> Runner:
-    count = len(program.inputs)
+    count, program = len(program.inputs), program.copy()
     if backend is None and not any(programs_in(equation.params) for equation in program.equations):
         # Staging takes far longer than a run, and an uncompiled function may never come again.
         return lambda args: list(map(peek, look(program, args[:count], args[count:])))

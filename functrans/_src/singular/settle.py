@@ -3,9 +3,10 @@
 Its operands are the usual results, then the inputs of the function and the seeds.
 """
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,51 +18,45 @@ from functrans._src.primitives.rules import batch_size, with_batch
 from functrans._src.rewrites import eliminate_dead_code
 from functrans._src.rewrites.inline import spliced
 from functrans._src.rewrites.masks import Mask, pick, spread
-from functrans._src.singular.checks import has_branches, open_ties, refuse_slivers
+from functrans._src.singular.checks import has_branches, has_open_tie, refuse_slivers
 from functrans._src.singular.derivative import Derivative
-from functrans._src.singular.neighbours import OPENS, ROUNDS_OFF
 from functrans._src.singular.sides import Sides
 from functrans.errors import FunctransError
 
+T = TypeVar("T")
 
-def inspect(derivative: Derivative, args: Sequence[Concrete], backend: str | None) -> frozenset[object]:
-    """The labels of what happens beside the point, or none if no tie opens. Raises at a sliver."""
+
+def is_singular(derivative: Derivative, args: Sequence[Concrete], backend: str | None) -> bool:
+    """Whether a tie of the function opens. Raises at a sliver."""
     program = derivative.primal()
     args = args[: len(program.inputs)]
     try:
         refuse_slivers(program, args, backend)
-        labels = open_ties(program, args, backend)
+        return has_open_tie(program, args, backend)
     except np.linalg.LinAlgError:  # the function has no neighbourhood to be smooth in
-        return frozenset()
-    return frozenset(labels if OPENS in labels else ())
+        return False
 
 
 def _settle(
-    *operands: Concrete,
-    derivative: Derivative,
-    rang: bool,
-    found: frozenset[object] | None,
-    backend: str | None,
+    *operands: Concrete, derivative: Derivative, rang: bool, opens: bool, backend: str | None
 ) -> Sequence[Concrete]:
     count = sum(derivative.wanted)
     usual, args = operands[:count], operands[count:]
     if rang:
         ALARMS.ring()  # for an enclosing derivative
-    if not (labels := found or inspect(derivative, args, backend)) or not usual:
+    if not (opens or is_singular(derivative, args, backend)) or not usual:
         return usual
     try:
         program = derivative.program()
     except FunctransError:  # a custom rule that needs plain values
         return usual
-    try:
-        with np.errstate(all="ignore"):
-            return Sides(program, args, derivative.is_shared, backend).settled(usual, ROUNDS_OFF in labels)
-    except np.linalg.LinAlgError:
-        return usual
+    with contextlib.suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
+        return Sides(program, args, derivative.is_shared, backend).settled(usual)
+    return usual
 
 
-def _first(items: Sequence[Any], derivative: Derivative) -> Sequence[Any]:
-    return items[: sum(derivative.wanted)]
+def _first(items: Sequence[T], derivative: Derivative) -> tuple[T, ...]:
+    return tuple(items[: sum(derivative.wanted)])
 
 
 def _jvp(
@@ -94,7 +89,7 @@ class _Settle(ProgramPrimitive):
         return has_branches(params["derivative"].function)
 
 
-# `rang` says that an alarm rang before this Program, and `found` is what `inspect` found then.
+# `rang` says that an alarm rang before this Program, and `opens` that `is_singular` has been asked already.
 settle: ProgramPrimitive = _Settle(
     "settle",
     impl=_settle,
@@ -145,7 +140,7 @@ def compile_settling(program: Program, compile: Callable[[Program], Runner], bac
     """
     if (quick := without_settling(program)) is program:
         return compile(program)
-    runners, rang = [compile(quick)], False
+    runners, rang, program = [compile(quick)], False, program.copy()
 
     def run(args: Sequence[Concrete]) -> list[Concrete]:
         nonlocal rang

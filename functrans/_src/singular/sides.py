@@ -13,8 +13,8 @@ import numpy as np
 from functrans._src.core import Value, derived, evaluate
 from functrans._src.ir import Concrete, DType, Program, all_equations, real_dtype
 from functrans._src.rewrites.masks import Mask
-from functrans._src.singular.limits import LADDER, Limit, confirms, largest, limit_of
-from functrans._src.singular.neighbours import Near, Neighbours
+from functrans._src.singular.limits import JITTERED, LADDER, Limit, confirms, largest, limit_of
+from functrans._src.singular.neighbours import ROUNDS_OFF, Near, Neighbours
 from functrans._src.singular.running import Look, run_look
 from functrans._src.singular.widening import DOUBLE, LONG, widened, wider
 
@@ -23,11 +23,19 @@ _RIGHT, _LEFT = 1.0, -1.0
 
 def _from_side(program: Program, args: Sequence[Value], numbers: Sequence[Value]) -> list[Value]:
     side, *shift = numbers
-    return [y.here for y in Neighbours([side] * 2, True, *shift).run(program, map(Near, args))]
+    return [
+        y.here
+        for y in Neighbours([side] * 2, True, shift[0] if shift else None).run(program, map(Near, args))
+    ]
 
 
 def _by_convention(program: Program, args: Sequence[Value], numbers: Sequence[Value]) -> list[Value]:
     return [y.here for y in Neighbours([numbers[0]] * 2, False).run(program, map(Near, args))]
+
+
+def _look_at_rounding(program: Program, args: Sequence[Value], numbers: Sequence[Value]) -> list[Value]:
+    Neighbours([numbers[0]] * 2, False, rings=ROUNDS_OFF).run(program, map(Near, args))
+    return []
 
 
 def _as_usual(program: Program, args: Sequence[Value], numbers: Sequence[Value]) -> list[Value]:
@@ -42,9 +50,8 @@ def _is_narrow(program: Program) -> bool:
 
 def _are_equal(a: Concrete, b: Concrete) -> bool:
     """Whether they are finite and equal to rounding, entry by entry."""
-    return bool((a == b).all() and np.isfinite(a).all()) or bool(
-        (abs(a - b) <= 256 * np.finfo(a.dtype).eps * abs(a)).all() and np.isfinite(a).all()
-    )
+    is_close = (a == b).all() or (abs(a - b) <= 256 * np.finfo(a.dtype).eps * abs(a)).all()
+    return bool(is_close and np.isfinite(a).all())
 
 
 def _agree(a: Concrete, b: Concrete, error: Concrete | float = 0) -> Concrete:
@@ -59,27 +66,27 @@ class Sides:
     ) -> None:
         self._program, self._args, self._is_shared, self._backend = program, args, is_shared, backend
 
-    def settled(self, usual: Sequence[Concrete], rounds_off: bool) -> Sequence[Concrete]:
-        """The results to return in place of the `usual` ones. `rounds_off` says that a value left its range."""
+    def settled(self, usual: Sequence[Concrete]) -> Sequence[Concrete]:
+        """The results to return in place of the `usual` ones."""
         left = self._run(_from_side, _LEFT)
         if all(map(_are_equal, usual, left)):  # true if the function is smooth, and else the convention
             return usual
         if _is_narrow(self._program):
-            return self._in_wider(DOUBLE, self._backend, usual, rounds_off)
+            return self._in_wider(DOUBLE, self._backend, usual)
         results = self._split(self._decided(self._joined(usual), self._joined(left)), usual)
-        if not rounds_off or LONG == DOUBLE or all(np.isfinite(y).all() for y in results):
+        if all(np.isfinite(y).all() for y in results) or all(wider(y.dtype, LONG) == y.dtype for y in usual):
             return results
-        longer = self._in_wider(LONG, None, usual, False)
+        if not run_look(_look_at_rounding, self._program, self._args, [_RIGHT], self._backend)[1]:
+            return results
+        longer = self._in_wider(LONG, None, usual)
         return [
             np.where(np.isfinite(y) | np.isnan(z), y, z)[()] for y, z in zip(results, longer, strict=True)
         ]
 
-    def _in_wider(
-        self, least: DType, backend: str | None, usual: Sequence[Concrete], rounds_off: bool
-    ) -> list[Concrete]:
+    def _in_wider(self, least: DType, backend: str | None, usual: Sequence[Concrete]) -> list[Concrete]:
         args = [x.astype(wider(x.dtype, least)) for x in self._args]
         wide = Sides(widened(self._program, least), args, self._is_shared, backend)
-        results = wide.settled(wide._run(_as_usual), rounds_off)
+        results = wide.settled(wide._run(_as_usual))
         return [y.astype(like.dtype) for y, like in zip(results, usual, strict=True)]
 
     def _decided(self, usual: Concrete, left: Concrete) -> Concrete:
@@ -91,11 +98,15 @@ class Sides:
             is_open := np.isnan(right) & np.isnan(left)
             | np.isnan(right + left) & ~_agree(usual, np.fmax(right, left))
         ).any():
-            ladders = [self._ladder(side) for side in (_RIGHT, _LEFT)]
-            is_confirmed = is_open & confirms(*ladders, usual)
+            ladders = [self._ladder(side, LADDER) for side in (_RIGHT, _LEFT)]
+            is_confirmed = is_open & confirms(ladders[0], ladders[1], usual)
             sides = [
-                Limit(*np.where(np.isnan(side.value) & is_open, limit_of(ladder), side))
-                for side, ladder in zip(sides, ladders, strict=True)
+                Limit(
+                    *np.where(
+                        np.isnan(found.value) & is_open, limit_of(ladder, self._ladder(side, JITTERED)), found
+                    )
+                )
+                for found, ladder, side in zip(sides, ladders, (_RIGHT, _LEFT), strict=True)
             ]
         (right, right_error), (left, left_error) = sides
         best = np.where(np.isnan(right) | (left_error < right_error) & ~np.isnan(left), left, right)
@@ -103,10 +114,14 @@ class Sides:
         is_single = np.isnan(right) | np.isnan(left)
         is_smooth = np.isfinite(best) & (is_single | _agree(right, left, error))
         true = np.where(np.where(is_single, error, np.minimum(right_error, left_error)) == 0, best, np.nan)
-        keeps = is_confirmed | _agree(usual, right, right_error) | _agree(usual, left, left_error)
-        keeps |= _agree(usual, (right + left) / 2, error + 1e-8 * abs(right))
         axes = (*[i for i, flag in enumerate(self._is_shared) if flag], -1)
         has_kink = ~(is_smooth | np.isnan(best) | is_confirmed).all(axes, keepdims=True)
+        keeps = (
+            is_confirmed
+            | _agree(usual, right, has_kink * right_error)
+            | _agree(usual, left, has_kink * left_error)
+        )
+        keeps |= _agree(usual, (right + left) / 2, has_kink * error + 1e-8 * abs(right))
         is_conventional = has_kink & ~np.isnan(best) & ~(is_smooth & is_open)
         if (
             is_conventional & ~keeps
@@ -115,8 +130,10 @@ class Sides:
         keeps |= np.isinf(usual) & ~is_smooth
         return np.where(keeps, usual, np.where(is_smooth, true, np.nan))
 
-    def _ladder(self, side: float) -> Concrete:
-        return np.stack([self._joined(self._run(_from_side, side, side * distance)) for distance in LADDER])
+    def _ladder(self, side: float, distances: Sequence[float]) -> Concrete:
+        return np.stack(
+            [self._joined(self._run(_from_side, side, side * distance)) for distance in distances]
+        )
 
     def _run(self, look: Look, *numbers: float) -> list[Concrete]:
         return run_look(look, self._program, self._args, numbers, self._backend)[0]

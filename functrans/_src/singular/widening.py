@@ -17,6 +17,7 @@ from functrans.errors import FunctransTypeError
 DOUBLE: DType = np.dtype(np.float64)
 # On x86 it reaches 1e4932. Elsewhere it may be float64 again.
 LONG: DType = np.dtype(np.longdouble)
+_GENERIC = (concatenate_p, stack_p, shares)
 
 
 def wider(dtype: DType, least: DType) -> DType:
@@ -36,9 +37,6 @@ def _takes(equation: Equation, operands: Sequence[Value], least: DType) -> bool:
         except FunctransTypeError:
             return False
     return bool(primitive.role) or isinstance(primitive, Reduction) or primitive in _GENERIC
-
-
-_GENERIC = (concatenate_p, stack_p, shares)
 
 
 @derived

@@ -55,6 +55,7 @@ SAMPLES = {
     "ldexp": pointwise("fi"),
     "integer_power": st.integers(3, 8).flatmap(_integer_power),
     "strong_multiply": pointwise("ff cc", reference=np.multiply),
+    "strong_divide": pointwise("ff cc", reference=np.divide),
     "share": pointwise("ff", reference=lambda a, b: np.heaviside(a - b, 0.5)),
     "logistic": pointwise("f", reference=lambda x: (1 + np.tanh(x / 2)) / 2),
     "select": pointwise("bff bcc", reference=np.where),

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from functrans._src import primitives as ops
 from functrans._src.core import type_of
+from functrans._src.singular.derivative import Derivative
 from functrans._src.staging import stage
 from tests.laws import BACKENDS
 from tests.primitives.samples import Sample
@@ -181,6 +182,22 @@ def call(draw, **options):
     return Sample(operands, params, lambda a, b: [np.sin(a * b), np.exp(b), a > 0], dtypes=())
 
 
+@st.composite
+def shares(draw):
+    x = draw(arrays(st.just("f"), min_rank=1, min_side=1))
+    axes = (draw(st.integers(0, x.ndim - 1)),)
+    operands = [x, x.max(axes, keepdims=True)]
+    return Sample(operands, {"axes": axes}, lambda x, top: 1.0 * (x == top), others=operands, fixed=(0, 1))
+
+
+@st.composite
+def settle(draw):
+    x, dx = values(draw(generators), (2, *draw(shapes())))
+    derivative = Derivative(stage(lambda x: [ops.sin(x)], [type_of(x)]), 1, False, (True,), (True,))
+    params = {"derivative": derivative, "rang": False, "opens": False, "backend": None}
+    return Sample((np.cos(x) * dx, x, dx), params, lambda _, x, dx: [np.cos(x) * dx], dtypes=())
+
+
 _identity = arrays().map(lambda x: _sample([x], {}, lambda x: x))
 
 SAMPLES = {
@@ -211,6 +228,11 @@ SAMPLES = {
     "stop_gradient": _identity,
     "copy": _identity,
     "donate": _identity,
+    "origin": _identity.map(lambda sample: sample._replace(params={"number": 0})),
+    "branch_on": arrays(st.just("b")).map(lambda x: Sample((x,), {"line": "here"}, lambda x: x)),
+    "alarm": arrays(st.just("b")).map(lambda x: Sample((x,), {}, lambda x: [])),
+    "shares": shares(),
+    "settle": settle(),
     "guard": arrays(st.sampled_from("bi")).map(
         lambda x: Sample((x, x.copy()), {"line": "here"}, lambda *_: [])
     ),

@@ -59,7 +59,7 @@ class Executable:
         processor = machine.host()
         plan, builder = fuse(program, CpuTarget()), TaskBuilder(processor.vector_bytes)
         tasks = builder.tasks(plan)
-        self._source = Program(program.inputs, program.equations, program.outputs)  # a copy makes no cycle
+        self._source = program.copy()
         self._output_types = program.output_types
         expect_arrays(self._output_types)
         self._scalar_outputs = [i for i, t in enumerate(self._output_types) if not t.shape]

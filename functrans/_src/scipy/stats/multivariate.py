@@ -8,7 +8,7 @@ from scipy import special, stats
 
 from functrans._src import primitives as ops
 from functrans._src.array.handle import Array, wrap
-from functrans._src.array.promotion import asarray, is_traced, to_value
+from functrans._src.array.promotion import asarray, is_traced, to_value, without_derivative
 from functrans._src.array.validation import invalid, require
 from functrans._src.primitives.linalg import systems as linalg
 from functrans._src.scipy.special.incomplete import power_exp
@@ -106,10 +106,12 @@ def _whitened(deviations: Array, cov: Array, allow_singular: bool) -> tuple[Arra
             raise invalid("multivariate_normal needs a positive semidefinite `cov`")
         kept = values > cutoff
         lengths = np.sum(((vectors[:, kept] / np.sqrt(values[kept])).T @ deviations) ** 2, 0)
-        off_support = np.sum((vectors[:, ~kept].T @ deviations) ** 2, 0) > (1e3 * cutoff) ** 2
+        off_support = (
+            np.sum((vectors[:, ~kept].T @ without_derivative(deviations)) ** 2, 0) > (1e3 * cutoff) ** 2
+        )
         return np.where(off_support, np.inf, lengths), np.sum(_LOG_TWO_PI + np.log(values[kept]))
     if allow_singular:
-        values = np.linalg.eigvalsh(asarray(ops.stop_gradient(to_value(cov))))
+        values = np.linalg.eigvalsh(without_derivative(cov))
         require(
             values[0] > _RANK_CUTOFF * values[-1],
             "multivariate_normal cannot take a traced `cov` that is singular",

@@ -49,6 +49,8 @@ def _has_nan(values: Sequence[Any]) -> bool:
 def _needed_strong_zero(equation: Equation, operands: list[Concrete], results: Sequence[Concrete]) -> bool:
     if equation.primitive is ops.strong_multiply:
         ordinary = np.multiply(*operands)
+    elif equation.primitive is ops.strong_divide:
+        ordinary = np.divide(*operands)
     elif equation.params.get("strong"):
         ordinary = equation.primitive.impl(*operands, **equation.params | {"strong": False})
     else:
