@@ -45,14 +45,13 @@ def _of_three(far: Concrete, middle: Concrete, near: Concrete) -> Limit:
 
 def _until_noisy(rungs: Concrete, jittered: Concrete) -> Concrete:
     """NaN past the first rung that is losing digits. Terms that have cancelled leave a steady but false value."""
-    count = len(jittered) // 2
-    first, following = rungs[:count], rungs[1 : count + 1]
-    steps = np.minimum(abs(following - first), abs(first - rungs[[1, *range(count - 1)]]))
-    noise = abs(jittered[:count] + jittered[count:] - 2 * first)
+    count, steps = len(jittered) // 2, abs(np.diff(rungs, axis=0))
+    rounding = 16 * (_ROUNDING * abs(rungs) + _FLOOR * largest(rungs))
+    noise = abs(jittered[:count] + jittered[count:] - 2 * rungs[:count])
     is_lost = np.zeros(rungs.shape, bool)
-    is_lost[1 : count + 1] = noise > 2.0**-23 * steps + 16 * (
-        _ROUNDING * abs(first) + _FLOOR * largest(first)
-    )
+    smooth = 2.0**-23 * np.minimum(steps[:count], steps[[0, *range(count - 1)]])
+    is_lost[1 : count + 1] = noise > smooth + rounding[:count]
+    is_lost[3:] |= steps[2:] > np.maximum(steps[1:-1], steps[:-2] / 64) / 2 + rounding[3:]
     return np.where(np.logical_or.accumulate(is_lost), np.nan, rungs)
 
 
