@@ -59,6 +59,7 @@ TRUE_OR_NAN = {
     "underflow": (1, lambda x: np.log(np.exp(-x * x)), 40.0, -80.0),
     "saturation": (1, lambda x: np.arctanh(np.tanh(x)), 25.0, 1.0),
     "square that overflows": (1, lambda x: np.sqrt(1 + x * x), 1e200, 1.0),
+    "steep length": (2, lambda w: np.tanh(1e14 * np.sqrt(w @ w)) ** 2 / 1e28, ZERO, 2 * EYE),
     "bessel-like": (2, lambda w: np.cos(np.sqrt(w @ w)), ZERO, -EYE),
 }
 UNHARMED = {
@@ -66,6 +67,7 @@ UNHARMED = {
     "unused entry": (1, lambda x: np.log(x)[1], np.array([0.0, 2]), [0, 0.5]),
     "overwritten entry": (1, overwritten, np.array([0.0, 2]), [0, -0.25]),
     "true kinks": (1, lambda x: abs(x[0]) + relu(x[1]) + np.where(x[2] > 0, x[2], 0), ZERO, [0, 0.5, 0]),
+    "step of Adam": (1, lambda g: 1e-7 * g / (np.sqrt(g * g) + 1e-7), 0.0, 1.0),
     "lasso": (2, lambda w: np.sum((X @ w) ** 2) + abs(w).sum(), ZERO, 2 * X.T @ X),
     "padding": (2, lambda w: np.sum(relu(np.outer([0, 2], w)) ** 2), ZERO + 1, 8 * EYE),
 }

@@ -43,7 +43,7 @@ def _of_three(far: Concrete, middle: Concrete, near: Concrete) -> Limit:
     return Limit(value, np.where(is_settled, 0, 4 * second))
 
 
-def _until_noisy(rungs: Concrete, jittered: Concrete) -> Concrete:
+def until_noisy(rungs: Concrete, jittered: Concrete) -> Concrete:
     """NaN past the first rung that is losing digits. Terms that have cancelled leave a steady but false value."""
     count, steps = len(jittered) // 2, abs(np.diff(rungs, axis=0))
     rounding = 16 * (_ROUNDING * abs(rungs) + _FLOOR * largest(rungs))
@@ -55,9 +55,8 @@ def _until_noisy(rungs: Concrete, jittered: Concrete) -> Concrete:
     return np.where(np.logical_or.accumulate(is_lost), np.nan, rungs)
 
 
-def limit_of(rungs: Concrete, jittered: Concrete) -> Limit:
-    """From the values at the distances of LADDER and of JITTERED, along axis 0."""
-    rungs = _until_noisy(rungs, jittered)
+def limit_of(rungs: Concrete) -> Limit:
+    """From the values at the distances of LADDER, along axis 0."""
     value, error = np.full_like(rungs[0], np.nan), np.full_like(rungs[0], np.inf)
     conflicts = np.zeros(value.shape, bool)
     for i in range(len(rungs) - 2):

@@ -13,7 +13,7 @@ import numpy as np
 from functrans._src.core import Value, derived, evaluate
 from functrans._src.ir import Concrete, DType, Program, all_equations, real_dtype
 from functrans._src.rewrites.masks import Mask
-from functrans._src.singular.limits import JITTERED, LADDER, Limit, confirms, largest, limit_of
+from functrans._src.singular.limits import JITTERED, LADDER, Limit, confirms, largest, limit_of, until_noisy
 from functrans._src.singular.neighbours import ROUNDS_OFF, Near, Neighbours
 from functrans._src.singular.running import Look, run_look
 from functrans._src.singular.widening import DOUBLE, LONG, widened, wider
@@ -100,14 +100,13 @@ class Sides:
         ).any():
             ladders = [self._ladder(side, LADDER) for side in (_RIGHT, _LEFT)]
             is_confirmed = is_open & confirms(ladders[0], ladders[1], usual)
-            sides = [
-                Limit(
-                    *np.where(
-                        np.isnan(found.value) & is_open, limit_of(ladder, self._ladder(side, JITTERED)), found
-                    )
-                )
-                for found, ladder, side in zip(sides, ladders, (_RIGHT, _LEFT), strict=True)
-            ]
+            for i, (side, ladder) in enumerate(zip((_RIGHT, _LEFT), ladders, strict=True)):
+                whole, clean = limit_of(ladder), limit_of(until_noisy(ladder, self._ladder(side, JITTERED)))
+                is_clean = (clean.value == whole.value) | _agree(clean.value, whole.value, clean.error)
+                # A steep function looks like noise, so all rungs count where they bear out the usual result.
+                clean = Limit(np.where(is_clean, clean.value, np.nan), is_clean * clean.error)
+                limit = np.where(_agree(usual, whole.value), whole, clean)
+                sides[i] = Limit(*np.where(np.isnan(sides[i].value) & is_open, limit, sides[i]))
         (right, right_error), (left, left_error) = sides
         best = np.where(np.isnan(right) | (left_error < right_error) & ~np.isnan(left), left, right)
         error = right_error + left_error
