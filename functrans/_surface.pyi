@@ -6,6 +6,7 @@ from functrans import (
     nn as nn,
     numpy as numpy,
     optim as optim,
+    random as random,
     scipy as scipy,
     testing as testing,
 )

@@ -1,5 +1,7 @@
 """The errors that functrans raises."""
 
+from contextvars import ContextVar
+
 import numpy as np
 
 from functrans._src.usercode import user_line
@@ -25,6 +27,10 @@ class FunctransZeroDivisionError(FunctransError, ZeroDivisionError):
     """A traced Python number was divided by zero."""
 
 
+class FunctransOverflowError(FunctransError, OverflowError):
+    """A traced Python integer that does not fit."""
+
+
 class FunctransFloatingPointError(FunctransError, FloatingPointError):
     """What `debug_nans` has found."""
 
@@ -48,7 +54,20 @@ class FunctransImportError(FunctransError, ImportError):
     """An optional dependency that is not installed."""
 
 
-class UnsupportedError(FunctransTypeError, NotImplementedError):
+# Those that have been raised in the call of the user's function that is running.
+REFUSALS: ContextVar[list[FunctransError] | None] = ContextVar("refusals", default=None)
+
+
+class _Refusal(FunctransTypeError):
+    """An error that the function would not meet on plain arrays."""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*args)
+        if (raised := REFUSALS.get()) is not None:
+            raised.append(self)
+
+
+class UnsupportedError(_Refusal, NotImplementedError):
     """A NumPy function, method or keyword that does not work on traced values."""
 
 
@@ -56,7 +75,7 @@ class UnsupportedAttributeError(FunctransError, AttributeError):
     """An attribute of NumPy's arrays that traced ones lack."""
 
 
-class ConcretizationError(FunctransTypeError):
+class ConcretizationError(_Refusal):
     """A traced value was used where Python needs a plain one."""
 
 

@@ -1,9 +1,9 @@
 """What counts as the user's code, and how errors find the user's line in it."""
 
+import enum
 import functools
 import inspect
 import os
-import site
 import sys
 import sysconfig
 from collections.abc import Callable, Mapping
@@ -14,30 +14,49 @@ from typing import Any
 LIBRARIES = frozenset(["functrans", "numpy", "scipy", "pandas"])
 
 
+class Author(enum.Enum):
+    OURS = enum.auto()
+    LIBRARY = enum.auto()  # the rest of LIBRARIES
+    STANDARD = enum.auto()  # Python's own, and our compiler's
+    INSTALLED = enum.auto()  # any other package, which the user does not edit
+    USER = enum.auto()
+
+
+def package_name(module: object) -> str:
+    return str(module).partition(".")[0]
+
+
 def package_of(namespace: Mapping[str, object]) -> str:
     """The top-level package of the module with these globals."""
-    return str(namespace.get("__name__")).partition(".")[0]
+    return package_name(namespace.get("__name__"))
 
 
 def is_library(frame: FrameType) -> bool:
     return package_of(frame.f_globals) in LIBRARIES
 
 
-@functools.cache
-def _installed_folders() -> tuple[str, ...]:
+@functools.lru_cache(maxsize=4096)
+def _author(package: str, file: str | None) -> Author:
+    if package in LIBRARIES:
+        return Author.OURS if package == "functrans" else Author.LIBRARY
     paths = sysconfig.get_paths()
-    folders = [paths[name] for name in ("stdlib", "platstdlib", "purelib", "platlib")]
-    return tuple([os.path.join(folder, "") for folder in (*folders, site.getusersitepackages())])
+    is_standard = file is None or file.startswith((paths["stdlib"], paths["platstdlib"]))
+    if (package in sys.stdlib_module_names and is_standard) or package == "llvmlite":
+        return Author.STANDARD
+    is_installed = package != "__main__" and file and ("site-packages" in file or "dist-packages" in file)
+    return Author.INSTALLED if is_installed else Author.USER
 
 
-def is_installed(namespace: Mapping[str, object]) -> bool:
-    """Whether the module with these globals is a library's, or other code that the user does not edit."""
-    package, file = package_of(namespace), namespace.get("__file__")
-    if package in LIBRARIES or package == "__main__":
-        return package != "__main__"
-    if not isinstance(file, str):
-        return package in sys.stdlib_module_names
-    return file.startswith(_installed_folders()) or "site-packages" in file or "dist-packages" in file
+def author_of(namespace: Mapping[str, object]) -> Author:
+    """That of the module with these globals."""
+    return _author(
+        package_of(namespace), file if isinstance(file := namespace.get("__file__"), str) else None
+    )
+
+
+def author_of_class(cls: type) -> Author:
+    module = sys.modules.get(cls.__module__)
+    return author_of({"__name__": cls.__module__} if module is None else vars(module))
 
 
 def define(name: str, source: str, namespace: dict[str, Any]) -> Callable[..., Any]:

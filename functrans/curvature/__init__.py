@@ -4,6 +4,7 @@ from functrans._src.usercode import publish as _publish
 from functrans.curvature._matrices import empirical_fisher, gauss_newton, hessian
 from functrans.curvature._operator import Operator
 from functrans.curvature._results import (
+    ConvergenceError,
     ConvergenceWarning,
     Density,
     Eigenpairs,
@@ -13,6 +14,7 @@ from functrans.curvature._results import (
 )
 
 __all__ = [
+    "ConvergenceError",
     "ConvergenceWarning",
     "Density",
     "Eigenpairs",

@@ -81,6 +81,8 @@ class _Visitor(NamedTuple):
 class BatchJob:
     """The job that multiplies vectors on one batch. It pickles without its compiled code."""
 
+    _watched = ("functions",)
+
     def __init__(self, kind: str, functions: tuple[Function, ...], layout: TreeLayout) -> None:
         self.kind, self.functions, self.layout = kind, functions, layout
         self.name, field = FIELDS[kind]

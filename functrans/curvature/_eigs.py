@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from functrans.curvature._checks import count
 from functrans.curvature._lanczos import Decomposition
 from functrans.curvature._products import Products
-from functrans.curvature._results import Eigenpairs, warn_unconverged
+from functrans.curvature._results import Eigenpairs
 from functrans.curvature._vectors import Array, norm, rows_that_fit
 
 # A longer basis saves few products, and makes each one dearer to orthogonalise.
@@ -26,15 +26,13 @@ def eigs(
     max_products: int | None,
     tol: float,
     rng: np.random.Generator,
-) -> Eigenpairs:
-    """The `top` largest and `bottom` smallest eigenpairs, to residuals of `tol`·‖H‖."""
+) -> tuple[Eigenpairs, str]:
+    """The `top` largest and `bottom` smallest eigenpairs, to residuals of `tol`·‖H‖, and any shortfall."""
     wanted = top + bottom
     limit = 5000 + 200 * wanted if max_products is None else count(max_products, "max_products", wanted)
     with matrix.progress("eigs"):
         result, shortfall = _Search(matrix, top, bottom, tol, limit, rng).run(guesses)
-    if shortfall:
-        warn_unconverged(f"eigs did not converge in {result.products} products: {shortfall}")
-    return result
+    return result, f"eigs did not converge in {result.products} products: {shortfall}" if shortfall else ""
 
 
 class _OutOfProducts(Exception):

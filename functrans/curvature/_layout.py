@@ -23,15 +23,18 @@ class _Slot:
 
 
 class TreeLayout:
-    """The structure of a tree, with the shape and dtype of each leaf."""
+    """The structure of a tree, with the shape and dtype of each leaf. No estimator works in half precision."""
 
     def __init__(
         self, structure: tree.Structure, shapes: Sequence[tuple[int, ...]], dtypes: Sequence[np.dtype[Any]]
     ) -> None:
-        self.structure, self.shapes, self.dtypes = structure, list(shapes), list(dtypes)
+        self.structure, self.shapes, self.dtypes = (
+            structure,
+            list(shapes),
+            [np.promote_types(t, np.float32) for t in dtypes],
+        )
         self.spans = list(itertools.pairwise([0, *itertools.accumulate(map(math.prod, shapes))]))
         self.size = self.spans[-1][1] if self.spans else 0
-        # LAPACK has no half precision.
         self.dtype: np.dtype[Any] = np.result_type(np.float32, *set(dtypes))
         self.is_one_array = structure.nodes == (None,)
 

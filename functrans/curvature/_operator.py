@@ -16,7 +16,7 @@ from functrans.curvature._eigs import eigs
 from functrans.curvature._layout import Tree, TreeLayout
 from functrans.curvature._products import Products
 from functrans.curvature._quadrature import density, logdet
-from functrans.curvature._results import Density, Eigenpairs, Estimate, Solution, StreamEigenpairs
+from functrans.curvature._results import Density, Eigenpairs, Estimate, Solution, StreamEigenpairs, reported
 from functrans.curvature._solve import Dampings, solve
 from functrans.curvature._sources import Combination, Matvec, PrincipalBlock, Source
 from functrans.curvature._state import restored, stored
@@ -34,6 +34,12 @@ class _EigsOptions(TypedDict, total=False):
     start: Eigenpairs | StreamEigenpairs | None
     max_products: int | None
     seed: Seed
+
+
+class _SolveOptions(TypedDict, total=False):
+    tol: float
+    start: Solution[Tree, Any] | None
+    max_products: int | None
 
 
 class Operator:
@@ -284,7 +290,8 @@ class Operator:
 
         `top` defaults to 1 if `bottom` is 0, else to 0. The result has `values`, `vectors` (a list of trees),
         `residuals` (‖Hv − λv‖), `converged` and `products`. `tol` is relative to ‖H‖. `start` takes an
-        earlier result, and changes the cost, never the answer. Not converging warns.
+        earlier result, and changes the cost, never the answer. Not converging raises `ConvergenceError`,
+        or warns if `max_products` is given.
 
         On a stream, give `max_products` and `burnin`, which counts products within it. The result has `values`
         and `stderr`, the sampling error of each vector's Rayleigh quotient: a value may fall short of a
@@ -295,15 +302,16 @@ class Operator:
         rng, guesses = generator(seed), self._guesses(start, top, bottom)
         result: Eigenpairs | StreamEigenpairs
         if self._source.is_stream:
-            result = stream_eigs(self._products(), top, bottom, guesses, max_products, burnin, rng)
+            result, shortfall = stream_eigs(self._products(), top, bottom, guesses, max_products, burnin, rng)
         elif burnin is None:
-            result = eigs(self._products(), top, bottom, guesses, max_products, tol, rng)
+            result, shortfall = eigs(self._products(), top, bottom, guesses, max_products, tol, rng)
         else:
             raise FunctransValueError(
                 "burnin is for a stream, and this operator is the same in every product.\n"
                 "Leave burnin out, or give the batches as data.stream(iterator)."
             )
-        return replace(result, vectors=[self._layout.tree(vector) for vector in result.vectors])
+        result = replace(result, vectors=[self._layout.tree(vector) for vector in result.vectors])
+        return reported(result, shortfall, has_own_budget=max_products is not None)
 
     def trace(self, products: int = 100, *, seed: Seed = 0) -> Estimate[float]:
         """An estimate of the trace from at most `products` products: `value`, `stderr` and `products`."""
@@ -314,8 +322,11 @@ class Operator:
         flat = diagonal(self._fixed_products("diagonal"), products, seed)
         return replace(flat, value=self._layout.tree(flat.value), stderr=self._layout.tree(flat.stderr))
 
-    def logdet(self, products: int = 100, *, seed: Seed = 0) -> Estimate[float]:
-        """An estimate of the log-determinant of a positive definite operator, in the form of `trace`."""
+    def logdet(self, products: int | None = None, *, seed: Seed = 0) -> Estimate[float]:
+        """An estimate of the log-determinant of a positive definite operator, in the form of `trace`.
+
+        By default it takes 100 products, and up to 1,000 more to rule out a negative eigenvalue.
+        """
         return logdet(self._fixed_products("logdet"), products, seed)
 
     def density(self, probes: int = 8, steps: int = 80, *, seed: Seed = 0) -> Density:
@@ -326,17 +337,39 @@ class Operator:
         return density(self._fixed_products("density"), probes, steps, seed)
 
     @overload
-    def solve(self, b: Tree, damping: float = 0.0, *, tol: float = 1e-8) -> Solution[Tree, float]: ...
+    def solve(
+        self, b: Tree, damping: float = 0.0, **options: Unpack[_SolveOptions]
+    ) -> Solution[Tree, float]: ...
     @overload
-    def solve(self, b: Tree, damping: Dampings, *, tol: float = 1e-8) -> Solution[list[Tree], Array]: ...
-    def solve(self, b: Tree, damping: float | Dampings = 0.0, *, tol: float = 1e-8) -> Solution[Tree, Any]:
+    def solve(
+        self, b: Tree, damping: Dampings, **options: Unpack[_SolveOptions]
+    ) -> Solution[list[Tree], Array]: ...
+    def solve(
+        self,
+        b: Tree,
+        damping: float | Dampings = 0.0,
+        *,
+        tol: float = 1e-8,
+        start: Solution[Tree, Any] | None = None,
+        max_products: int | None = None,
+    ) -> Solution[Tree, Any]:
         """Solve `(H + damping·I) x = b`, where H may be indefinite.
 
         The result has `x` (the same kind as `b`), `residual` (relative to ‖b‖), `converged` and `products`.
-        A list of dampings shares its products, and gives a list in `x` and one residual for each.
+        A list of dampings shares its products, and gives a list in `x` and one residual for each. `start` takes an
+        earlier result, to go on from. Not converging raises `ConvergenceError`, or warns if `max_products` is given.
         """
-        flat = solve(self._fixed_products("solve"), self._flat(b, "b"), damping, tol)
-        return replace(flat, x=tree.map(self._layout.tree, flat.x)) if self._layout.is_tree(b) else flat
+        if not isinstance(start, Solution | None):
+            raise FunctransTypeError(
+                f"start must be an earlier result of solve, but is a {type(start).__name__}."
+            )
+        earlier = [] if start is None else start.x if np.ndim(start.damping) else [start.x]
+        starts = [self._flat(x, "the x of start") for x in earlier]
+        flat, shortfall = solve(
+            self._fixed_products("solve"), self._flat(b, "b"), damping, tol, starts, max_products
+        )
+        result = replace(flat, x=tree.map(self._layout.tree, flat.x)) if self._layout.is_tree(b) else flat
+        return reported(result, shortfall, has_own_budget=max_products is not None)
 
 
 def from_source(source: Source, layout: TreeLayout, progress: bool | None) -> Operator:

@@ -14,7 +14,7 @@ import numpy as np
 from functrans.curvature._checks import Seed, count, generator, refuse_asymmetry
 from functrans.curvature._lanczos import BoundTest, Recurrence
 from functrans.curvature._products import Products
-from functrans.curvature._results import Density, Estimate, student_factor, warn_unconverged
+from functrans.curvature._results import Density, Estimate, reported, student_factor
 from functrans.curvature._vectors import Array, rows_that_fit, signs
 from functrans.errors import FunctransValueError
 
@@ -65,20 +65,21 @@ def _all_eigenvalues(matrix: Products) -> Array:
     return np.linalg.eigvalsh(dense)
 
 
-def logdet(matrix: Products, products: int, seed: Seed) -> Estimate[float]:
+def logdet(matrix: Products, budget: int | None, seed: Seed) -> Estimate[float]:
     """tr log H. A first, long probe shows how many steps the others need, and what error is left after them.
 
     That error is always upwards. It is taken off the value, and its uncertainty is added to `stderr`.
+    Without a `budget`, the first probe goes on until it has ruled out a negative eigenvalue.
     """
     size, eps = matrix.size, matrix.eps
-    products, rng = count(products, "products", min(12, size)), generator(seed)
+    products, rng = count(100 if budget is None else budget, "products", min(12, size)), generator(seed)
     if size <= min(products, _LARGEST_DENSE):
         return Estimate("logdet", float(_logarithms(_all_eigenvalues(matrix), eps).sum()), 0.0, size)
 
     with matrix.progress("logdet", products):
         pilot = _Probe(signs(rng, 1, size, matrix.dtype)[0], eps)
-        tail = _run_pilot(matrix, pilot, products)
-        left = products - len(pilot.alphas)
+        tail, is_positive = _run_pilot(matrix, pilot, products, is_thorough=budget is None)
+        left = products - min(len(pilot.alphas), products // 3)
         steps = _choose_steps(pilot, size, left)
         probes = [pilot, *_run_probes(matrix, left // steps, steps, rng)]
 
@@ -91,12 +92,13 @@ def logdet(matrix: Products, products: int, seed: Seed) -> Estimate[float]:
     value = samples.mean() - bias - tail / 2
     stderr = math.hypot(sampling, bias / 2 + tail, 8 * eps * (size + abs(value)))
     converged = tail <= max(5 * math.sqrt(variances.mean() / len(samples)), 100 * eps * size)
-    if not converged:
-        warn_unconverged(
-            f"logdet did not converge in {matrix.count} products: the operator is too ill-conditioned for so "
-            "few, and stderr is a rough guess.\nRaise products, or add damping with H.shift(c)."
-        )
-    return Estimate("logdet", float(value), stderr, matrix.count, bool(converged))
+    converged = bool(converged) and (is_positive or budget is not None)
+    shortfall = (
+        f"logdet did not converge in {matrix.count} products: the operator is too ill-conditioned for so "
+        "few, and stderr is a rough guess.\nRaise products, or add damping with H.shift(c)."
+    )
+    estimate = Estimate("logdet", float(value), stderr, matrix.count, converged)
+    return reported(estimate, "" if converged else shortfall, has_own_budget=budget is not None)
 
 
 def _logarithms(values: Array, eps: float) -> Array:
@@ -120,14 +122,16 @@ def _log_moments(probe: _Probe, size: int, steps: int | None = None) -> tuple[fl
     return size * mean, 2 * size * float(weights @ (logarithms - mean) ** 2)
 
 
-def _run_pilot(matrix: Products, pilot: _Probe, products: int) -> float:
-    """Advance until the rule has settled and no eigenvalue can be negative. Returns the rule's error."""
+def _run_pilot(matrix: Products, pilot: _Probe, products: int, *, is_thorough: bool) -> tuple[float, bool]:
+    """Advance until the rule has settled and no eigenvalue can be negative. Returns its error, and whether none is."""
     size, most = matrix.size, min(products // 3, _MOST_STEPS)
     negative, look_at = BoundTest(0.0, size), 4
-    for step in range(1, most + 1):
+    for step in range(1, _MOST_STEPS + 1):
+        if step > most and not (is_thorough and negative.is_open):
+            break
         alpha, beta = pilot.advance(matrix.image(pilot.vector))
         if pilot.is_exact:
-            return 0.0
+            return 0.0, True
         if negative.is_open:
             if negative.finds(-alpha, beta):  # the recurrence of −H
                 break
@@ -135,7 +139,7 @@ def _run_pilot(matrix: Products, pilot: _Probe, products: int) -> float:
             look_at = step + step // 4 + 1
             if _tail(pilot, size) <= 0.05 * math.sqrt(_log_moments(pilot, size)[1] * step / products):
                 break
-    return _tail(pilot, size)
+    return _tail(pilot, size), not negative.is_open
 
 
 def _tail(probe: _Probe, size: int) -> float:
@@ -154,9 +158,9 @@ def _choose_steps(pilot: _Probe, size: int, products: int) -> int:
     def squared_error(steps: int) -> float:
         return (_log_moments(pilot, size, steps)[0] - final) ** 2 + variance / (1 + products // steps)
 
-    if pilot.is_exact:
+    if pilot.is_exact and len(pilot.alphas) <= products:
         return len(pilot.alphas)
-    choices: set[int] = {round(steps) for steps in np.geomspace(2, len(pilot.alphas), 16)}
+    choices: set[int] = {round(steps) for steps in np.geomspace(2, min(len(pilot.alphas), products), 16)}
     return min(sorted(choices), key=squared_error)
 
 

@@ -1,10 +1,10 @@
-"""What the estimators report: plain records that print as short tables and pickle, and a warning."""
+"""What the estimators report: plain records that print as short tables and pickle, and any shortfall."""
 
 import html
 import math
 import warnings
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from functrans._src.usercode import user_frame
 from functrans.curvature._layout import Tree
 from functrans.curvature._plot import plot_density
 from functrans.curvature._vectors import Array
-from functrans.errors import FunctransTypeError
+from functrans.errors import FunctransError, FunctransTypeError
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -26,11 +26,24 @@ _MOST_ROWS = 20
 
 
 class ConvergenceWarning(RuntimeWarning):
-    """An estimator stopped before it had the accuracy that was asked of it."""
+    """An estimator used up the budget that it was given, before it had the accuracy that was asked of it."""
 
 
-def warn_unconverged(message: str) -> None:
-    warnings.warn(message, ConvergenceWarning, stacklevel=user_frame()[1])
+class ConvergenceError(FunctransError, RuntimeError):
+    """An estimator did not converge within its default budget. `result` is how far it came."""
+
+    def __init__(self, message: str, result: Any = None) -> None:
+        super().__init__(message)
+        self.result = result
+
+
+def reported(result: _Value, shortfall: str, *, has_own_budget: bool) -> _Value:
+    """The result, unless it falls short without the user having set a limit."""
+    if shortfall and not has_own_budget:
+        raise ConvergenceError(f"{shortfall}\nThis error's `result` holds the unconverged estimate.", result)
+    if shortfall:
+        warnings.warn(shortfall, ConvergenceWarning, stacklevel=user_frame()[1])
+    return result
 
 
 def student_factor(samples: int) -> float:
@@ -121,11 +134,15 @@ class StreamEigenpairs(_Table):
     stderr: Array
     products: int
     top: int
+    converged: bool = True
 
     def _table(self) -> tuple[str, list[list[str]]]:
         pairs = zip(_ranks(self.top, len(self.values)), self.values, self.stderr, strict=True)
         rows = [[rank, *_with_error(value, stderr)] for rank, value, stderr in pairs]
-        return _title("Eigenvalues of a stream", self.products), [["", "value", "stderr"], *rows]
+        return _title("Eigenvalues of a stream", self.products, self.converged), [
+            ["", "value", "stderr"],
+            *rows,
+        ]
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -9,10 +9,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from functrans.curvature._checks import real_array, tolerance
+from functrans.curvature._checks import count, real_array, tolerance
 from functrans.curvature._lanczos import Recurrence
 from functrans.curvature._products import Products
-from functrans.curvature._results import Solution, warn_unconverged
+from functrans.curvature._results import Solution
 from functrans.curvature._vectors import Array, norm, recombine, rows_that_fit
 from functrans.errors import FunctransValueError
 
@@ -23,16 +23,30 @@ _MOST_PRODUCTS = 20_000
 
 
 def solve(
-    matrix: Products, b: Array, damping: float | Dampings, tol: float
-) -> Solution[Array, float] | Solution[list[Array], Array]:
-    """The x that minimises ‖b − (H + damping·I) x‖, with that residual measured by a product of its own."""
+    matrix: Products,
+    b: Array,
+    damping: float | Dampings,
+    tol: float,
+    starts: list[Array],
+    max_products: int | None,
+) -> tuple[Solution[Array, float] | Solution[list[Array], Array], str]:
+    """The x that minimises ‖b − (H + damping·I) x‖, with that residual measured by a product, and any shortfall."""
     dampings = real_array(damping, "damping").astype(np.float64)
     if dampings.ndim > 1 or not dampings.size or not np.isfinite(dampings).all():
         raise FunctransValueError(f"damping must be a finite number or a list of them, but is {damping!r}.")
+    if len(starts) not in (0, dampings.size):
+        raise FunctransValueError(
+            f"start has {len(starts)} solutions, but there are {dampings.size} dampings."
+        )
+    limit = (
+        min(_MOST_PRODUCTS, 200 + 20 * len(b))
+        if max_products is None
+        else count(max_products, "max_products", 1)
+    )
     length, asked = norm(b), tolerance(tol, 1e-8, 100 * matrix.eps)
     with matrix.progress("solve"):
-        solver = _Solver(matrix, b / (length or 1), max(asked, matrix.eps))
-        answers = solver.run(dampings.ravel().tolist())
+        solver = _Solver(matrix, b / (length or 1), max(asked, matrix.eps), limit)
+        answers = solver.run(dampings.ravel().tolist(), [x / (length or 1) for x in starts])
 
     residuals = np.array([residual for _, residual in answers])
     allowed = np.full(len(answers), asked)
@@ -40,18 +54,18 @@ def solve(
         # Rounding x alone leaves a residual of eps·‖H‖·‖x‖, so the default rises with it, within reason.
         rounding = [4 * matrix.eps * solver.scale * norm(x) for x, _ in answers]
         allowed = np.clip(rounding, asked, max(asked, math.sqrt(matrix.eps)))
-    converged = bool(np.all(residuals <= allowed))
+    converged, shortfall = bool(np.all(residuals <= allowed)), ""
     if not converged:
         worst = int(np.argmax(residuals / allowed))
-        warn_unconverged(
+        shortfall = (
             f"solve did not converge in {matrix.count} products: at damping {dampings.flat[worst]:g} the "
             f"residual is {residuals[worst]:.1e} of ‖b‖, over tol={allowed[worst]:.1e}.\n"
-            "H + damping·I is singular, or too nearly so for its dtype. Raise damping or tol."
+            "H + damping·I is singular, or too nearly so for its dtype. Raise damping, tol or max_products."
         )
     xs = [length * x for x, _ in answers]
     if dampings.ndim:
-        return Solution(xs, residuals, converged, matrix.count, dampings)
-    return Solution(xs[0], float(residuals[0]), converged, matrix.count, float(dampings))
+        return Solution(xs, residuals, converged, matrix.count, dampings), shortfall
+    return Solution(xs[0], float(residuals[0]), converged, matrix.count, float(dampings)), shortfall
 
 
 class _Minres:
@@ -99,13 +113,14 @@ class _Minres:
 class _Solver:
     """Solves for a right-hand side of unit length."""
 
-    def __init__(self, matrix: Products, b: Array, tol: float) -> None:
-        self.matrix, self.b, self.tol, self.scale = matrix, b, tol, 0.0
-        self.limit = min(_MOST_PRODUCTS, 200 + 20 * len(b))
+    def __init__(self, matrix: Products, b: Array, tol: float, limit: int) -> None:
+        self.matrix, self.b, self.tol, self.limit, self.scale = matrix, b, tol, limit, 0.0
 
-    def run(self, dampings: list[float]) -> list[tuple[Array, float]]:
+    def run(self, dampings: list[float], starts: list[Array]) -> list[tuple[Array, float]]:
         if not self.b.any():
             return [(np.zeros_like(self.b), 0.0) for _ in dampings]
+        if starts:
+            return [self._refine(x, c, self._residual(x, c)) for x, c in zip(starts, dampings, strict=True)]
         return [self._finish(system) for system in self._iterate(self.b, dampings, self.tol)]
 
     def _residual(self, x: Array, damping: float) -> Array:
@@ -150,6 +165,10 @@ class _Solver:
                 shortest = fitted - (null @ fitted) * null
                 left = norm(self._residual(shortest, damping))
                 return (shortest, left) if left <= 1.01 * least else (fitted, least)
+        return self._refine(x, damping, residual)
+
+    def _refine(self, x: Array, damping: float, residual: Array) -> tuple[Array, float]:
+        length = norm(residual)
         while length > self.tol and self.matrix.count < self.limit:
             better = x + self._iterate(residual, [damping], max(0.5 * self.tol, 1e-4 * length))[0].x
             residual, before = self._residual(better, damping), length

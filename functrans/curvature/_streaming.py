@@ -10,6 +10,9 @@ from functrans.curvature._results import StreamEigenpairs, student_factor
 from functrans.curvature._vectors import Array, norm, orthogonalise
 from functrans.errors import FunctransValueError
 
+# The residual, relative to ‖H‖, up to which a vector counts as converged. The noise of batches allows little less.
+_SETTLED = 0.1
+
 
 def stream_eigs(
     matrix: Products,
@@ -19,7 +22,7 @@ def stream_eigs(
     max_products: int | None,
     burnin: int | None,
     rng: np.random.Generator,
-) -> StreamEigenpairs:
+) -> tuple[StreamEigenpairs, str]:
     """Block Oja iteration, a Rayleigh-Ritz step, and a measurement, each on batches of its own.
 
     Oja's step is v ← v ± η·Hv, followed by orthonormalisation. During the burn-in η is 1/‖H‖. Then it falls
@@ -68,13 +71,22 @@ def stream_eigs(
             block = np.concatenate([block[:upper], block[upper:][::-1]])
         block = np.concatenate([block[:top], block[len(block) - bottom :]])
         rounds = (budget - matrix.count) // wanted
-        samples = np.array([[float(v @ matrix.image(v)) for v in block] for _ in range(rounds)])
+        samples, squared_residuals = map(np.array, zip(*[run.measure(v, rounds) for v in block], strict=True))
 
-    values = samples.mean(axis=0)
-    stderr = student_factor(rounds) * samples.std(axis=0, ddof=1) / math.sqrt(rounds)
+    values = samples.mean(axis=1)
+    stderr = student_factor(rounds) * samples.std(axis=1, ddof=1) / math.sqrt(rounds)
     order = np.argsort(-values, kind="stable")
     vectors = [block[i] for i in order]
-    return StreamEigenpairs(values[order].astype(matrix.dtype), vectors, stderr[order], matrix.count, top)
+    residual = math.sqrt(max(squared_residuals.max(), 0)) / scale
+    shortfall = (
+        f"eigs did not converge in {matrix.count} products of a stream: a residual is about {residual:.0%} of ‖H‖, so "
+        "the values may fall short of the extremes.\nRaise max_products, or use larger batches."
+    )
+    converged = residual <= _SETTLED
+    result = StreamEigenpairs(
+        values[order].astype(matrix.dtype), vectors, stderr[order], matrix.count, top, converged
+    )
+    return result, "" if converged else shortfall
 
 
 class _Run:
@@ -116,6 +128,16 @@ class _Run:
             total += (left @ right) @ block
         self.orthonormalise(total)
         return total
+
+    def measure(self, vector: Array, rounds: int) -> tuple[list[float], float]:
+        """Samples of its Rayleigh quotient, and its squared residual, from products of different batches."""
+        quotients, total, squares = [], np.zeros(len(vector)), 0.0
+        for _ in range(rounds):
+            image = self.matrix.image(vector)
+            quotients.append(float(vector @ image))
+            image -= quotients[-1] * vector
+            total, squares = total + image, squares + norm(image) ** 2
+        return quotients, (norm(total) ** 2 - squares) / (rounds * (rounds - 1))
 
     def rayleigh_ritz(self, block: Array, rounds: int) -> Array:
         """The Ritz vectors of the block's span, in descending order of their values."""

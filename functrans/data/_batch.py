@@ -2,7 +2,9 @@
 
 import mmap
 import sys
-from typing import Any, NamedTuple
+import zlib
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +17,10 @@ from functrans.errors import FunctransTypeError, FunctransValueError
 class Numbered(NamedTuple):
     number: int  # its place in the data set
     batch: Any
-    weight: int  # its length
+    weight: float
+
+
+Weigh: TypeAlias = Callable[[Any], float] | None
 
 
 def length(batch: Any, name: str) -> int:
@@ -40,6 +45,18 @@ def length(batch: Any, name: str) -> int:
                 f"but {paths(structure, name)[i]} has {other}.\nGive every leaf one row for each example."
             )
     return int(count)
+
+
+def weight_of(batch: Any, number: int, weigh: Weigh) -> float:
+    """Its length, unless the user has given a weight."""
+    if not (count := length(batch, f"batch {number}")) or weigh is None:
+        return count
+    weight = np.asarray(weigh(batch))
+    if weight.shape or weight.dtype.kind not in "biuf" or not 0 <= weight < np.inf:
+        raise FunctransValueError(
+            f"The weight of batch {number} must be one finite number from 0 up, but is {weight}."
+        )
+    return float(weight)
 
 
 def is_future(x: Any) -> bool:
@@ -112,4 +129,6 @@ def checksum(batch: Any) -> int:
             words = np.ascontiguousarray(leaf).reshape(len(leaf), -1).view(f"u{min(leaf.itemsize, 4)}")
             weights = _scrambled(np.arange(1, words.shape[1] + 1, dtype=np.uint64))
             hashes = _scrambled(hashes + np.einsum("ij,j->i", words, weights))
+        elif isinstance(leaf, int | float | str | np.generic):  # it holds for each example
+            hashes = _scrambled(hashes + np.uint64(zlib.crc32(repr(leaf).encode())))
     return int(hashes.sum())

@@ -1,7 +1,7 @@
 """A fixed split of arrays into batches."""
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from functrans import tree
@@ -49,6 +49,29 @@ class Batches(Sequence[Any]):
 
     def __repr__(self) -> str:
         return f"<{self.examples} examples in {len(self)} batches of up to {self.size}>"
+
+
+class Weighted:
+    """What `weighted` returns. Iterating over it gives the batches of `data`."""
+
+    def __init__(self, data: Any, weight: Callable[[Any], float]) -> None:
+        if not callable(weight):
+            raise FunctransTypeError(
+                f"weight must be a function of a batch, but is a {type(weight).__name__}."
+            )
+        self.data: Iterable[Any] = data.data if isinstance(data, Weighted) else data
+        self.weight = weight
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.data)
+
+
+def weighted(data: Any, weight: Callable[[Any], float]) -> Weighted:
+    """The same data, where each batch counts as `weight(batch)` in a mean, in place of its length.
+
+    For a loss that averages over a mask or over tokens, that is their number. A batch of weight 0 is skipped.
+    """
+    return Weighted(data, weight)
 
 
 def batches(tree_of_arrays: Any, size: int) -> Batches:

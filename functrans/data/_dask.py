@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import itertools
+import operator
 import threading
 from collections import defaultdict
 from concurrent.futures import CancelledError
@@ -12,10 +13,18 @@ import distributed
 from dask.delayed import delayed
 
 from functrans import tree
-from functrans.data._batch import checksum, copied, is_future, is_lazy, length, loaded, size_in_bytes
+from functrans.data._batch import (
+    checksum,
+    copied,
+    is_future,
+    is_lazy,
+    loaded,
+    size_in_bytes,
+    weight_of,
+)
 from functrans.data._dataset import Dataset, empty_error
 from functrans.data._sum import Job, Runner, Sum
-from functrans.data._worker import ship
+from functrans.data._worker import Shipment
 from functrans.errors import FunctransValueError
 
 _ATTEMPTS = 5
@@ -52,9 +61,10 @@ def _arrived(batch: Any) -> None:
 
 def _task(shipped: _Parcel, argument: _Parcel, labels: _Parcel, *batches: Any) -> _Parcel:
     job, total = shipped.value.job(), Sum()
-    for (index, key), given in zip(labels.value, batches, strict=True):
+    names, weigh = labels.value
+    for (index, key), given in zip(names, batches, strict=True):
         batch = given.value if isinstance(given, _Parcel) else loaded(given)
-        if weight := length(batch, f"batch {index}"):
+        if weight := weight_of(batch, index, weigh):
             total.add(index, job(argument.value, batch, index, key), weight)
     return _Parcel(total, argument.size)
 
@@ -66,7 +76,8 @@ class OnDask(Runner):
                 "executor= needs a blocking Client.\nMake it without asynchronous=True."
             )
         super().__init__(job, dataset, client)
-        self._shipped, self._client = ship(job), client
+        self._shipment, self._client = Shipment(job), client
+        self._workers: set[str] = set()  # among which the batches were shared
         self._sent_job: Any = None
         self._placed: dict[int, _Placed] = {}
         self._lock = threading.Lock()
@@ -79,6 +90,8 @@ class OnDask(Runner):
         for remaining in reversed(range(_ATTEMPTS)):
             try:
                 with self._lock:
+                    if self._shipment.renew():
+                        self._sent_job = None
                     homes = self._place()
                 total = self._sum(_Parcel(argument), homes)
                 break
@@ -92,7 +105,7 @@ class OnDask(Runner):
     def _threads(self) -> dict[str, int]:
         """The number of threads of each worker, once there is one."""
         while not (threads := self._client.nthreads()):
-            self._client.wait_for_workers(1)
+            self._client.submit(_arrived, None, pure=False).result()  # only a task wakes an adaptive cluster
         return dict(sorted(threads.items()))
 
     def _send(self, parcel: _Parcel, worker: str | None = None) -> Any:
@@ -109,11 +122,18 @@ class OnDask(Runner):
             holders = self._client.who_has(alive) if alive else {}
             homes = {i: min(holders.get(p.future.key) or [""]) for i, p in self._placed.items()}
             lost = {index for index, home in homes.items() if not home}
-            if homes and not lost and holders.get(self._sent_job.key):
+            workers, has_job = (
+                list(self._threads()),
+                self._sent_job is not None and holders.get(self._sent_job.key),
+            )
+            if not self._is_lazy and not self._workers.issuperset(workers):  # newcomers get their share
+                self._placed, self._workers, homes, lost = {}, set(workers), {}, set()
+            if homes and not lost and has_job:
                 return homes
-            workers = list(self._threads())
-            if self._sent_job is None or not holders.get(self._sent_job.key):
-                self._sent_job = self._send(_Parcel(self._shipped, len(self._shipped.payload)))
+            if not has_job:
+                self._sent_job = self._send(
+                    _Parcel(self._shipment.shipped, len(self._shipment.shipped.payload))
+                )
             if self._is_lazy and (lost or not homes):
                 self._compute_batches(lost)
             elif lost or not homes:
@@ -123,7 +143,7 @@ class OnDask(Runner):
     def _send_batches(self, lost: set[int], workers: list[str]) -> None:
         source = self._dataset.source
         # Neighbours on one worker are summed there. Without a count, they go out in short runs.
-        run = -(-len(source) // len(workers)) if hasattr(source, "__len__") and not lost else 2
+        run = 2 if lost else -(-operator.length_hint(source) // len(workers)) or 2
         placed = {}
         for index, batch, _ in self._dataset:
             known, digest = self._placed.get(index), checksum(batch)
@@ -169,7 +189,8 @@ class OnDask(Runner):
             bounds = sorted({len(share) * i // count for i in range(count + 1)})
             for start, stop in itertools.pairwise(bounds):
                 futures = [placed[index].future for index in share[start:stop]]
-                labels = _Parcel([(i, f.key) for i, f in zip(share[start:stop], futures, strict=True)], 0)
+                names = [(i, f.key) for i, f in zip(share[start:stop], futures, strict=True)]
+                labels = _Parcel((names, self._dataset.weigh), 0)
                 # Other workers are allowed, or the task would wait for ever for one that has gone.
                 options = {"pure": False, "workers": [home], "allow_other_workers": True}
                 tasks.append(self._client.submit(_task, self._sent_job, sent, labels, *futures, **options))

@@ -1,5 +1,7 @@
 """Checked passes over whatever the user gave as batches."""
 
+import collections
+import itertools
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
@@ -7,11 +9,22 @@ from typing import Any, Self
 import numpy as np
 
 from functrans import tree
-from functrans.data._batch import Numbered, checksum, copied, is_in_memory, length, loaded, size_in_bytes
-from functrans.data._batches import Batches
+from functrans.data._batch import (
+    Numbered,
+    Weigh,
+    checksum,
+    copied,
+    is_in_memory,
+    length,
+    loaded,
+    size_in_bytes,
+    weight_of,
+)
+from functrans.data._batches import Batches, Weighted
 from functrans.errors import FunctransTypeError, FunctransValueError
 
 DEFAULT_CACHE_BYTES = 2**30
+_SAMPLES = 5
 
 
 def _is_unsplit(source: Any) -> bool:
@@ -38,7 +51,10 @@ class Dataset:
     After `freeze`, every pass sees the same examples, or raises.
     """
 
+    weigh: Weigh = None
+
     def __init__(self, source: Any) -> None:
+        source, self.weigh = (source.data, source.weight) if isinstance(source, Weighted) else (source, None)
         if _is_unsplit(source):
             raise FunctransTypeError(
                 f"The data must be batches, but this {type(source).__name__} looks like the examples "
@@ -75,7 +91,24 @@ class Dataset:
 
     @property
     def batches(self) -> object:
-        return self.source if self.held is None else [item.batch for item in self.held]
+        batches = self.source if self.held is None else [item.batch for item in self.held]
+        return batches if self.weigh is None else Weighted(batches, self.weigh)
+
+    def samples(self) -> list[Numbered]:
+        """A few batches: from all over the data, or from the start of a loader."""
+        items = self.source if self.held is None else [item.batch for item in self.held]
+        if isinstance(items, Batches) or type(items) is list:
+            places = np.unique(np.linspace(0, len(items) - 1, _SAMPLES).round().astype(int))
+            items = [items[i] for i in places.tolist()]
+        found = [copied(loaded(batch)) for batch in itertools.islice(items, _SAMPLES)]
+        return [
+            item for item in [Numbered(0, batch, length(batch, "a batch")) for batch in found] if item.weight
+        ]
+
+    def fix(self) -> None:
+        """Read data that is frozen but not held, so that a change before its first use is seen too."""
+        if self.held is None and self._checksum is None:
+            collections.deque(self, 0)
 
     @property
     def is_in_memory(self) -> bool:
@@ -105,7 +138,7 @@ class Dataset:
         is_empty = True
         for index, given in enumerate(self.source):
             batch = loaded(given)
-            if weight := length(batch, f"batch {index}"):
+            if weight := weight_of(batch, index, self.weigh):
                 is_empty = False
                 yield Numbered(index, batch, weight)
         if is_empty:

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from functrans import tree
+from functrans._src.core.constants import fingerprint
 from functrans._src.transforms.custom.forward import custom_jvp
 from functrans._src.transforms.custom.reverse import custom_vjp
 from functrans._src.transforms.derivatives.forward import jvp
@@ -18,6 +19,7 @@ from functrans._src.transforms.derivatives.reverse import value_and_grad, vjp
 from functrans._src.transforms.recompute import stop_gradient
 from functrans.data._dataset import DEFAULT_CACHE_BYTES, Dataset
 from functrans.data._runners import is_dask, is_remote, runner_for
+from functrans.data._splits import refuse_dependence_on_split
 from functrans.data._stream import Stream, draw
 from functrans.data._sum import Runner
 from functrans.errors import FunctransTypeError, FunctransValueError
@@ -81,12 +83,14 @@ class _Derivative:
 class _Passes:
     """Differentiable functions of `(fixed, x)`: the leaves that have no derivative, and all that has one."""
 
-    def __init__(self, runner: Runner, structure: tree.Structure) -> None:
-        self._runner, self._structure = runner, structure
+    def __init__(self, runner: Runner, mean: Function, structure: tree.Structure) -> None:
+        job, dataset, _ = runner.parts()
+        self._reads = job, dataset  # for a watch, if a mean of plain values becomes a constant
+        self._mean, self._structure = mean, structure
 
     def _body(self, steps: Steps) -> Function:
         def mean_over(fixed: list[Any], x: Any) -> Any:
-            return self._runner.mean((steps, self._structure, fixed, x))
+            return self._mean((steps, self._structure, fixed, x))
 
         return mean_over
 
@@ -147,12 +151,11 @@ def refuse_executor(executor: Any, reason: str) -> None:
 def mean_over(f: Function, batches: Any, *, executor: Any = None) -> Function:
     """The function `params -> the mean of f(params, batch)`, with each batch weighted by its length.
 
-    `f` returns its batch's mean: a number, an array or a tree of them. The result can be differentiated in
-    either mode, to any order, in the memory of one batch. Pass `jit(f)` to have each batch run compiled.
-    On a `stream`, each call takes one fresh batch.
+    `f` returns its batch's mean: a number, an array or a tree of them. The first call checks that on a few batches.
+    The result can be differentiated in either mode, to any order, in the memory of one batch. Pass `jit(f)` to have
+    each batch run compiled. On a `stream`, each call takes one fresh batch.
 
-    `executor` is a `concurrent.futures.Executor` or a Dask `Client`, and is never shut down. Workers in other
-    processes get `f` and the batches as they are now.
+    `executor` is a `concurrent.futures.Executor` or a Dask `Client`, and is never shut down.
     """
     if not callable(f):
         raise FunctransTypeError(
@@ -162,23 +165,49 @@ def mean_over(f: Function, batches: Any, *, executor: Any = None) -> Function:
         refuse_executor(executor, "a stream gives one at a time")
         return _on_stream(f, batches)
     dataset = Dataset(batches)
-    if is_remote(executor) and not is_dask(executor) and dataset.is_in_memory:
+    is_sent = is_remote(executor) and dataset.is_in_memory
+    sent = tree.leaves(getattr(dataset.source, "arrays", dataset.source)) if is_sent else []
+    if is_sent and not is_dask(executor):
         dataset.freeze(DEFAULT_CACHE_BYTES)
-    return _Mean(f, runner_for(_Derivative(f), dataset, executor))
+    return _Mean(f, runner_for(_Derivative(f), dataset, executor), sent)
+
+
+def _digests(leaves: list[Any]) -> list[object]:
+    arrays = [np.asarray(leaf) for leaf in leaves]
+    return [fingerprint(array) for array in arrays if array.dtype.kind in "biufc"]
 
 
 class _Mean:
     """A class, so that it pickles when the function and the data do."""
 
-    def __init__(self, f: Function, runner: Runner) -> None:
+    _watched = ()  # each call of a Program runs it again
+    _is_probed = False
+    _sent: tuple[list[Any], list[object]] = [], []  # arrays of which workers have copies, and their digests
+
+    def __init__(self, f: Function, runner: Runner, sent: list[Any]) -> None:
         self.__name__ = f"mean_over({getattr(f, '__name__', type(f).__name__)})"
-        self._runner = runner
+        self._runner, self._sent = runner, (sent, _digests(sent))
+
+    def _mean(self, argument: Any) -> Any:
+        if _digests(self._sent[0]) != self._sent[1]:
+            raise FunctransValueError(
+                "The data has changed since it went to the workers.\nCall mean_over again."
+            )
+        return self._runner.mean(argument)
 
     def __call__(self, params: Any) -> Any:
         leaves, structure = tree.flatten(params)
         varied = [leaf if _is_inexact(leaf) else None for leaf in leaves]
         fixed = [None if _is_inexact(leaf) else leaf for leaf in leaves]
-        return _Passes(self._runner, structure).value()(fixed, varied)
+        mean = _Passes(self._runner, self._mean, structure).value()(fixed, varied)
+        if (
+            not self._is_probed
+        ):  # afterwards, so that it takes no batch from a loader that can be read only once
+            job, dataset, _ = self._runner.parts()
+            assert isinstance(job, _Derivative)
+            refuse_dependence_on_split(job.f, params, dataset)
+            self._is_probed = True
+        return mean
 
     def __repr__(self) -> str:
         return self.__name__

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from functrans.data._batch import Numbered, copied
 from functrans.data._dataset import Dataset
 from functrans.data._sum import Job, Runner, Sum, sum_over
-from functrans.data._worker import JOBS, Recent, Shipped, ship
+from functrans.data._worker import JOBS, Recent, Shipment, Shipped
 from functrans.errors import FunctransTypeError
 
 Group: TypeAlias = list[Numbered]
@@ -122,24 +122,25 @@ class _OnProcesses(Runner):
     _executor: Executor
 
     def __init__(self, job: Job, dataset: Dataset, executor: Executor) -> None:
-        self._shipped, self._dataset, self._executor = ship(job), dataset, executor
-        self._is_first = True
+        super().__init__(job, dataset, executor)
+        self._shipment, self._is_first = Shipment(job), True
 
-    def parts(self) -> tuple[Job, Dataset, object]:
-        return self._shipped.job(), self._dataset, self._executor
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Only version 1 pickles hold a runner, with its job packed."""
+        _OnProcesses.__init__(self, state["_shipped"].job(), state["_dataset"], state["_executor"])
 
     def mean(self, argument: Any) -> Any:
         stable, workers = self._dataset.held is not None, _workers(self._executor)
-        name_only = Shipped(self._shipped.token, b"")
+        self._is_first |= self._shipment.renew()
+        shipped = self._shipment.shipped
+        name_only = Shipped(shipped.token, b"")
 
         def light(group: Group) -> Future[Any]:
             where = (group[0].number, None) if stable else (None, group)
             return self._executor.submit(_task, name_only, argument, *where)
 
         def full(group: Group) -> Future[Any]:
-            return self._executor.submit(
-                _task, self._shipped, argument, group[0].number if stable else None, group
-            )
+            return self._executor.submit(_task, shipped, argument, group[0].number if stable else None, group)
 
         submit, self._is_first = full if self._is_first and stable else light, False
         return _collect(_groups(self._dataset, workers), submit, full, workers).mean()

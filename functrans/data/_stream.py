@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from functrans.data._batch import length, loaded
+from functrans.data._batches import Weighted
 from functrans.errors import FunctransTypeError, FunctransValueError
 
 
@@ -23,6 +24,8 @@ class Stream(Iterator[Any]):
             raise FunctransTypeError(
                 f"stream needs an iterable of batches, but got a {type(iterable).__name__}.\n{advice}"
             )
+        if isinstance(iterable, Weighted):
+            raise FunctransTypeError("A stream has no weights: each of its batches stands for all the data.")
         self._iterable, self._iterator = iterable, iter(iterable)
         self._lock = threading.Lock()
         self.drawn = 0

@@ -19,7 +19,7 @@ def _map(f: Callable[..., Any], *trees: Any) -> Any:
     return f(*trees) if type(trees[0]) is type(trees[-1]) is np.ndarray else tree.map(f, *trees)
 
 
-def _weighted(leaf: Any, weight: int) -> Any:
+def _weighted(leaf: Any, weight: float) -> Any:
     array = np.asarray(leaf)
     if array.dtype.kind not in "biufc":
         raise FunctransTypeError(
@@ -44,10 +44,10 @@ class Sum:
     """Terms are added in pairs along a binary tree over their indices, so at most about log n are held."""
 
     def __init__(self) -> None:
-        self.weight = 0
+        self.weight = 0.0
         self._nodes: dict[tuple[int, int], Any] = {}  # (height, position at that height) -> a subtree's sum
 
-    def add(self, index: int, term: Any, weight: int) -> None:
+    def add(self, index: int, term: Any, weight: float) -> None:
         self.weight += weight
         with np.errstate(all="ignore"):
             self._insert(0, index, _map(lambda leaf: _weighted(leaf, weight), term))
@@ -92,5 +92,5 @@ class Runner:
         return self._job, self._dataset, self._executor
 
     def mean(self, argument: Any) -> Any:
-        """The mean of the job's results over all batches, weighted by their lengths."""
+        """The mean of the job's results over all batches, by their weights."""
         raise NotImplementedError

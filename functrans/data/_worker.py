@@ -9,8 +9,9 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Generic, NamedTuple, TypeVar
 
+from functrans._src.watch.reach import watch_ahead
 from functrans.data._sum import Job
-from functrans.errors import FunctransTypeError
+from functrans.errors import FunctransTypeError, FunctransValueError
 
 T = TypeVar("T")
 
@@ -44,12 +45,43 @@ class Shipped(NamedTuple):
 
     token: str
     payload: bytes
+    captured: dict[str, object] | None = None  # a summary of what it reads in the process that sent it
 
     def job(self) -> Job:
-        return JOBS.get(self.token, lambda: pickle.loads(self.payload))
+        return JOBS.get(self.token, self._opened)
+
+    def _opened(self) -> Job:
+        """A function that is sent by name reads this process's globals."""
+        job: Job = pickle.loads(self.payload)
+        here = watch_ahead(job).summary()
+        for name, value in (self.captured or {}).items():
+            if here.get(name, value) != value:
+                raise FunctransValueError(
+                    f"The function reads `{name}`, which has another value in the executor's workers.\n"
+                    "Put it in the parameters or the batches, or bind it with functools.partial."
+                )
+        return job
 
 
-def ship(job: Job) -> Shipped:
+class Shipment:
+    """A job for other processes, which is packed again when something that it captures has changed."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._pack()
+
+    def _pack(self) -> None:
+        self._watch = watch_ahead(self._job)
+        self.shipped = _ship(self._job)._replace(captured=self._watch.summary())
+
+    def renew(self) -> bool:
+        """Whether it had to be."""
+        if is_outdated := not self._watch.unchanged():
+            self._pack()
+        return is_outdated
+
+
+def _ship(job: Job) -> Shipped:
     # cloudpickle, which comes with Dask, also takes lambdas and functions that were defined in a notebook.
     pickler = importlib.import_module("cloudpickle") if importlib.util.find_spec("cloudpickle") else pickle
     try:

@@ -2,10 +2,12 @@
 
 import importlib
 import math
+from typing import Literal
 
 from functrans._src import primitives as ops
 from functrans._src.array.handle import Array
 from functrans._src.array.promotion import to_value
+from functrans._src.array.validation import invalid
 from functrans._src.core import Value
 from functrans._src.primitives.transcendental import logaddexp
 from functrans.errors import missing_extra
@@ -41,16 +43,18 @@ def _normal_cdf(x: Value) -> Value:
     return to_value(special.ndtr(finish(x, x.dtype)))
 
 
-def gelu(x: Array, approximate: bool = True) -> Array:
+def gelu(x: Array, approximate: bool | Literal["none", "tanh"] = True) -> Array:
     """`x Φ(x)`, where Φ is the normal distribution function.
 
     By default, as in JAX, Φ(x) is approximated by `(1 + tanh(√(2/π) (x + 0.044715 x³))) / 2`.
-    `approximate=False` is PyTorch's default, and needs SciPy.
+    `approximate=False` is PyTorch's default, and needs SciPy. Its words "tanh" and "none" work too.
     """
+    if approximate not in (True, False, "tanh", "none"):
+        raise invalid(f'approximate must be True, False, "tanh" or "none", not {approximate!r}')
     value, dtype = working_value(x, "gelu")
     value = ops.select(value < -_SATURATED, -_SATURATED, value)
     bounded = ops.select(value > _SATURATED, _SATURATED, value)
-    if approximate:
+    if approximate in (True, "tanh"):
         # (1 + tanh(u)) / 2 is logistic(2u), which does not cancel on the left.
         gate = ops.logistic(math.sqrt(8 / math.pi) * bounded * (1 + 0.044715 * bounded * bounded))
     else:

@@ -10,7 +10,7 @@ from functrans._src import primitives as ops
 from functrans._src.array.axes import as_axes, as_axis
 from functrans._src.array.handle import Array
 from functrans._src.array.promotion import as_dtype, to_value
-from functrans._src.array.validation import invalid
+from functrans._src.array.validation import invalid, require
 from functrans._src.core import Tracer, Value
 from functrans._src.ir import INDEX
 from functrans._src.primitives.reduction import reduced_shape
@@ -22,7 +22,7 @@ Axes: TypeAlias = int | Sequence[int] | None
 
 
 def _exponentials(x: Value, axes: Sequence[int]) -> tuple[Value, Value, Value, Value]:
-    """Each slice's largest entry as a constant, `x` less that, the exponentials of those, and their sum.
+    """Each slice's largest entry, `x` less that, the exponentials of those, and their sum.
 
     The sum of a slice that is all −inf counts as 1, so that nothing divides by 0.
     """
@@ -32,8 +32,16 @@ def _exponentials(x: Value, axes: Sequence[int]) -> tuple[Value, Value, Value, V
         top = ops.full(reduced_shape(x.shape, axes, keepdims=True), -np.inf, x.dtype)
     largest = np.finfo(x.dtype).max
     shifted = x - ops.minimum(ops.maximum(top, -largest), largest)
+    # This is 0, but moves with the largest entry. Otherwise the curvature of a confident slice would cancel.
+    drift = ops.reduce_sum(ops.select(ops.equal(ops.stop_gradient(shifted), 0), shifted, 0), axes, True)
+    shifted = shifted - drift
     terms = ops.exp(shifted)
-    return top, shifted, terms, ops.reduce_sum(terms, axes, True) + ops.convert(top == -np.inf, x.dtype)
+    return (
+        top + drift,
+        shifted,
+        terms,
+        ops.reduce_sum(terms, axes, True) + ops.convert(top == -np.inf, x.dtype),
+    )
 
 
 def logsumexp(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
@@ -114,6 +122,10 @@ def cross_entropy(
     classes, examples = value.shape[axis], reduced_shape(value.shape, [axis], keepdims=False)
     _, shifted, _, total = _exponentials(value, [axis])
     if target.shape == value.shape:
+        if target.dtype.kind != "f":
+            counts = ops.reduce_sum(ops.convert(target, INDEX), [axis], True)
+            problem = "Integer labels with the shape of the logits must be one-hot. Give class numbers one axis fewer"
+            require((target >= 0) & (counts <= 1), problem)
         with np.errstate(invalid="ignore"):  # NumPy would warn of the 0 * inf that a strong product mends
             terms = ops.strong_multiply(ops.convert(target, value.dtype), ops.log(total) - shifted)
         losses = ops.reduce_sum(terms, [axis])

@@ -112,7 +112,7 @@ class Adam:
     b1: float
     b2: float
     eps: float
-    weight_decay: float | None
+    weight_decay: Rate | None
     mask: Tree = None
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -138,13 +138,13 @@ class Adam:
         if self.weight_decay is not None:
             if params is None:
                 raise invalid("Weight decay needs the parameters: call update(grads, state, params)")
-            directions = self._with_decay(directions, params)
+            directions = self._with_decay(directions, params, _rate_at(self.weight_decay, state.step))
         updates = _downhill(grads, directions, _rate_at(self.learning_rate, state.step))
         return updates, State(step, mean, mean_square)
 
-    def _with_decay(self, directions: Tree, params: Tree) -> Tree:
+    def _with_decay(self, directions: Tree, params: Tree, decay: Array) -> Tree:
         def add(direction: Array, param: Array) -> Array:
-            return direction + factor(self.weight_decay, direction) * converted(param, direction.dtype)
+            return direction + factor(decay, direction) * converted(param, direction.dtype)
 
         decayed = map_alike(add, directions, params, ("grads", "params"))
         if self.mask is None:
@@ -174,18 +174,18 @@ def adamw(
     b1: float = 0.9,
     b2: float = 0.999,
     eps: float = 1e-8,
-    weight_decay: float = 1e-4,
+    weight_decay: Rate = 1e-4,
     *,
     mask: Tree = None,
 ) -> Optimizer:
     """`adam`, with `-learning_rate * weight_decay * params` added to the update (Loshchilov and Hutter, 2019).
 
-    `mask` is a tree of bools like `params`, or a function of `params` that returns one. Only the leaves where
-    it is true decay. One bool may stand for a whole subtree.
+    `weight_decay` may be a schedule too. `mask` is a tree of bools like `params`, or a function of `params` that
+    returns one. Only the leaves where it is true decay. One bool may stand for a whole subtree.
     """
     _check_rate(learning_rate)
     _check_decays(b1=b1, b2=b2)
-    _check_not_negative(eps=eps, weight_decay=weight_decay)
+    _check_not_negative(eps=eps, **{} if callable(weight_decay) else {"weight_decay": weight_decay})
     return Adam(learning_rate, b1, b2, eps, weight_decay, mask)
 
 

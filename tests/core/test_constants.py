@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import functrans as ft
+from functrans._src.core.constants import COPIED_BYTES
 from tests.laws import assert_close, check_function, normal, refuses
 
 MODES = {
@@ -43,15 +44,21 @@ def test_a_large_buffer_that_is_refilled_is_right_or_refused(mode, make):
         assert "changed in place" in str(error)
 
 
-@pytest.mark.parametrize("constant", [np.ones(5000), np.ones((200, 100))[:, ::2], np.ones(9000, np.float32)])
-def test_one_changed_entry_of_a_large_constant_is_noticed(constant):
-    def f(x):
-        total = np.sum(x * constant)
-        constant.flat[1234] += 1
-        return total
+@pytest.mark.parametrize(("dtype", "step"), [(float, 1), (float, 2), (np.float32, 1)])
+def test_one_changed_entry_beside_a_huge_one(dtype, step):
+    def slope(size):
+        def f(x):
+            constant = np.ones(size * step, dtype)[::step]
+            constant[0] = 1e30
+            total = constant @ x
+            constant[1] = 2
+            return total
 
+        return ft.grad(f)(np.ones(size, dtype))[1]
+
+    assert slope(9000) == 1
     with refuses(ValueError, "changed in place after its use at .*test_constants.py"):
-        ft.grad(f)(constant.dtype.type(1))
+        slope(COPIED_BYTES // 4 + 1)
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -145,12 +145,13 @@ def test_an_unfinished_check_for_copies_is_not_convergence():
         assert not operator.eigs(2, max_products=operator.eigs(2).products - 1).converged
 
 
-def test_a_tolerance_below_the_products_rounding_warns():
+def test_a_tolerance_below_the_products_rounding_raises():
     matrix = with_spectrum(SPECTRA["outliers"]).astype(np.float32)
     for dtype in (np.float32, np.float64):
         operator = curvature.Operator(lambda v: matrix @ v.astype(np.float32), len(matrix), dtype)
-        with pytest.warns(curvature.ConvergenceWarning, match="inexact"):
-            result = operator.eigs(tol=1e-11)
+        with pytest.raises(curvature.ConvergenceError, match="inexact") as caught:
+            operator.eigs(tol=1e-11)
+        result = caught.value.result
         assert result.values == pytest.approx([9], rel=1e-5)
         assert result.residuals[0] > 1e-8
 

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 
@@ -64,8 +66,9 @@ def test_a_singular_operator_gives_the_pseudo_inverse(rank):
     inverse = np.linalg.pinv(operator.matrix, 1e-10)
     reachable = operator.matrix @ B
     np.testing.assert_allclose(operator.solve(reachable).x, inverse @ reachable, atol=1e-6)
-    with pytest.warns(curvature.ConvergenceWarning, match="singular"):
-        result = operator.solve(B)
+    with pytest.raises(curvature.ConvergenceError, match="singular") as caught:
+        operator.solve(B)
+    result = pickle.loads(pickle.dumps(caught.value)).result
     assert not result.converged
     np.testing.assert_allclose(result.x, inverse @ B, atol=1e-3)
     assert result.residual == pytest.approx(residual_of(operator, result.x, B))
@@ -78,9 +81,18 @@ def test_a_nearly_singular_operator_is_not_taken_for_a_singular_one():
     )
 
 
-def test_a_tolerance_out_of_reach_warns():
+def test_a_solve_goes_on_from_an_earlier_result():
+    operator = Counted(with_spectrum(SPECTRA["definite"]))
+    with pytest.warns(curvature.ConvergenceWarning):
+        early = operator.solve(B, [0.0, 1.0], max_products=10)
+    later = operator.solve(B, [0.0, 1.0], start=early)
+    assert later.converged and not early.converged
+    np.testing.assert_allclose(later.x[0], np.linalg.solve(operator.matrix, B), atol=1e-6)
+
+
+def test_a_tolerance_out_of_reach_warns_within_a_budget():
     with pytest.warns(curvature.ConvergenceWarning, match="did not converge"):
-        result = Counted(with_spectrum(SPECTRA["definite"]), np.float32).solve(B, tol=1e-12)
+        result = Counted(with_spectrum(SPECTRA["definite"]), np.float32).solve(B, tol=1e-12, max_products=500)
     assert not result.converged and result.residual < 1e-5
 
 

@@ -33,6 +33,13 @@ def test_both_ends_within_the_budget():
     assert np.all(np.abs(vectors[[0, 1, 2], [0, 1, -1]]) > 0.98)
 
 
+def test_a_budget_that_is_too_small_is_reported():
+    with pytest.warns(curvature.ConvergenceWarning, match="residual"):
+        assert not noisy_operator(0).eigs(max_products=12, burnin=0).converged
+    assert noisy_operator(0).eigs(max_products=1000).converged
+
+
+@pytest.mark.filterwarnings("ignore::functrans.curvature.ConvergenceWarning")
 def test_stderr_is_the_error_of_the_rayleigh_quotient():
     operator, scores = noisy_operator(1), []
     for seed in range(60):
@@ -42,6 +49,7 @@ def test_stderr_is_the_error_of_the_rayleigh_quotient():
     assert 0.7 < np.std(scores) < 1.25
 
 
+@pytest.mark.filterwarnings("ignore::functrans.curvature.ConvergenceWarning")
 def test_a_warm_start_needs_no_burn_in():
     operator = noisy_operator(2)
     earlier = operator.eigs(bottom=1, max_products=400)

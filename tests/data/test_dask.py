@@ -118,12 +118,39 @@ def test_a_worker_lost_in_the_middle_of_a_product(fragile, monkeypatch):
 
 def test_changed_data_is_not_sent_in_place_of_lost_data(fragile):
     x = X.copy()
-    mean = data.mean_over(loss, data.batches((x, Y), 25), executor=fragile)
+    operator = curvature.hessian(loss, W, data.batches((x, Y), 25), executor=fragile)
     x *= 2
-    close(mean(W), loss(W, (X, Y)))
+    close(operator @ V, hessian(W) @ V)
     lose_a_worker(fragile)
     with pytest.raises(ValueError, match="has changed"):
+        operator @ V
+
+
+def test_a_mean_refuses_data_that_has_changed_since_it_went_out(fragile):
+    x = X.copy()
+    mean = data.mean_over(loss, data.batches((x, Y), 25), executor=fragile)
+    x[7, 1] += 1
+    with pytest.raises(ValueError, match="has changed"):
         mean(W)
+
+
+def test_weights_go_with_the_batches(fragile):
+    weighted = data.weighted(data.batches((X, Y), 25), lambda batch: len(batch[0]) == 25)
+    close(data.mean_over(loss, weighted, executor=fragile)(W), loss(W, (X[:100], Y[:100])))
+
+
+def test_an_adaptive_cluster_is_woken_and_newcomers_get_a_share(fragile):
+    fragile.cluster.scale(1)
+    fragile.cluster.sync(fragile.cluster._correct_state)
+    mean = data.mean_over(loss, data.batches((X, Y), 25), executor=fragile)
+    fragile.cluster.scale(2)
+    fragile.wait_for_workers(2)
+    close(mean(W), loss(W, (X, Y)))
+    assert min(map(len, fragile.has_what().values())) >= 2
+    fragile.cluster.scale(0)
+    fragile.cluster.sync(fragile.cluster._correct_state)
+    fragile.cluster.adapt(minimum=0, maximum=1, interval="100ms")
+    close(mean(W), loss(W, (X, Y)))
 
 
 def test_the_users_own_scattered_batches_cannot_be_made_again(fragile):

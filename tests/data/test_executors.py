@@ -76,7 +76,9 @@ def test_threads_compile_once():
 
     with ThreadPoolExecutor(4) as pool:
         split = data.batches((X[:100], Y[:100]), 10)
-        curvature.hessian(noted, W, split, executor=pool, cache_bytes=0) @ V
+        operator = curvature.hessian(noted, W, split, executor=pool, cache_bytes=0)
+        traces.clear()  # those that probed the split
+        operator @ V
     assert len(traces) == 1
 
 

@@ -147,15 +147,15 @@ class Writer:
 
     def cond(self, scope, own):
         names, lines = self.branches(scope, own, 2)
-        return [*lines, f"{listed(own)} = ft.cond({self.test(scope, 0)}, {names}, {listed(own)})"]
+        return [*lines, f"{listed(own)} = ft.cond({self.test(scope, 0)}, {names}, {copies(own)})"]
 
     def switch(self, scope, own):
         names, lines = self.branches(scope, own, self.rng.randint(1, 3))
-        return [*lines, f"{listed(own)} = ft.switch({self.index(scope, 0)}, [{names}], {listed(own)})"]
+        return [*lines, f"{listed(own)} = ft.switch({self.index(scope, 0)}, [{names}], {copies(own)})"]
 
     def recompute(self, scope, own):
         name, lines = self.define(scope, own, listed(own), [], listed(own), has_values=scope.has_values)
-        return [*lines, f"{listed(own)} = ft.recompute_grad({name})({listed(own)})"]
+        return [*lines, f"{listed(own)} = ft.recompute_grad({name})({copies(own)})"]
 
     def scan(self, scope, own):
         row, i, state = f"row{scope.depth}", f"i{scope.depth}", listed(own)
@@ -195,6 +195,11 @@ class Writer:
         test = f"return ({i} < 3) & (({i} < {self.rng.randint(0, 2)}) | ({self.test(scope, 0)}))"
         lines += [f"def {name}_test(carry):", *indented([*first, test])]
         return [*lines, f"_, {state} = ft.while_loop({name}_test, {name}, (0, {state}))"]
+
+
+def copies(names):
+    """A write that a function does not return would reach the originals."""
+    return listed([f"{name}.copy()" if name in "abm" else name for name in names])
 
 
 def listed(names):

@@ -39,7 +39,8 @@ def test_compiled_equals_uncompiled_with_one_trace_for_each_side(backend, rng):
             state = step(count, *state, batch)
         return state
 
-    with mock.patch.object(recipe, "critic_loss", wraps=recipe.critic_loss) as critic_loss:
+    calls, critic_loss = [], recipe.critic_loss
+    with mock.patch.object(recipe, "critic_loss", lambda *args: calls.append(1) or critic_loss(*args)):
         found = run(compiled_step)
-    assert critic_loss.call_count == 2
+    assert len(calls) == 2
     assert_close(found, run(recipe.step))

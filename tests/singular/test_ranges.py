@@ -19,6 +19,7 @@ CASES = [
     (lambda x: np.hypot(x, 4e200), 3e200, 16 / 125 * 1e-200),
     (lambda x: np.hypot(x, 4e-200), 3e-200, 16 / 125 * 1e200),
     (lambda p: p * np.log(p), 1e-200, 1e200),
+    (lambda x: np.hypot(x, 1e-10), 1.0, 1e-20),
     (special.log_ndtr, -1e4, -1 + 1e-8),
     (stats.norm.logsf, 1e8, -1.0),
     (stats.logistic.logcdf, -100.0, -np.exp(-100)),

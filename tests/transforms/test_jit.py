@@ -4,6 +4,7 @@ import gc
 import inspect
 import math
 import pickle
+import sys
 import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -184,21 +185,6 @@ def test_python_numbers_give_pythons_results(f, points, backend):
         assert compiled(*point) == f(*point)
 
 
-def test_a_lost_write_warns_once_and_names_the_line():
-    def f(x):
-        x[0] = 5
-        return x.sum()
-
-    compiled, x = ft.jit(f), np.ones(2)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        assert [compiled(x), compiled(np.ones(3))] == [6, 7]
-        assert_close(ft.jit(lambda x: x.__imul__(2))(x), 2 * x)
-    [warning] = caught
-    assert f"{__file__}:{inspect.getsourcelines(f)[1] + 1}" in str(warning.message)
-    assert_close(x, np.ones(2))
-
-
 LAYOUTS = {
     "strided": lambda a: np.repeat(a, 2, axis=1)[:, ::2],
     "reversed": lambda a: a[::-1, ::-1],
@@ -319,8 +305,16 @@ def test_pickling_and_metadata():
     assert "back end: numpy" in copy.explain(x)
 
 
+def test_an_llvmlite_that_is_too_old_is_passed_over(monkeypatch):
+    monkeypatch.setattr("llvmlite.__version__", "0.44.0")
+    monkeypatch.setattr(table, "_llvm_problem", table._llvm_problem.__wrapped__)
+    with pytest.raises(ImportError, match="Upgrade"):
+        ft.jit(bumpy, backend="native")
+    assert "back end: numpy" in ft.jit(bumpy).explain(normal(3))
+
+
 def test_without_llvmlite(monkeypatch):
-    monkeypatch.setattr(table, "_is_installed", lambda package: package != "llvmlite")
+    monkeypatch.setitem(sys.modules, "llvmlite", None)
     with pytest.raises(ImportError, match="pip install llvmlite") as caught:
         ft.jit(bumpy, backend="native")
     assert isinstance(caught.value, ft.FunctransError)

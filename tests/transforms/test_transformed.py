@@ -107,8 +107,8 @@ def test_the_caller_owns_every_result(size):
     assert not any(np.shares_memory(a, b) for a, b in itertools.combinations([*results, x, v, constant], 2))
 
 
-@pytest.mark.parametrize("transform", [*TRANSFORMS, ft.trace])
-def test_an_argument_is_never_modified(transform):
+@pytest.mark.parametrize("transform", [ft.grad, ft.value_and_grad, ft.jacfwd, ft.hessian, ft.trace])
+def test_a_derivative_never_modifies_its_argument(transform):
     def f(x):
         x[0] = 5
         x *= 2

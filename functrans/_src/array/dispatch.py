@@ -11,10 +11,14 @@ import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.array.handle import Array, TracedArray, export, new_array, read, wrap, write
+from functrans._src.array.labelled import Labelled, is_table, with_labels
+from functrans._src.array.layout import doubted, following
 from functrans._src.array.nan_checks import call_discarding
 from functrans._src.array.promotion import (
     as_dtype,
+    as_python_ints,
     cast,
+    foreign_error,
     is_supported,
     is_traced,
     kind_of,
@@ -24,8 +28,9 @@ from functrans._src.array.promotion import (
 from functrans._src.array.shortcuts import by_shortcut, find_elementwise, untraced
 from functrans._src.core import Tracer, bind, inside_transform
 from functrans._src.ir import BOOL
-from functrans._src.usercode import user_line
-from functrans.errors import FunctransTypeError, FunctransValueError, UnsupportedError, unsupported
+from functrans._src.primitives.operators import COMPARISONS
+from functrans._src.usercode import package_name, user_line
+from functrans.errors import ConcretizationError, FunctransValueError, UnsupportedError, unsupported
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -36,6 +41,10 @@ UFUNC_METHODS: dict[str, Callable[..., Any]] = {}
 # By another library's module: what registers its ufuncs. It runs when an unknown ufunc is seen, if the user has
 # imported that module.
 FOREIGN_UFUNCS: dict[str, Callable[[], None]] = {}
+USUAL_OPERANDS = frozenset([TracedArray, float, int, np.ndarray, np.float64])
+# The results of other functions follow the order in memory of their operands.
+_IN_C_ORDER = frozenset([np.dot, np.inner, np.outer, np.repeat, np.reshape, np.take, np.tensordot, np.tile])
+_IN_ANY_ORDER = frozenset([np.apply_along_axis, np.delete, np.einsum])
 
 
 def implements(*targets: Any) -> Callable[[F], F]:
@@ -105,8 +114,8 @@ def as_objects(x: Array) -> Any:
     return entries
 
 
-def plain_destination_error() -> FunctransTypeError:
-    return FunctransTypeError(
+def plain_destination_error() -> ConcretizationError:
+    return ConcretizationError(
         f"A traced value cannot be written into a plain NumPy array (at {user_line()}).\n"
         "Write `a = a + x` in place of `a += x`, make the array with np.zeros_like(x), or use "
         "`import functrans.numpy as np`, whose arrays accept traced values."
@@ -182,14 +191,39 @@ def _signature_mismatch(
 def array_function(
     self: TracedArray, function: Any, types: Any, args: Sequence[Any], kwargs: dict[str, Any]
 ) -> Any:
-    return _call(lambda: name_of(function), FUNCTIONS.get(function), function, args, kwargs)
+    if len(types) > 1 and Labelled in types:
+        return NotImplemented
+    result = _call(lambda: name_of(function), FUNCTIONS.get(function), function, args, kwargs)
+    if type(result) is not TracedArray or len(result._type.shape) < 2 or function in _IN_C_ORDER:
+        return result
+    names_order = any(type(x) is str and x in ("C", "F") for x in (*args, *kwargs.values()))
+    return (
+        result if names_order else doubted(result) if function in _IN_ANY_ORDER else following(result, args)
+    )
+
+
+def with_foreign(ufunc: Callable[..., Array], inputs: Sequence[Array]) -> Array | None:
+    """The result if an operand is a table. Any other type that has its own ufuncs is refused."""
+    if any(map(is_table, inputs)):
+        return with_labels(ufunc, inputs)
+    for x in inputs:
+        is_foreign = not isinstance(x, TracedArray | np.ndarray) and hasattr(type(x), "__array_ufunc__")
+        if is_foreign and package_name(type(x).__module__) != "pandas":  # an Index or a column's own array
+            raise foreign_error(x)
+    return None
 
 
 def apply_elementwise(primitive: ops.Elementwise, inputs: Sequence[Array]) -> Array:
-    if (found := by_shortcut(find_elementwise, primitive, inputs)) is not None:
-        return found
-    values, kinds = operands_of(inputs)
-    result = bind(primitive, primitive.promote(values, kinds), {})
+    try:
+        if (found := by_shortcut(find_elementwise, primitive, inputs)) is not None:
+            return found
+        operands = primitive.promote(*operands_of(inputs))
+    except OverflowError:  # a Python int beyond the dtype compares as an infinity does
+        if primitive.ufunc not in COMPARISONS.values():
+            raise
+        beyond = [(np.inf if x > 0 else -np.inf) if type(x) is int else x for x in as_python_ints(inputs)]
+        operands = primitive.promote(*operands_of(beyond))
+    result = bind(primitive, operands, {})
     return TracedArray(result, not result.type.shape) if isinstance(result, Tracer) else untraced(result)
 
 
@@ -245,6 +279,24 @@ def _call_ufunc(
 
 
 def array_ufunc(self: TracedArray, ufunc: np.ufunc, method: str, *inputs: Array, **kwargs: Any) -> Any:
+    if not USUAL_OPERANDS.issuperset(map(type, inputs)):
+        call = functools.partial(ufunc, **kwargs) if kwargs else ufunc
+        if method == "__call__" and (result := with_foreign(call, inputs)) is not None:
+            return result
+    result = _apply_ufunc(ufunc, method, inputs, kwargs)
+    if (
+        type(result) is not TracedArray
+        or len(result._type.shape) < 2
+        or ufunc is np.matmul
+        or "out" in kwargs
+    ):
+        return result
+    if (order := kwargs.get("order", "K")) != "K":
+        return result if order == "C" else doubted(result)
+    return following(result, inputs, is_elementwise=method == "__call__")
+
+
+def _apply_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Array], kwargs: dict[str, Any]) -> Any:
     if method == "__call__" and not kwargs:
         composed = FUNCTIONS.get(ufunc)
         try:

@@ -5,11 +5,12 @@ import re
 import traceback
 from collections.abc import Callable
 from contextvars import ContextVar
+from types import FrameType
 from typing import Any
 
 from functrans._src.array.nan_checks import ArrayChecker
 from functrans._src.core.interpreter import CHECKER
-from functrans._src.usercode import is_library, shorten_traceback, user_line
+from functrans._src.usercode import Author, author_of, is_library, shorten_traceback, user_line
 from functrans.errors import ConcretizationError, FunctransError
 
 # Within one call of the user's function: the line at which a traced scalar last went into an object array,
@@ -44,12 +45,40 @@ def noting_refusals(conversion: Callable[..., Any]) -> Callable[..., Any]:
     return method
 
 
+_CONVERTING = noting_refusals(len).__code__
+
+
+def is_swallowed(error: BaseException) -> bool:
+    """Whether code other than ours has caught an error, once it has stopped."""
+    if error.__traceback__ is None:
+        return False
+    frame = error.__traceback__.tb_frame
+    if (
+        frame.f_code is _CONVERTING and frame.f_back is not None
+    ):  # NumPy has turned it into an error of its own
+        frame = frame.f_back
+    return author_of(frame.f_globals) is not Author.OURS
+
+
 def check_may_turn_complex() -> None:
     """NumPy takes an object array to be its own real part, so its entries must stay real."""
     if (line := _BOXED_AT.get()) is not None:
         raise ConcretizationError(
             f"NumPy put traced numbers into an array of Python objects at {line}. It gives wrong real and "
             f"imaginary parts for those, so they cannot meet complex numbers (at {user_line()}).\n{_BUILD_IT_TRACED}"
+        )
+
+
+def refuse_foreign_shuffle(frame: FrameType) -> None:
+    """Raise if one row is being put in place of another by compiled code that `frame` has called.
+
+    NumPy's generators take a traced array for a list, and swap its rows through views, which loses half of them.
+    """
+    instruction = dis.opname[frame.f_code.co_code[frame.f_lasti]]
+    if not is_library(frame) and "STORE" not in instruction and "__setitem__" not in frame.f_code.co_names:
+        raise ConcretizationError(
+            f"A generator from plain numpy.random cannot shuffle the rows of a traced array (at {user_line()}).\n"
+            "Write `x[rng.permutation(len(x))]`, or make the generator through `import functrans.numpy as np`."
         )
 
 
@@ -78,7 +107,7 @@ def _explanation(error: Exception) -> str | None:
     return None
 
 
-def call_user(f: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+def call_explaining(f: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     """`f(*args, **kwargs)`. Where a traced value is the cause of NumPy's or SciPy's error, ours is raised."""
     boxed, refused = _BOXED_AT.set(_BOXED_AT.get()), _REFUSED.set(None)
     try:

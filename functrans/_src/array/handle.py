@@ -8,26 +8,26 @@ and methods. Only this package touches the slots: other code asks the functions 
 import operator
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.array.apparent_class import apparent_class
 from functrans._src.array.views import Computed, Reshaped, Sliced, Step, Transposed, Update, strides_after
-from functrans._src.core import Tracer, Value, bind, current_staging, inside_transform, type_of
+from functrans._src.core import Interpreter, Tracer, Value, bind, current_staging, inside_transform, type_of
 from functrans._src.interpreters import overwrite
-from functrans._src.ir import ArrayType, DType, Shape
+from functrans._src.ir import ArrayType, Concrete, DType, Shape
 from functrans._src.ir.types import contiguous_strides
 from functrans._src.primitives.indexing.slicing import window_shape
 from functrans._src.primitives.pointwise import WEAK_KINDS
 from functrans._src.usercode import user_line
-from functrans.errors import FunctransValueError
+from functrans.errors import FunctransValueError, UnsupportedError
 
 # Anything that NumPy takes as an array, or a TracedArray. Composed functions treat them all alike.
 Array: TypeAlias = Any
-# The slot of a root's value, for generated code that watches it and cannot afford a call of `read`.
-VALUE_SLOT = "_value"
+# The slot of a root's number of writes, for generated code that watches it.
+VERSION_SLOT = "_version"
 
 
 class TracedArray:
@@ -35,6 +35,7 @@ class TracedArray:
 
     __slots__ = (
         "__weakref__",
+        "_doubt",  # None in a root that NumPy would surely lay out in C order; see `layout`
         "_exclusive",  # nothing else holds the value's buffer, so a write may reuse it
         "_parent",
         "_root",  # None in a root itself, which would otherwise be a cycle
@@ -45,7 +46,6 @@ class TracedArray:
         "_value",
         "_version",  # a root's number of writes; in a view, the number at which `_value` was read
         "_weak",  # it stands for a Python number
-        "_written_at",
     )
     __array_priority__ = 1000
     __pandas_priority__ = 5000
@@ -53,7 +53,6 @@ class TracedArray:
 
     _parent: "TracedArray"
     _step: Any  # a Step
-    _written_at: str
 
     def __init__(
         self, value: Value, scalar: bool = False, weak: bool = False, exclusive: bool = False
@@ -62,6 +61,7 @@ class TracedArray:
         self._type: ArrayType = value.type if isinstance(value, Tracer) else type_of(value)
         self._root: TracedArray | None = None
         self._version = 0
+        self._doubt: dict[int, weakref.ref[TracedArray]] | None = None
         self._scalar = scalar
         self._weak = weak
         self._exclusive = exclusive
@@ -146,9 +146,8 @@ def is_weak(x: object) -> bool:
     return type(x) in WEAK_KINDS or (type(x) is TracedArray and x._weak)
 
 
-def first_write(root: TracedArray) -> str | None:
-    """The user's line that first wrote to an array that was made under a staging, if any has."""
-    return root._written_at if root._version else None
+def is_written(array: TracedArray) -> bool:
+    return root_of(array)._version > 0
 
 
 def steps_to(array: TracedArray) -> list[Step]:
@@ -160,13 +159,46 @@ def steps_to(array: TracedArray) -> list[Step]:
     return steps[::-1]
 
 
+# The steps from a root to a view, each with the type that it gives.
+ViewPath: TypeAlias = list[tuple[Step, ArrayType]]
+
+
+def path_to(array: TracedArray) -> ViewPath | None:
+    """None if it holds traced positions, which do not last."""
+    path: ViewPath = []
+    while array._root is not None:
+        path.append((array._step, array._type))
+        array = array._parent
+    return None if any(_has_traced_start(step) for step, _ in path) else path[::-1]
+
+
+def replay(path: ViewPath, array: TracedArray) -> TracedArray:
+    for step, type in path:
+        array = make_view(array, step, type)
+    return array
+
+
+def _has_traced_start(step: Step) -> bool:
+    return isinstance(step, Sliced) and any(isinstance(i, Tracer) for i in step.where.starts)
+
+
 def holds_tracer(array: TracedArray) -> bool:
     """Whether it depends on a traced value. If not, it converts to a plain array."""
     if isinstance(value := root_of(array)._value, Tracer) and value.untraced() is None:
         return True
-    return any(
-        isinstance(s, Sliced) and any(isinstance(i, Tracer) for i in s.where.starts) for s in steps_to(array)
-    )
+    return any(map(_has_traced_start, steps_to(array)))
+
+
+def has_escaped(array: TracedArray) -> bool:
+    """Whether the transform that made it has returned, so that using it raises."""
+    value = root_of(array)._value
+    is_over = isinstance(value, Tracer) and not value.interpreter.alive
+    return is_over and (type(value) is _Undecided or holds_tracer(array))
+
+
+def plain_buffer(array: TracedArray) -> Concrete | None:
+    """The array behind a handle that holds no tracer."""
+    return value if isinstance(value := root_of(array)._value, np.ndarray) else None
 
 
 def strides_of(array: TracedArray) -> Shape | None:
@@ -303,9 +335,27 @@ def write(array: TracedArray, change: Value | Update) -> None:
             "or use `import functrans.numpy as np`."
         )
     root._value, root._exclusive = change, exclusive and isinstance(change, np.ndarray | Tracer)
-    if not root._version and root._scope is not None:
-        root._written_at = user_line()
     root._version += 1
+    for twin in [ref() for ref in root._doubt.values()] if root._doubt else ():
+        if twin is not None and twin is not root:
+            twin._value, twin._exclusive = _Undecided(twin._type), False
+            twin._version += 1
+
+
+class _Undecided(Tracer):
+    """The value of an array that may or may not show one that has been written to. Any use raises."""
+
+    def __init__(self, type: ArrayType) -> None:
+        self.interpreter, self.type, self._line = Interpreter("write"), type, user_line()
+
+    def untraced(self) -> NoReturn:
+        raise UnsupportedError(
+            f"Whether the write at {self._line} reaches this array (at {user_line()}) depends on an order in "
+            "memory that traced arrays do not follow: a reshape between the two may or may not be a copy.\n"
+            "Call `.copy()` before the reshape to make it a view, or after it to make it a copy."
+        )
+
+    peek = untraced
 
 
 def _apply(update: Update, value: Value, may_reuse: bool) -> Value:

@@ -3,13 +3,25 @@
 import functools
 import math
 import operator
+import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from functrans._src import primitives as ops
-from functrans._src.array.handle import Array, TracedArray, make_view, read, read_entries, wrap, write
+from functrans._src.array.foreign_errors import refuse_foreign_shuffle
+from functrans._src.array.handle import (
+    Array,
+    TracedArray,
+    make_view,
+    read,
+    read_entries,
+    root_of,
+    wrap,
+    write,
+)
+from functrans._src.array.layout import doubted, following
 from functrans._src.array.promotion import cast, to_value
 from functrans._src.array.shortcuts import Shortcut, by_shortcut
 from functrans._src.array.views import Reshaped, Sliced, Transposed, Update
@@ -259,14 +271,17 @@ def getitem(array: TracedArray, index: Any) -> Array:
     if type(index) is int and len(shape) == 1:
         found = _entry(array, _position(index, shape[0], 0))
     elif type(index) is np.ndarray and index.dtype == INDEX and index.ndim and shape and array._root is None:
-        return wrap(ops.gather(read_entries(array), [ops.check_index(index, shape[0])], [0]))
+        rows = wrap(ops.gather(read_entries(array), [ops.check_index(index, shape[0])], [0]))
+        return following(rows, (array, index))
     else:
         found = None if array._scalar else _by_basic_index(array, index if type(index) is tuple else (index,))
     if found is not None:
         return found
     view, indices, axes, order, is_entry = select(array, index)
     if indices:
-        return wrap(ops.transpose(ops.gather(read_entries(view), indices, axes), order))
+        result = wrap(ops.transpose(ops.gather(read_entries(view), indices, axes), order))
+        # NumPy gathers with the indices' axes first, and transposes that.
+        return following(result, [view]) if order == sorted(order) else doubted(result)
     return wrap(read(view)) if is_entry else view
 
 
@@ -313,6 +328,8 @@ def setitem(array: TracedArray, index: Any, new: Array) -> None:
         if value.ndim <= len(rest) and isinstance(mask := read(index), Tracer):
             mask = ops.reshape(mask, index.shape + (1,) * len(rest))
             return write(array, ops.select(mask, fit(value, rest), read(array)))
+    if type(index) is int and type(new) is TracedArray and new._root is root_of(array):
+        refuse_foreign_shuffle(sys._getframe(1))
     selection = select(array, index)
     if selection.indices:
         scatter(selection, scatter_p, cast(new, array.dtype))

@@ -7,19 +7,27 @@ from typing import Any
 import numpy as np
 
 from functrans._src import primitives as ops
-from functrans._src.array.dispatch import FUNCTIONS, apply_elementwise, call_numpy, store
+from functrans._src.array.dispatch import (
+    FUNCTIONS,
+    USUAL_OPERANDS,
+    apply_elementwise,
+    call_numpy,
+    store,
+    with_foreign,
+)
 from functrans._src.array.foreign_errors import check_may_turn_complex
 from functrans._src.array.handle import Array, TracedArray, is_weak, read, wrap
+from functrans._src.array.labelled import without_labels
+from functrans._src.array.layout import following
 from functrans._src.array.promotion import is_traced
 from functrans._src.array.python_floats import python_operands
+from functrans._src.array.validation import require
 from functrans._src.core import Tracer, concretize
 from functrans._src.ir import INDEX
 from functrans._src.primitives.operators import BINARY, COMPARISONS, UNARY
-from functrans.errors import UnsupportedError
+from functrans.errors import FunctransOverflowError, FunctransZeroDivisionError, UnsupportedError
 
 Method = Callable[..., Any]
-
-_PLAIN_OPERANDS = frozenset([float, int, np.ndarray, np.float64])
 
 
 def _is_integer(x: Any) -> bool:
@@ -64,8 +72,14 @@ def _fits_int64(name: str, ufunc: np.ufunc, operands: tuple[Any, ...]) -> bool:
     else:
         return True
     value = read(fits) if type(fits) is TracedArray else fits
-    # Inside a loop's body no value is known, and integers are int64.
-    return bool(fits) if not isinstance(value, Tracer) or value.is_known() else True
+    if not isinstance(value, Tracer) or value.is_known():
+        return bool(fits)
+    if name in ("floordiv", "mod", "truediv"):
+        require(fits, "A Python integer is divided by zero", FunctransZeroDivisionError)
+    else:
+        problem = "A Python integer in a rolled loop or branch leaves int64. Start from a float, or use a Python loop"
+        require(fits, problem, FunctransOverflowError)
+    return True
 
 
 def _binary(name: str, ufunc: np.ufunc, reflected: bool = False) -> Method:
@@ -75,23 +89,29 @@ def _binary(name: str, ufunc: np.ufunc, reflected: bool = False) -> Method:
             if self._weak and other._weak:
                 return _between_numbers(name, ufunc, *operands)
             if other is self and name == "mul" and self._type.dtype.kind == "f" and not self._scalar:
-                return apply_elementwise(
-                    ops.square, (self,)
-                )  # its derivative is one product, not two and a sum
-        elif self._weak or type(other) not in _PLAIN_OPERANDS:
+                # Its derivative is one product, not two and a sum.
+                return following(apply_elementwise(ops.square, (self,)), (self,))
+        elif self._weak or type(other) not in USUAL_OPERANDS:
             if self._scalar and isinstance(other, complex):
                 check_may_turn_complex()
             if self._weak and is_weak(other):
                 return _between_numbers(name, ufunc, *operands)
             if _defers_to(other) or (isinstance(other, list | tuple) and _acts_on_sequences(name, self)):
                 return NotImplemented
+            if (result := with_foreign(ufunc, operands)) is not None:
+                return result
+        elif name == "pow" and type(other) is int and other == 2 and not (reflected or self._scalar):
+            return following(apply_elementwise(ops.square, (self,)), (self,))  # as NumPy's own operator does
         try:
             composed = FUNCTIONS.get(ufunc)
-            return composed(*operands) if composed else apply_elementwise(ops.BY_UFUNC[ufunc], operands)
+            result = composed(*operands) if composed else apply_elementwise(ops.BY_UFUNC[ufunc], operands)
         except UnsupportedError:  # a dtype that only plain arrays can have
             if is_traced(operands):
                 raise
             return call_numpy(ufunc, operands, {})
+        if type(result) is not TracedArray or len(result._type.shape) < 2 or name == "matmul":
+            return result
+        return following(result, operands, is_elementwise=True)
 
     return method
 
@@ -109,13 +129,15 @@ def _defers_to(other: Any) -> bool:
 
 
 def _unary(name: str, ufunc: np.ufunc) -> Method:
-    return lambda self: _between_numbers(name, ufunc, self) if self._weak else _compute(ufunc, self)
+    return lambda self: (
+        _between_numbers(name, ufunc, self) if self._weak else following(_compute(ufunc, self), (self,))
+    )
 
 
 def _in_place(forward: Method) -> Method:
     def method(self: TracedArray, other: Any) -> Any:
         result = forward(self, other)
-        return result if self._scalar or result is NotImplemented else store(self, result)
+        return result if self._scalar or result is NotImplemented else store(self, without_labels(result))
 
     return method
 

@@ -8,14 +8,26 @@ import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.array.handle import Array, TracedArray, holds_tracer, new_array, read, wrap
-from functrans._src.core import Tracer, Value
-from functrans._src.ir import DType
+from functrans._src.array.labelled import Labelled
+from functrans._src.core import Tracer, Value, concretize
+from functrans._src.ir import INDEX, DType
 from functrans._src.primitives.pointwise import WEAK_KINDS, common_dtype
+from functrans._src.primitives.requirement import require_p
 from functrans._src.usercode import user_frame, user_line
-from functrans.errors import FunctransTypeError, FunctransValueError, UnsupportedError
+from functrans.errors import FunctransOverflowError, FunctransTypeError, FunctransValueError, UnsupportedError
 
 _WEAK_BY_KIND = {"i": int, "f": float, "c": complex}
 _SUPPORTED = frozenset("?bBhHiIlLqQefdFD")
+_ONLY_STORAGE = frozenset(
+    [
+        "__array_finalize__",
+        "__array_priority__",
+        "__array_wrap__",
+        "__getitem__",
+        "__setitem__",
+        "__setstate__",
+    ]
+)
 
 
 def is_supported(dtype: DType) -> bool:
@@ -40,6 +52,8 @@ def handles_in(item: Any) -> Iterator[TracedArray]:
         item = pending.pop()
         if isinstance(item, TracedArray):
             yield item
+        elif type(item) is Labelled:
+            yield item.values
         elif isinstance(item, list | tuple):
             pending += item
         elif isinstance(item, dict):
@@ -66,20 +80,36 @@ def to_value(x: Array) -> Value:
     if type(x) is not np.ndarray and not isinstance(x, np.generic):
         if isinstance(x, list | tuple) and has_handle(x):
             return ops.stack(promote([to_value(item) for item in x]), 0)
-        if isinstance(x, np.ndarray) and hasattr(x, "mask"):
-            raise FunctransTypeError(
-                f"A masked array cannot be combined with traced values (at {user_line()}).\n"
-                "Use `a.filled(0)`, and np.where with its mask."
-            )
-        if isinstance(x, np.matrix):
-            raise FunctransTypeError(
-                f"An np.matrix cannot be combined with traced values (at {user_line()}): its `*` means another "
-                "product.\nConvert it with np.asarray, and write `@` for matrix products."
-            )
+        if type(x) is Labelled:
+            return read(x.values)
+        if isinstance(x, np.ndarray) and _has_own_arithmetic(type(x)):
+            raise foreign_error(x)
         x = np.asarray(x)
     if x.dtype.char not in _SUPPORTED or not x.dtype.isnative:
         return _from_objects(x) if x.dtype == object else x.astype(as_dtype(x.dtype))
     return x if x.ndim else x[()]  # type: ignore[no-any-return]
+
+
+def _has_own_arithmetic(cls: type) -> bool:
+    """Whether a subclass of ndarray computes anything in its own way."""
+    own = {name for base in cls.__mro__[: cls.__mro__.index(np.ndarray)] for name in vars(base)}
+    return any(hasattr(np.ndarray, name) and not hasattr(object, name) for name in own - _ONLY_STORAGE)
+
+
+def foreign_error(x: object) -> UnsupportedError:
+    if isinstance(x, np.ma.MaskedArray):
+        kind, advice = "A masked array", "Use `a.filled(0)`, and np.where with its mask."
+    elif isinstance(x, np.matrix):
+        kind, advice = "An np.matrix", "Convert it with np.asarray, and write `@` for matrix products."
+    else:
+        kind, advice = (
+            f"A {type(x).__name__}",
+            "Convert it with np.asarray, once it holds the plain numbers that you mean.",
+        )
+    return UnsupportedError(
+        f"{kind} cannot be combined with traced values (at {user_line()}), which would lose its own "
+        f"arithmetic.\n{advice}"
+    )
 
 
 def _from_objects(x: Any) -> Value:
@@ -124,10 +154,35 @@ def kind_of(x: Array) -> Any:
     return WEAK_KINDS[type(x)] if type(x) in WEAK_KINDS else to_value(x).dtype
 
 
+def _in_range(x: TracedArray, dtype: DType) -> Array:
+    """A traced Python int that `dtype` may not hold. If it does not, this is its value, for NumPy to judge."""
+    value, bounds = read(x), np.iinfo(dtype)
+    fits = (value >= bounds.min) & (value <= min(bounds.max, np.iinfo(value.dtype).max))
+    if isinstance(fits, Tracer) and not fits.is_known():
+        message = f"A Python integer is out of bounds for {dtype} (at {user_line()}).\nUse a wider dtype."
+        require_p(fits, error=FunctransOverflowError, message=message)
+        return x
+    return x if concretize(fits) else int(concretize(value))
+
+
+def as_python_ints(items: Sequence[Array]) -> Sequence[Array]:
+    """The operands, with the value of any traced Python int that their common dtype cannot hold."""
+    if not any(map(_is_traced_int, items)):
+        return items
+    dtype = result_type(*items)
+    if dtype.kind not in "iu" or dtype == INDEX:
+        return items
+    return [_in_range(x, dtype) if _is_traced_int(x) else x for x in items]
+
+
+def _is_traced_int(x: Array) -> bool:
+    return type(x) is TracedArray and x._weak and x._type.dtype.kind == "i"
+
+
 def operands_of(items: Sequence[Array]) -> tuple[list[Value], tuple[Any, ...]]:
     """The values, where Python numbers stay as they are, and how each takes part in promotion."""
     values, kinds = [], []
-    for x in items:
+    for x in as_python_ints(items):
         value = x if type(x) in WEAK_KINDS else to_value(x)
         values.append(value)
         kinds.append(kind_of(x) if value is x or type(x) is TracedArray else value.dtype)
@@ -156,6 +211,8 @@ def cast(x: Array, dtype: DType, casting: Any = "unsafe") -> Value:
     """The value of `x` in `dtype`, as for an assignment."""
     if type(x) is TracedArray and x._type.dtype is dtype and not x._weak:
         return read(x)
+    if dtype.kind in "iu" and dtype != INDEX and _is_traced_int(x):
+        x = _in_range(x, dtype)
     kind = kind_of(x) if type(x) in WEAK_KINDS or type(x) is TracedArray else None
     value = to_value(x) if type(x) not in WEAK_KINDS else x
     source = common_dtype([kind, dtype]) if isinstance(kind, type) else kind or value.dtype

@@ -3,6 +3,7 @@
 import functools
 import importlib.util
 import os
+import re
 import threading
 from collections.abc import Callable, Sequence
 from typing import Protocol, TypeAlias
@@ -14,9 +15,12 @@ from functrans._src.backends.numpy.source import numpy_function, numpy_source
 from functrans._src.core.alarms import ALARMS
 from functrans._src.ir import Concrete, Program
 from functrans._src.passes.alarms import alarms_as_outputs
-from functrans.errors import FunctransValueError, missing_extra
+from functrans._src.passes.sums import widen_long_sums
+from functrans.errors import FunctransError, FunctransImportError, FunctransValueError, missing_extra
 
 Runner: TypeAlias = Callable[[Sequence[Concrete]], list[Concrete]]
+
+_OLDEST_LLVMLITE = (0, 45)
 
 # A fork waits for any compilation: in the child, llvmlite's own lock would belong to a thread that is gone.
 _COMPILING = threading.RLock()
@@ -27,12 +31,11 @@ if hasattr(os, "register_at_fork"):
 
 
 class Backend(Protocol):
-    name: str  # what users pass as `backend=`, and the extra that installs `package`
-    package: str
+    name: str  # what users pass as `backend=`
 
-    def available(self) -> bool:
-        """Whether it can run here. Asking loads nothing."""
-        return _is_installed(self.package)
+    def obstacle(self) -> FunctransError | None:
+        """Why it cannot run here, if it cannot."""
+        return None
 
     def compile(self, program: Program) -> Runner:
         """The Program as a function from plain arrays to new ones. It gives no floating-point warnings."""
@@ -42,18 +45,34 @@ class Backend(Protocol):
 
 
 @functools.cache
-def _is_installed(package: str) -> bool:
-    return importlib.util.find_spec(package) is not None
+def _llvm_problem() -> str:
+    with _COMPILING:
+        version = importlib.import_module("llvmlite").__version__
+        if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_LLVMLITE:
+            return f"needs llvmlite 0.{_OLDEST_LLVMLITE[1]} or later, but finds {version}.\nUpgrade it, or"
+        try:
+            importlib.import_module("llvmlite.binding").check_jit_execution()
+        except OSError as error:
+            return f"cannot run machine code here: {error}\nLift that restriction, or"
+    return ""
 
 
 class NativeBackend(Backend):
-    name, package = "native", "llvmlite"
+    name = "native"
+
+    def obstacle(self) -> FunctransError | None:
+        if importlib.util.find_spec("llvmlite") is None:
+            return missing_extra('jit(backend="native")', "llvmlite", "native")
+        problem = _llvm_problem()
+        return (
+            FunctransImportError(f'jit(backend="native") {problem} use backend="numpy".') if problem else None
+        )
 
     def compile(self, program: Program) -> Runner:
         with _COMPILING:
             from functrans._src.backends.cpu import runtime
 
-            flagged, labels = alarms_as_outputs(program)
+            flagged, labels = alarms_as_outputs(widen_long_sums(program))
             run = runtime.Executable(flagged)
 
         def ringing(args: Sequence[Concrete]) -> list[Concrete]:
@@ -68,11 +87,11 @@ class NativeBackend(Backend):
     def explain(self, program: Program) -> str:
         from functrans._src.backends.cpu import report
 
-        return report.report(alarms_as_outputs(program)[0])
+        return report.report(alarms_as_outputs(widen_long_sums(program))[0])
 
 
 class NumpyBackend(Backend):
-    name = package = "numpy"
+    name = "numpy"
 
     def compile(self, program: Program) -> Runner:
         function = numpy_function(program)
@@ -95,7 +114,7 @@ def choose_backend(name: str) -> Backend:
     """The back end that a user's `backend=` stands for."""
     if name not in (names := ("auto", *BACKENDS)):
         raise FunctransValueError(f"backend must be one of {', '.join(map(repr, names))}, not {name!r}.")
-    backend = BACKENDS.get(name) or next(backend for backend in BACKENDS.values() if backend.available())
-    if not backend.available():
-        raise missing_extra(f'jit(backend="{name}")', backend.package, name)
+    backend = BACKENDS.get(name) or next(backend for backend in BACKENDS.values() if not backend.obstacle())
+    if error := backend.obstacle():
+        raise error
     return backend

@@ -103,6 +103,9 @@ def _call_transpose(cotangents: Sequence[Tangent], *operands: Any, rule: CustomR
     """A rule has applied the function to a tangent. If its own rule does so, only its body can be transposed."""
     linear, outer = tuple([isinstance(x, Linear) for x in operands]), _TRANSPOSING.get()
     program = stage(lambda *args: custom_call(*args, rule=rule), rule.input_types)
+    rule.origin.require_linear(
+        rule.compute, operands, f"a jvp rule that applies `{rule.__name__}` to a tangent"
+    )
     if rule.origin in outer:
         try:
             program = rule.traced()

@@ -11,7 +11,7 @@ from functrans._src.core.alarms import listening
 from functrans._src.core.caching import BoundedCache
 from functrans._src.ir import ArrayType, Concrete, Declaration, DType, Equation, Params, Program, Shape, Var
 from functrans._src.usercode import user_line
-from functrans.errors import ConcretizationError, EscapedValueError
+from functrans.errors import REFUSALS, ConcretizationError, EscapedValueError
 
 # What primitives compute with. It is never written to, unless it is given up with `donate`.
 # The user's handle, `TracedArray`, is no Value: it holds one, and holds another after a write.
@@ -115,10 +115,13 @@ class Tracer:
 
     def is_known(self) -> bool:
         """Whether `peek` gives a value."""
+        token = REFUSALS.set(None)  # this one is nobody's business
         try:
             self.peek()
         except ConcretizationError:
             return False
+        finally:
+            REFUSALS.reset(token)
         return True
 
     def __bool__(self) -> bool:

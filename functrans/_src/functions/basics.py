@@ -10,7 +10,9 @@ from functrans._src.array.axes import as_axes, as_axis, as_integers
 from functrans._src.array.dispatch import implements
 from functrans._src.array.handle import Array, export, holds_tracer, is_scalar, is_weak, new_array, wrap
 from functrans._src.array.indexing import fit, nonzero as true_indices
-from functrans._src.array.promotion import as_dtype, cast, is_supported, promote, to_value
+from functrans._src.array.layout import following
+from functrans._src.array.promotion import as_dtype, cast, is_supported, promote, to_value, without_derivative
+from functrans._src.array.validation import require
 from functrans._src.core import Value
 from functrans._src.ir import BOOL
 from functrans._src.usercode import user_line
@@ -56,8 +58,18 @@ def astype_method(
     dtype = as_dtype(dtype)
     if not copy and dtype == self.dtype and not is_weak(self):
         return self
-    value = cast(self, dtype, casting)
-    return wrap(value) if is_scalar(self) else _laid_out(value, order)
+    value = cast(self, dtype, "unsafe" if casting == "same_value" else casting)
+    if casting == "same_value":
+        before, after = without_derivative(self), without_derivative(wrap(value))
+        require(
+            (after == before) | ((after != after) & (before != before)),
+            f"A value does not fit {dtype} exactly",
+        )
+    return (
+        wrap(value)
+        if is_scalar(self)
+        else following(_laid_out(value, order), [self] if order in "KA" else [])
+    )
 
 
 @implements(np.astype)

@@ -9,6 +9,7 @@ import numpy as np
 from functrans._src import primitives as ops
 from functrans._src.array.handle import Array, TracedArray, base_of, is_contiguous, is_scalar, new_array, wrap
 from functrans._src.array.indexing import fit
+from functrans._src.array.layout import following, is_doubted, twin_of
 from functrans._src.array.promotion import as_dtype, cast, is_supported, is_traced, result_type, to_value
 from functrans._src.functions.calls import Function, accepting, lowered, without_hook
 from functrans._src.functions.views import read_only_view
@@ -62,6 +63,14 @@ def array(
             )
         keeps_fortran = fits and order in ("K", "A", None) and not is_contiguous(object)
         result = _new(object, dtype, "F" if keeps_fortran and _has_order(object, "F") else order)
+        if (
+            order in ("K", "A", None)
+            and type(object) is TracedArray
+            and (is_doubted(object) or is_contiguous(result))
+        ):
+            following(result, [object])
+    elif is_doubted(object) and order not in ("K", "A", None):
+        result = twin_of(object, to_value(object))
     return result[(None,) * (ndmin - result.ndim)] if ndmin > result.ndim else result
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from functrans._src import primitives as ops
 from functrans._src.array.dispatch import implements, store
 from functrans._src.array.handle import Array, is_scalar, wrap
-from functrans._src.array.promotion import asarray, cast, copy_of, promote, to_value
+from functrans._src.array.promotion import as_python_ints, asarray, cast, copy_of, promote, to_value
 from functrans._src.array.validation import invalid
 from functrans._src.functions.reductions import NO_VALUE
 from functrans._src.usercode import user_line
@@ -28,6 +28,7 @@ def clip_method(a: Array, min: Array = None, max: Array = None, out: Array = Non
     a = asarray(a)
     if a.dtype.kind in "iu":  # a Python integer beyond the dtype's range bounds nothing
         limits = np.iinfo(a.dtype)
+        min, max = (bound if bound is None else as_python_ints([a, bound])[1] for bound in (min, max))
         min = None if type(min) is int and min <= limits.min else min
         max = None if type(max) is int and max >= limits.max else max
     bounds = [asarray(x) if isinstance(x, list | tuple) else x for x in (min, max) if x is not None]

@@ -57,17 +57,39 @@ def _algorithm(kind: Any, order: Any, stable: Any) -> str:
     return {"q": "quicksort", "h": "heapsort"}.get(initial, "stable")
 
 
+def _keys(rows: Value, descending: bool | None) -> Value:
+    """Either way, NaN comes last."""
+    return rows if not descending else -rows if rows.dtype.kind in "fc" else ~rows
+
+
 @implements(np.sort)
-def sort(a: Array, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> Array:
+def sort(
+    a: Array,
+    axis: Any = -1,
+    kind: Any = None,
+    order: Any = None,
+    *,
+    stable: Any = None,
+    descending: bool | None = None,
+) -> Array:
     rows, axis = _rows(a, axis)
-    return _restored(ordering.sort(rows, kind=_algorithm(kind, order, stable)), axis)
+    ranked = ordering.sort(_keys(rows, descending), kind=_algorithm(kind, order, stable))
+    return _restored(_keys(ranked, descending), axis)
 
 
 @implements(np.argsort)
-def argsort(a: Array, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> Array:
+def argsort(
+    a: Array,
+    axis: Any = -1,
+    kind: Any = None,
+    order: Any = None,
+    *,
+    stable: Any = None,
+    descending: bool | None = None,
+) -> Array:
     a = asarray(a)
     rows, axis = _rows(a if a.ndim else a.reshape(1), axis)
-    return _restored(ordering.argsort(rows, kind=_algorithm(kind, order, stable)), axis)
+    return _restored(ordering.argsort(_keys(rows, descending), kind=_algorithm(kind, order, stable)), axis)
 
 
 @implements(np.sort_complex)

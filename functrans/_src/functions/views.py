@@ -22,6 +22,7 @@ from functrans._src.array.handle import (
     strides_of,
     wrap,
 )
+from functrans._src.array.layout import is_doubted, require_known_order, twin_of
 from functrans._src.array.views import Computed, Part, Reshaped, Step, Transposed
 from functrans._src.core import Value
 from functrans._src.ir import ArrayType, Shape, real_dtype
@@ -44,6 +45,8 @@ def _is_fortran(a: Array, order: str | None) -> bool:
     order = (order or "C").upper()
     if order not in ("C", "F", "A"):
         raise FunctransValueError(f"order must be 'C', 'F' or 'A' here, not {order!r} (at {user_line()}).")
+    if order == "A":
+        require_known_order(a, order)
     return order == "F" or (order == "A" and is_contiguous(a.T) and not is_contiguous(a))
 
 
@@ -65,6 +68,8 @@ def reshape(
         return reshape(a.T, shape[::-1], copy=copy).T
     strides = strides_of(a)
     only_ones = [n for n in a.shape if n != 1] == [n for n in shape if n != 1]
+    if not copy and not only_ones and is_doubted(a):
+        return twin_of(a, ops.reshape(read(a), shape))
     if not copy and (
         only_ones or (strides is not None and reshaped_strides(a.shape, strides, shape) is not None)
     ):
@@ -77,10 +82,13 @@ def reshape(
 @implements(np.ravel)
 def ravel(a: Array, order: str = "C") -> Array:
     if order in ("K", "k"):
+        require_known_order(a, order)
         strides = strides_of(a) or contiguous_strides(a.shape)
         a = transpose(a, sorted(range(a.ndim), key=lambda axis: -abs(strides[axis])))
     elif _is_fortran(a, order):
         a = a.T
+    if is_doubted(a):
+        return twin_of(a, ops.reshape(read(a), (a.size,)))
     return reshape(a, -1 if a.size else 0, copy=None if is_contiguous(a) else True)
 
 

@@ -10,6 +10,7 @@ from functrans._src.core import Interpreter, Tangent, Tracer, Value, intern, pee
 from functrans._src.core.alarms import ALARMS
 from functrans._src.core.constants import SMALL_BYTES
 from functrans._src.ir import ArrayType, Atom, Concrete, Equation, Program, Var, all_equations, walk
+from functrans._src.primitives import Elementwise
 from functrans._src.rewrites.masks import Mask, compact, omit, pick, present, spread
 from functrans._src.singular.derivative import Derivative
 from functrans._src.singular.settle import is_singular, settle
@@ -40,6 +41,7 @@ class Operation:
         self.fixed = [i for i, flag in enumerate(active) if not flag]
         self.may_ring = derivative is not None and derivative.has_effect
         self.may_decide = self.may_ring and not all(nonzero)
+        self.is_entrywise = all(isinstance(equation.primitive, Elementwise) for equation in program.equations)
         self.donates = any(equation.primitive.hint for equation in program.equations)
 
 
@@ -110,6 +112,10 @@ class Journal:
         decides = has_decisions or (before is not None and (self._is_staged or ALARMS.count != before))
         self._entries.append((operation, slots, fixed, first, decides))
         return decides
+
+    def is_entrywise(self) -> bool:
+        """Whether no operation so far has moved or combined entries."""
+        return self.is_open and all(entry[0].is_entrywise for entry in reversed(self._entries))
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from functrans._src.core import Linear, Tangent, Value, known, no_derivative
 from functrans._src.ir import Concrete, DType, Rule, real_dtype
-from functrans._src.primitives.logic import are_tied, equal, floor, isinf, isnan
+from functrans._src.primitives.logic import are_tied, equal, floor, isfinite, isinf, isnan
 from functrans._src.primitives.pointwise import (
     OUT_OF_RANGE,
     PRODUCT_RULE,
@@ -190,8 +190,12 @@ def _sign_jvp(tangents: Sequence[Value], y: Value, x: Value) -> Tangent:
     return strong_multiply(1j * y, turn)
 
 
-def _hypot_slope(y: Value, x: Value) -> Value:
-    return select(isinf(x), sign(x), _over(x, y))
+def _hypot_slope(y: Value, x: Value, other: Value) -> Value:
+    """Along the long side, `x / y` is close to 1, and its own derivative would cancel."""
+    is_long = (abs(other) < y / 32) & isfinite(y)
+    short = select(is_long, other, 0) / select(is_long, y, 1)
+    size = sqrt(1 - short * short)
+    return select(is_long | isinf(x), select(x < 0, -size, size), _over(x, y))
 
 
 sign: Elementwise = elementwise(
@@ -203,7 +207,7 @@ sign: Elementwise = elementwise(
 )
 absolute = elementwise(np.absolute, jvp=lambda ts, y, x: real(strong_multiply(conj(sign(x)), ts[0])))
 hypot = elementwise(
-    np.hypot, derivative=(lambda y, a, b: _hypot_slope(y, a), lambda y, a, b: _hypot_slope(y, b))
+    np.hypot, derivative=(lambda y, a, b: _hypot_slope(y, a, b), lambda y, a, b: _hypot_slope(y, b, a))
 )
 
 

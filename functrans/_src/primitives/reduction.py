@@ -2,12 +2,13 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
 from functrans._src.core import Primitive, Value, bind
-from functrans._src.ir import ALL_KINDS, ArrayType, Concrete, Rule, Shape, Shaped
+from functrans._src.ir import ALL_KINDS, ArrayType, Concrete, DType, Rule, Shape, Shaped
 from functrans._src.primitives.strong_zeros import sum_of_squares
 from functrans._src.usercode import user_line
 from functrans.errors import FunctransValueError
@@ -16,12 +17,22 @@ from functrans.errors import FunctransValueError
 _SHORT_SUM = 128
 _SHORT_EXTREME = 32
 _MANY_ROWS = 64
+_MOST_ROWS = 2**14
 
 
 def reduced_shape(shape: Shape, axes: Sequence[int], keepdims: bool) -> Shape:
     return tuple(
         [1 if axis in axes else size for axis, size in enumerate(shape) if keepdims or axis not in axes]
     )
+
+
+def running_dtype(x: Shaped, axes: Sequence[int]) -> DType:
+    """That of a running total. One in float16 stalls at 2048, and one in float32 drifts over very many rows."""
+    if x.dtype.char not in "efF":
+        return x.dtype
+    last_kept = max([axis for axis, size in enumerate(x.shape) if axis not in axes and size > 1], default=0)
+    is_long = math.prod(x.shape[axis] for axis in axes if axis < last_kept) > _MOST_ROWS
+    return np.promote_types(x.dtype, np.float64 if is_long else np.float32)
 
 
 def check_not_empty(name: str, x: Shaped, axes: Sequence[int]) -> None:
@@ -92,12 +103,12 @@ def reduction(
     name: str, combine: np.ufunc, jvp: Rule, transpose: Rule | None = None, limits: tuple[float, ...] = ()
 ) -> Reduction:
     def impl(x: Concrete, *, axes: tuple[int, ...], keepdims: bool) -> Concrete:
-        if x.dtype.char == "e":  # a running sum in float16 would stall at 2048
-            return combine.reduce(x, axes, np.float32, keepdims=keepdims).astype(x.dtype)  # type: ignore[no-any-return]
+        if combine in (np.add, np.multiply) and (wide := running_dtype(x, axes)) != x.dtype:
+            return combine.reduce(x, axes, wide, keepdims=keepdims).astype(x.dtype)  # type: ignore[call-overload,no-any-return]
         return combine.reduce(x, axes, x.dtype, keepdims=keepdims)  # type: ignore[no-any-return]
 
     def specialize(x: ArrayType, *, axes: tuple[int, ...], keepdims: bool) -> Rule:
-        if x.dtype.char == "e":
+        if combine in (np.add, np.multiply) and running_dtype(x, axes) != x.dtype:
             return functools.partial(impl, axes=axes, keepdims=keepdims)
 
         def plain(x: Concrete) -> Concrete:

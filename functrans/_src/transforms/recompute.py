@@ -13,7 +13,7 @@ from functrans._src.core import intern
 from functrans._src.rewrites import simplify
 from functrans._src.transforms.boundary.staged import dynamic_values, stage_call
 from functrans._src.transforms.boundary.transformed import Function, P, R, transform
-from functrans._src.transforms.boundary.values import copied, involves_handles, is_numeric, value_of
+from functrans._src.transforms.boundary.values import copied, is_numeric, value_of
 
 
 @overload
@@ -34,7 +34,7 @@ def recompute_grad(f: Function) -> Function:
         staged = stage_call("recompute_grad", f, structure, leaves, dynamic, lasting=False)
         operands = dynamic_values(leaves, dynamic) + staged.captured
         results = recompute(*operands, program=intern(simplify(staged.program)))
-        return staged.outputs.build([copied(value) for value in results], involves_handles(leaves))
+        return staged.outputs.build([copied(value) for value in results], leaves)
 
     return call
 

@@ -10,7 +10,7 @@ from functrans._src.core import Value, evaluate, type_of
 from functrans._src.rewrites.masks import Mask
 from functrans._src.transforms.boundary.staged import Staged, dynamic_values, is_dynamic, stage_call
 from functrans._src.transforms.boundary.transformed import Function, P, transform
-from functrans._src.transforms.boundary.values import describe, involves_handles, value_of
+from functrans._src.transforms.boundary.values import describe, value_of
 from functrans._src.tree.structure import match, paths, same_static
 from functrans.errors import FunctransTypeError, FunctransValueError
 
@@ -47,7 +47,7 @@ class Program:
         leaves = match(self._structure, (args, kwargs), "(args, kwargs)", "the traced call")
         values = self._checked(leaves) + self._staged.captured
         results = owned(evaluate(self._staged.program, values), values)
-        return self._staged.outputs.build(results, involves_handles(leaves))
+        return self._staged.outputs.build(results, leaves)
 
     def _checked(self, leaves: Sequence[Any]) -> list[Value]:
         types = iter(self._staged.program.input_types)

@@ -1,19 +1,22 @@
 """Vectorising a function over a batch axis."""
 
 from collections.abc import Callable
-from typing import Any, overload
+from typing import Any, NamedTuple, TypeGuard, overload
 
 import numpy as np
 
 from functrans import tree
 from functrans._src import primitives as ops
 from functrans._src.array.handle import TracedArray, wrap
-from functrans._src.core import Value
+from functrans._src.array.layout import doubted, is_surely_dense
+from functrans._src.core import Tracer, Value
 from functrans._src.interpreters import Batching
 from functrans._src.transforms.boundary.arguments import parameter_name
+from functrans._src.transforms.boundary.calling import call_user, example
+from functrans._src.transforms.boundary.effects import Copies, Effects, lost_error
+from functrans._src.transforms.boundary.staged import objects_in
 from functrans._src.transforms.boundary.transformed import Function, name_of, transform
 from functrans._src.transforms.boundary.values import (
-    call_user,
     copied,
     describe,
     handle_like,
@@ -23,7 +26,13 @@ from functrans._src.transforms.boundary.values import (
     value_of,
 )
 from functrans._src.tree.structure import match, paths
+from functrans._src.watch.checks import is_same
+from functrans._src.watch.repeats import once_for_many
 from functrans.errors import FunctransTypeError, FunctransValueError
+
+
+def _is_value(item: object) -> TypeGuard[Value]:
+    return isinstance(item, Tracer | np.ndarray | np.generic)
 
 
 def _is_axis(item: Any) -> bool:
@@ -100,31 +109,74 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
 
     def call(*args: Any, **kwargs: Any) -> Any:
         leaves, structure = tree.flatten(args)
-        batches = _batches(
-            f, args, leaves, match(structure, in_axes, "in_axes", "the positional arguments", _is_axis)
+        axes = match(structure, in_axes, "in_axes", "the positional arguments", _is_axis)
+        batches = _batches(f, args, leaves, axes)
+        found = once_for_many(
+            name_of(f),
+            "the examples of vmap",
+            [f, kwargs, *objects_in(structure, leaves)],
+            lambda: _run(f, structure, leaves, axes, batches, kwargs, out_axes),
+            lambda a, b: all(map(_agree, a.results, b.results)),
         )
+        found.effects.refuse_overlaps(leaves)
         traceable = involves_handles(leaves)
-        with Batching("vmap", next(iter(batches.values())).shape[0]) as batching:
-            examples = [
-                wrap(batching.example(batches[i])) if i in batches else _shared(leaf)
-                for i, leaf in enumerate(leaves)
-            ]
-            outputs, structure = tree.flatten(call_user(f, tree.unflatten(structure, examples), kwargs))
-            results = []
-            for i, (leaf, axis) in enumerate(
-                zip(outputs, match(structure, out_axes, "out_axes", "the result", _is_axis), strict=True)
-            ):
-                value = value_of(leaf) if is_numeric(leaf) else None
-                if problem := _output_problem(value, axis, batching):
-                    raise (FunctransTypeError if value is None else FunctransValueError)(
-                        f"{paths(structure, 'result')[i]} of `{name_of(f)}` is {describe(leaf)}, {problem}"
-                    )
-                if axis is not None and value is not None:
-                    value = ops.moveaxis(batching.batch_of(value), 0, axis)
-                results.append(leaf if value is None else result(copied(value), traceable=traceable))
-        return tree.unflatten(structure, results)
+        results = [result(copied(y), traceable=traceable) if _is_value(y) else y for y in found.results]
+        found.effects.apply(leaves, found.written, results)
+        return tree.unflatten(found.structure, results)
 
     return call
+
+
+class _Run(NamedTuple):
+    results: list[Any]  # values, or objects that are no numbers
+    structure: tree.Structure
+    effects: Effects
+    written: list[Value]
+
+
+def _run(
+    f: Function,
+    structure: tree.Structure,
+    leaves: list[Any],
+    axes: list[Any],
+    batches: dict[int, Value],
+    kwargs: dict[str, Any],
+    out_axes: Any,
+) -> _Run:
+    with Batching("vmap", next(iter(batches.values())).shape[0]) as batching:
+        inputs = [
+            wrap(batching.example(batches[i])) if i in batches else _shared(leaf)
+            for i, leaf in enumerate(leaves)
+        ]
+        for i in batches:
+            if axes[i] % leaves[i].ndim or not is_surely_dense(leaves[i]):
+                doubted(inputs[i])
+        args = tree.unflatten(structure, inputs)
+        copies = Copies(name_of(f), args, inputs)
+        outputs, structure = tree.flatten(output := call_user(f, args, kwargs))
+        effects = copies.effects(output, outputs)._replace(views={})
+        if not batches.keys() >= set(effects.written_back):
+            raise lost_error(name_of(f), "writes to an argument that the examples of vmap share,")
+        written = [
+            ops.moveaxis(batching.batch_of(value_of(inputs[i])), 0, axes[i]) for i in effects.written_back
+        ]
+        results = []
+        for i, (leaf, axis) in enumerate(
+            zip(outputs, match(structure, out_axes, "out_axes", "the result", _is_axis), strict=True)
+        ):
+            value = value_of(leaf) if is_numeric(leaf) else None
+            if problem := _output_problem(value, axis, batching):
+                raise (FunctransTypeError if value is None else FunctransValueError)(
+                    f"{paths(structure, 'result')[i]} of `{name_of(f)}` is {describe(leaf)}, {problem}"
+                )
+            if axis is not None and value is not None:
+                value = ops.moveaxis(batching.batch_of(value), 0, axis)
+            results.append(leaf if value is None else value)
+    return _Run(results, structure, effects, written)
+
+
+def _agree(a: object, b: object) -> bool:
+    return not _is_value(a) or not _is_value(b) or is_same(example(a), example(b))
 
 
 def _output_problem(value: Value | None, axis: int | None, batching: Batching) -> str | None:

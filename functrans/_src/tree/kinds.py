@@ -1,6 +1,7 @@
 """The kinds of container, and how each is taken apart and rebuilt."""
 
 import dataclasses
+import functools
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -33,24 +34,48 @@ def _mapping(cls: Any) -> Kind:
     )
 
 
+def _other_attributes(obj: object, fields: frozenset[str]) -> list[tuple[str, object]]:
+    """Those that are no fields are static data. A cached property is computed again."""
+    others = [(name, value) for name, value in vars(obj).items() if name not in fields]
+    return [
+        pair
+        for pair in others
+        if not isinstance(getattr(type(obj), pair[0], None), functools.cached_property)
+    ]
+
+
 def _namedtuple(cls: Any) -> Kind:
-    return Kind(
-        lambda t: (t, None), lambda _, children: cls._make(children), lambda _, i: f".{cls._fields[i]}"
-    )
+    def split(t: Any) -> tuple[Sequence[Any], Any]:
+        return t, (cls.__dictoffset__ and tuple(_other_attributes(t, frozenset()))) or None
+
+    def build(others: Any, children: list[Any]) -> Any:
+        made = cls._make(children)
+        for name, value in others or ():
+            object.__setattr__(made, name, value)
+        return made
+
+    return Kind(split, build, lambda _, i: f".{cls._fields[i]}")
 
 
 def _dataclass(cls: Any) -> Kind:
     fields = dataclasses.fields(cls)
     dynamic = [f.name for f in fields if not f.metadata.get("static")]
     static = [f.name for f in fields if f.metadata.get("static")]
+    names = frozenset(dynamic + static)
 
     def split(obj: Any) -> tuple[list[Any], tuple[Any, ...]]:
-        return [getattr(obj, name) for name in dynamic], tuple(getattr(obj, name) for name in static)
+        values = [getattr(obj, name) for name in static]
+        if not names.issuperset(getattr(obj, "__dict__", ())):
+            values += _other_attributes(obj, names)
+        return [getattr(obj, name) for name in dynamic], tuple(values)
 
     def build(values: tuple[Any, ...], children: list[Any]) -> Any:
         # __init__ is bypassed: its checks and conversions are meant for parameters, not for their gradients.
         obj = object.__new__(cls)
-        for name, value in zip(dynamic + static, [*children, *values], strict=True):
+        for name, value in (
+            *zip(dynamic + static, [*children, *values], strict=False),
+            *values[len(static) :],
+        ):
             object.__setattr__(obj, name, value)
         return obj
 

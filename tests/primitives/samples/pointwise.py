@@ -56,6 +56,9 @@ SAMPLES = {
     "integer_power": st.integers(3, 8).flatmap(_integer_power),
     "strong_multiply": pointwise("ff cc", reference=np.multiply),
     "strong_divide": pointwise("ff cc", reference=np.divide),
+    "threefry": st.just(
+        Sample((np.zeros(3, np.uint64),) * 2, {}, lambda *_: np.full(3, 0x99BA4EFE6B200159, np.uint64))
+    ),
     "share": pointwise("ff", reference=lambda a, b: np.heaviside(a - b, 0.5)),
     "logistic": pointwise("f", reference=lambda x: (1 + np.tanh(x / 2)) / 2),
     "select": pointwise("bff bcc", reference=np.where),

@@ -41,7 +41,7 @@ class Code(NamedTuple):
 
     @property
     def work(self) -> int:
-        return math.prod(self.domain)
+        return 8 * len(self.nodes) * math.prod(self.domain) // self.schedule.lanes
 
     @property
     def chunks(self) -> int:

@@ -127,6 +127,8 @@ class Executable:
             while stop != self._done:
                 step = self._attend(stop, (*arrays, workspace.block, *self._constants))
                 stop = self._run(self._table_address, workspace.address, (), step)
+        except SystemError as error:  # a ufunc's loop has raised, as SciPy's do under its errstate
+            raise error.__cause__ or error from None
         finally:
             self._free.append(workspace)
         for i in self._scalar_outputs:

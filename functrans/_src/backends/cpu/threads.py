@@ -192,13 +192,15 @@ def _library() -> Library:
 
 
 def thread_count() -> int:
-    """FUNCTRANS_NUM_THREADS, or else the number of CPUs that this process may use."""
+    """FUNCTRANS_NUM_THREADS, or else the number of CPUs that this process may use, up to OMP_NUM_THREADS."""
     setting = os.environ.get("FUNCTRANS_NUM_THREADS", "").strip()
     if setting and not (setting.isdecimal() and int(setting) > 0):
         raise FunctransValueError(
             f"FUNCTRANS_NUM_THREADS must be a positive integer, not {setting!r}. Unset it to use every CPU."
         )
     available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if (shared := os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()).isdecimal():
+        available = min(available, int(shared) or available)
     return min(int(setting or available), MAX_CHUNKS)
 
 

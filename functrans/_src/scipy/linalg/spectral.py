@@ -8,7 +8,7 @@ import scipy.linalg
 
 from functrans._src import primitives as ops
 from functrans._src.array.handle import Array, wrap
-from functrans._src.array.promotion import asarray, to_value
+from functrans._src.array.promotion import asarray, to_value, without_derivative
 from functrans._src.array.validation import invalid
 from functrans._src.core import Value
 from functrans._src.primitives.linalg.matrices import adjoint
@@ -77,7 +77,19 @@ def norm(
     a: Array, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
 ) -> Array:
     operands(a, check_finite=check_finite)
-    return np.linalg.norm(asarray(a), ord, axis, keepdims)
+    a = asarray(a)
+    if (
+        a.ndim != 1
+        or not a.size
+        or ord not in (None, 2)
+        or axis is not None
+        or keepdims
+        or a.dtype.char not in "fdFD"
+    ):
+        return np.linalg.norm(a, ord, axis, keepdims)
+    largest = np.max(abs(without_derivative(a)))  # SciPy scales a vector, whose squares may leave the range
+    unit = np.where((largest > 0) & np.isfinite(largest), largest, 1)[()]
+    return unit * np.linalg.norm(a / unit)
 
 
 @provides(scipy.linalg, note="with the default `lapack_driver`")

@@ -16,7 +16,12 @@ from functrans._src.scipy.namespace import provides
 
 
 def _inexact(x: Value) -> Value:
-    return x if is_inexact(x.dtype) else ops.convert(x, np.dtype(float))
+    """At least float32, since sums and their derivatives soon overflow float16."""
+    return ops.convert(x, np.promote_types(x.dtype, np.float32) if is_inexact(x.dtype) else np.dtype(float))
+
+
+def _like(result: Value, given: Value) -> Array:
+    return wrap(ops.convert(result, given.dtype) if given.dtype == np.float16 else result)
 
 
 def _constant_shift(x: Value, axes: tuple[int, ...]) -> Value:
@@ -56,7 +61,7 @@ def _plain_logsumexp(a: Value, axes: tuple[int, ...]) -> Value:
 def logsumexp(
     a: Array, axis: Any = None, b: Array = None, keepdims: bool = False, return_sign: bool = False
 ) -> Array:
-    values = [_inexact(x) for x in promote([a] if b is None else [a, b])]
+    values = list(map(_inexact, given := promote([a] if b is None else [a, b])))
     shape = np.broadcast_shapes((1,), *[x.shape for x in values])
     x, axes = ops.broadcast(values[0], shape), as_axes(axis, len(shape))
     if b is None and x.dtype.kind == "f" and x.size:
@@ -67,16 +72,21 @@ def logsumexp(
     else:
         weights = x.dtype.type(1) if b is None else values[1]
         shift = _constant_shift(ops.select(weights == 0, -np.inf, x), axes)
-        total = ops.reduce_sum(ops.strong_multiply(weights, ops.exp(x - shift)), axes, True)
-        results = [ops.log(abs(total)) + shift, ops.sign(total)] if return_sign else [ops.log(total) + shift]
+        terms, is_peak = ops.strong_multiply(weights, ops.exp(x - shift)), ops.real(x) == shift
+        peak, rest = (ops.reduce_sum(ops.select(mask, terms, 0), axes, True) for mask in (is_peak, ~is_peak))
+        is_small = (2 * abs(rest) < abs(peak)) & (x.dtype.kind == "f")  # then log1p keeps it
+        total = ops.select(is_small, peak, peak + rest)
+        ratio = ops.select(is_small, rest, 0) / ops.select(is_small, peak, 1)
+        result = ops.log(abs(total) if return_sign else total) + shift + log1p(ratio)
+        results = [result, ops.sign(total)] if return_sign else [result]
     kept = results[0].shape if keepdims else [n for i, n in enumerate(shape) if i not in axes]
-    arrays = tuple(wrap(ops.reshape(result, kept)) for result in results)
+    arrays = tuple(_like(ops.reshape(result, kept), given[0]) for result in results)
     return arrays if return_sign else arrays[0]
 
 
 @provides(special)
 def softmax(x: Array, axis: Any = None) -> Array:
-    value = _inexact(to_value(x))
+    value = _inexact(given := to_value(x))
     axes = as_axes(axis, value.ndim)
     if value.dtype.kind == "c":
         terms = ops.exp(value - _constant_shift(value, axes))
@@ -84,12 +94,12 @@ def softmax(x: Array, axis: Any = None) -> Array:
         top = ops.reduce_max(value, axes, True)
         peak, _ = _lone_peaks(value, top, axes)
         terms = ops.exp(ops.select(peak & ops.isfinite(top), 0, value - top))
-    return wrap(terms / ops.reduce_sum(terms, axes, True))
+    return _like(terms / ops.reduce_sum(terms, axes, True), given)
 
 
 @provides(special)
 def log_softmax(x: Array, axis: Any = None) -> Array:
-    value = _inexact(to_value(x))
+    value = _inexact(given := to_value(x))
     axes = as_axes(axis, value.ndim)
     if value.dtype.kind == "c":
         shifted = value - _constant_shift(value, axes)
@@ -98,4 +108,4 @@ def log_softmax(x: Array, axis: Any = None) -> Array:
     top = ops.select(ops.isfinite(top), top, 0)
     peak, single = _lone_peaks(value, top, axes)
     shifted = ops.select(peak, 0, value - top)
-    return wrap(shifted - _log_total(shifted, peak, single, axes))
+    return _like(shifted - _log_total(shifted, peak, single, axes), given)

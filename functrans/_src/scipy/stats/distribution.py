@@ -161,7 +161,9 @@ def _call_frozen(frozen: Frozen, name: str, /, *args: Any, **kwargs: Any) -> Any
     parameters = {key: value for key, value in frozen._kwargs.items() if key not in _SETTINGS}
     # The point may be given by name, and must still come before the parameters.
     points = [*args, *[kwargs.pop(key) for key in ("x", "k", "q") if key in kwargs]]
-    return _call_method(frozen._distribution, name, *points, *frozen._args, **parameters, **kwargs)
+    names = list(inspect.signature(frozen._distribution._original).parameters)
+    given = frozen._args[: names.index("seed")] if "seed" in names else frozen._args
+    return _call_method(frozen._distribution, name, *points, *given, **parameters, **kwargs)
 
 
 def adapt_stats(name: str, item: Any) -> Any:

@@ -97,14 +97,16 @@ def _mean_and_covariance(mean: Array, cov: Any) -> tuple[Array, Array]:
     return mean, cov if cov.ndim == 2 else np.where(np.eye(size, dtype=bool), cov, 0.0)
 
 
-def _whitened(deviations: Array, cov: Array, allow_singular: bool) -> tuple[Array, Array]:
+def _whitened(
+    deviations: Array, cov: Array, allow_singular: bool, rank: int | None = None
+) -> tuple[Array, Array]:
     """For columns of deviations: their squared Mahalanobis lengths, and the log-determinant of 2π·cov."""
     if allow_singular and not is_traced(cov):
         values, vectors = np.linalg.eigh(np.asarray(cov))
         cutoff = _RANK_CUTOFF * np.abs(values).max()
         if values[0] < -cutoff:
             raise invalid("multivariate_normal needs a positive semidefinite `cov`")
-        kept = values > cutoff
+        kept = values > cutoff if rank is None else np.arange(len(cov)) >= len(cov) - rank
         lengths = np.sum(((vectors[:, kept] / np.sqrt(values[kept])).T @ deviations) ** 2, 0)
         off_support = (
             np.sum((vectors[:, ~kept].T @ without_derivative(deviations)) ** 2, 0) > (1e3 * cutoff) ** 2
@@ -123,14 +125,15 @@ def _whitened(deviations: Array, cov: Array, allow_singular: bool) -> tuple[Arra
 
 
 def _normal_logpdf(x: Array, mean: Array = None, cov: Any = 1, allow_singular: bool = False) -> Array:
-    allow_singular = allow_singular or (isinstance(cov, stats.Covariance) and cov.rank < cov.shape[-1])
+    rank = int(cov.rank) if isinstance(cov, stats.Covariance) else None
+    allow_singular = allow_singular or (rank is not None and rank < cov.shape[-1])
     x, (mean, cov) = double(x), _mean_and_covariance(mean, cov)
     if x.ndim == 1 and len(mean) == 1:
         x = x[:, None]
     if x.ndim and x.shape[-1] not in (1, len(mean)):
         raise invalid(f"multivariate_normal in {len(mean)} dimensions cannot take points of shape {x.shape}")
     deviations = x - mean
-    lengths, log_det = _whitened(deviations.reshape(-1, len(mean)).T, cov, allow_singular)
+    lengths, log_det = _whitened(deviations.reshape(-1, len(mean)).T, cov, allow_singular, rank)
     return _squeezed((-0.5 * (lengths + log_det)).reshape(deviations.shape[:-1]))
 
 

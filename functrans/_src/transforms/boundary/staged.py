@@ -6,13 +6,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from functrans import tree
-from functrans._src.array.handle import TracedArray, first_write, is_weak, root_of
+from functrans._src.array.handle import TracedArray, is_weak
 from functrans._src.core import Value, type_of
 from functrans._src.ir import Program
-from functrans._src.rewrites.masks import Mask
+from functrans._src.rewrites.masks import Mask, pick
 from functrans._src.staging import Staging
-from functrans._src.transforms.boundary.transformed import Function
-from functrans._src.transforms.boundary.values import call_user, handle_like, is_numeric, result, value_of
+from functrans._src.transforms.boundary.calling import call_user
+from functrans._src.transforms.boundary.effects import Copies, Effects
+from functrans._src.transforms.boundary.transformed import Function, name_of
+from functrans._src.transforms.boundary.values import (
+    handle_like,
+    involves_handles,
+    is_numeric,
+    result,
+    value_of,
+)
 
 
 def is_dynamic(leaf: Any) -> bool:
@@ -25,27 +33,45 @@ def is_dynamic(leaf: Any) -> bool:
 
 
 class Outputs(NamedTuple):
-    """How the Program's outputs become the function's result."""
+    """How the Program's outputs become the function's result. The last are the new values of written arguments."""
 
     structure: tree.Structure
     constants: list[Any]  # every leaf, with None in place of the Program's outputs
     computed: Mask
-    weak: Mask  # for each output
+    weak: Mask  # for each output that is a result
+    effects: Effects
 
-    def build(self, values: Sequence[Value], traceable: bool) -> Any:
-        made = (
-            result(value, traceable=traceable, weak=weak)
-            for value, weak in zip(values, self.weak, strict=True)
-        )
-        pairs = zip(self.constants, self.computed, strict=True)
-        return tree.unflatten(self.structure, [next(made) if flag else leaf for leaf, flag in pairs])
+    def build(self, values: Sequence[Value], arguments: Sequence[Any], *, traceable: bool = False) -> Any:
+        """`arguments` are the leaves of the caller's."""
+        self.effects.refuse_overlaps(arguments)
+        traceable = traceable or involves_handles(arguments)
+        made = (result(y, traceable=traceable, weak=weak) for y, weak in zip(values, self.weak, strict=False))
+        results = [
+            next(made) if flag else leaf for leaf, flag in zip(self.constants, self.computed, strict=True)
+        ]
+        self.effects.apply(arguments, values[len(self.weak) :], results)
+        return tree.unflatten(self.structure, results)
 
 
 class Staged(NamedTuple):
     program: Program  # its inputs are the dynamic leaves, then `captured`
     captured: list[Value]
     outputs: Outputs
-    lost_write: str | None  # the line that writes to an argument that is not returned
+
+
+def call_on_copies(
+    f: Function, structure: tree.Structure, inputs: Sequence[Any]
+) -> tuple[list[Value], Outputs]:
+    """`f(*args, **kwargs)`, where `structure` is that of `(args, kwargs)`, and `inputs` are the function's own."""
+    args, kwargs = tree.unflatten(structure, inputs)
+    copies = Copies(name_of(f), [*args, *kwargs.values()], inputs)
+    output = call_user(f, args, kwargs)
+    results, result_structure = tree.flatten(output)
+    computed = tuple([isinstance(leaf, TracedArray | np.ndarray) and is_numeric(leaf) for leaf in results])
+    constants = [None if flag else leaf for leaf, flag in zip(results, computed, strict=True)]
+    outputs, effects = pick(results, computed), copies.effects(output, results)
+    values = [value_of(leaf) for leaf in (*outputs, *[inputs[i] for i in effects.written_back])]
+    return values, Outputs(result_structure, constants, computed, tuple(map(is_weak, outputs)), effects)
 
 
 def stage_call(
@@ -67,31 +93,18 @@ def stage_call(
             leaf if value is None else handle_like(staging.new_input(type_of(value), value), leaf)
             for leaf, value in zip(leaves, values, strict=True)
         ]
-        results, result_structure = tree.flatten(call_user(f, *tree.unflatten(structure, inputs)))
-        computed = tuple(
-            [isinstance(leaf, TracedArray | np.ndarray) and is_numeric(leaf) for leaf in results]
-        )
-        outputs = [leaf for leaf, flag in zip(results, computed, strict=True) if flag]
-        program = staging.finish([value_of(leaf) for leaf in outputs])
-    returned = {id(root_of(leaf)) for leaf in outputs if type(leaf) is TracedArray}
-    lost = [
-        line
-        for x, flag in zip(inputs, dynamic, strict=True)
-        if flag and (line := first_write(x)) and id(x) not in returned
-    ]
-    constants = [None if flag else leaf for leaf, flag in zip(results, computed, strict=True)]
-    layout = Outputs(result_structure, constants, computed, tuple(map(is_weak, outputs)))
-    return Staged(program, staging.captured, layout, lost[0] if lost else None)
+        results, outputs = call_on_copies(f, structure, inputs)
+        return Staged(staging.finish(results), staging.captured, outputs)
 
 
 def dynamic_values(leaves: Sequence[Any], dynamic: Mask) -> list[Value]:
-    return [value_of(leaf) for leaf, flag in zip(leaves, dynamic, strict=True) if flag]
+    return [value_of(leaf) for leaf in pick(leaves, dynamic)]
 
 
-def call_on_copies(f: Function, structure: tree.Structure, leaves: Sequence[Any], dynamic: Mask) -> Any:
-    """Call `f` inside the transform that is already running, on its own copies of the arrays."""
-    inputs = [
-        handle_like(value_of(leaf), leaf) if flag and isinstance(leaf, TracedArray | np.ndarray) else leaf
-        for leaf, flag in zip(leaves, dynamic, strict=True)
+def objects_in(structure: tree.Structure, leaves: Sequence[Any]) -> list[object]:
+    """What a function gets as it is among its arguments, with the classes and static data of their containers."""
+    nodes = [
+        part for node in structure.nodes if node and node[0] not in (tuple, list, dict) for part in node[:2]
     ]
-    return call_user(f, *tree.unflatten(structure, inputs))
+    keys = [node[1] for node in structure.nodes if node and node[0] is dict]
+    return [*nodes, *keys, *[leaf for leaf in leaves if not is_numeric(leaf)]]

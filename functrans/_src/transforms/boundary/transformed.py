@@ -62,6 +62,8 @@ class Wrapper:
 class Transformed(Wrapper):
     """The result of a transform. It has the attributes of the callable that does the work, if that has any."""
 
+    _watched = ("__wrapped__",)  # the attributes that lead to what the user can change
+
     def __init__(
         self, recipe: functools.partial[Function], args: Sequence[object], f: Function, call: Function
     ) -> None:

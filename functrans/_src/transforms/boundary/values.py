@@ -9,8 +9,9 @@ import numpy as np
 
 from functrans import tree
 from functrans._src import primitives as ops
-from functrans._src.array.foreign_errors import call_user as call_user
 from functrans._src.array.handle import TracedArray, is_scalar, is_weak, new_array, wrap
+from functrans._src.array.labelled import without_labels
+from functrans._src.array.layout import doubted, is_surely_dense
 from functrans._src.array.promotion import has_handle, is_supported, to_value
 from functrans._src.core import Tangent, Tracer, Value, innermost
 from functrans._src.ir import ArrayType, DType, is_inexact
@@ -47,7 +48,8 @@ def value_of(leaf: Any) -> Value:
 
 def handle_like(value: Value, leaf: Any) -> TracedArray:
     """The function's own copy of its argument `leaf`, which behaves as that kind of number or array."""
-    return TracedArray(value, is_scalar(leaf), is_weak(leaf))
+    handle = TracedArray(value, is_scalar(leaf), is_weak(leaf))
+    return handle if is_surely_dense(leaf) else doubted(handle)
 
 
 def differentiable_values(
@@ -128,14 +130,14 @@ def copied(value: Value) -> Value:
 
 def split_aux(output: Any, has_aux: bool, transform: str, function: str) -> tuple[Any, Any]:
     if not has_aux:
-        return output, None
+        return without_labels(output), None
     if not isinstance(output, tuple | list) or len(output) != 2:
         what = f"{len(output)} values" if isinstance(output, tuple | list) else describe(output)
         raise FunctransTypeError(
             f"With has_aux=True, {transform} needs a pair (output, aux), but `{function}` returned {what}.\n"
             "Return the extras together as the second item, or leave has_aux out."
         )
-    return output[0], output[1]
+    return without_labels(output[0]), output[1]
 
 
 def release_aux(aux: Any, untrace: Callable[[Value], Value], traceable: bool) -> Any:

@@ -6,13 +6,15 @@ from typing import Any, NamedTuple
 from functrans import tree
 from functrans._src import primitives as ops
 from functrans._src.array.handle import TracedArray, is_weak
+from functrans._src.array.layout import doubted, is_surely_dense
 from functrans._src.core import Value, evaluate, inside_transform, type_of
 from functrans._src.ir import ArrayType, Program
 from functrans._src.primitives.pointwise import common_dtype
 from functrans._src.staging import Staging, stage
-from functrans._src.transforms.boundary.transformed import Function
+from functrans._src.transforms.boundary.calling import call_user, example
+from functrans._src.transforms.boundary.effects import Copies, Effects, lost_error
+from functrans._src.transforms.boundary.transformed import Function, name_of
 from functrans._src.transforms.boundary.values import (
-    call_user,
     copied,
     describe,
     is_numeric,
@@ -20,6 +22,8 @@ from functrans._src.transforms.boundary.values import (
     value_of,
 )
 from functrans._src.tree.structure import paths
+from functrans._src.watch.checks import is_same
+from functrans._src.watch.repeats import once_for_many, same_programs
 from functrans.errors import FunctransTypeError
 
 _WEAK_KINDS = {"i": int, "f": float, "c": complex}
@@ -30,6 +34,11 @@ class Form(NamedTuple):
 
     type: ArrayType
     weak: bool = False
+    is_dense: bool = True  # NumPy would surely lay it out in C order
+
+    @staticmethod
+    def of(value: Value, leaf: object) -> "Form":
+        return Form(type_of(value), is_weak(leaf), is_surely_dense(leaf))
 
     @property
     def kind(self) -> Any:
@@ -37,13 +46,17 @@ class Form(NamedTuple):
         return _WEAK_KINDS.get(self.type.dtype.kind, self.type.dtype) if self.weak else self.type.dtype
 
     def joined(self, other: "Form") -> "Form":
-        return Form(self.type._replace(dtype=common_dtype([self.kind, other.kind])), self.weak and other.weak)
+        dtype = common_dtype([self.kind, other.kind])
+        return Form(
+            self.type._replace(dtype=dtype), self.weak and other.weak, self.is_dense and other.is_dense
+        )
 
 
 class Body(NamedTuple):
     program: Program  # its inputs are the arguments' leaves, then `captured`
     captured: list[Value]
     forms: list[Form]  # of its outputs
+    effects: Effects  # the new values of the arguments that it writes back are its last outputs
 
     def giving(self, forms: Sequence[Form]) -> tuple[Program, list[Value]]:
         """The Program with its first outputs converted to these dtypes, and what it has captured."""
@@ -68,7 +81,7 @@ def numeric_values(
                 'Close over it, or make it a dataclass field with metadata={"static": True}.'
             )
     values = [value_of(leaf) for leaf in leaves]
-    return values, [Form(type_of(value), is_weak(leaf)) for value, leaf in zip(values, leaves, strict=True)]
+    return values, list(map(Form.of, values, leaves))
 
 
 def trace_body(
@@ -77,21 +90,48 @@ def trace_body(
     forms: Sequence[Form],
     arguments: Callable[[list[TracedArray]], Sequence[Any]],
     outputs: Callable[[Any], tuple[list[Value], list[Form]]],
+    carries: int = 0,
 ) -> Body:
-    """Trace `outputs(f(*arguments(handles)))`, where the handles have these forms and no values."""
+    """Trace `outputs(f(*arguments(handles)))`, where the handles have these forms and no values.
+
+    The first `carries` handles are the body's own.
+    """
     with Staging(owner, own_constants=False) as staging:
         handles = [
             TracedArray(staging.new_input(form.type), not form.type.shape, form.weak) for form in forms
         ]
-        values, found = outputs(call_user(f, arguments(handles), {}))
-        return Body(staging.finish(values), staging.captured, found)
+        for handle, form in zip(handles, forms, strict=True):
+            if not form.is_dense:
+                doubted(handle)
+        args = arguments(handles)
+        copies = Copies(name_of(f), [] if carries else args, handles[carries:])
+        output = call_user(f, args, {})
+        effects = copies.effects(output, tree.leaves(output))
+        values, found = outputs(output)
+        written = [value_of(handles[carries + i]) for i in effects.written_back]
+        return Body(staging.finish(values + written), staging.captured, found, effects)
+
+
+def trace_step(owner: str, f: Function, roots: Sequence[object], trace: Callable[[], Body]) -> Body:
+    """`trace()`, for a function that stands for all the steps of a loop."""
+
+    def agree(a: Body, b: Body) -> bool:
+        captured = [list(map(example, body.captured)) for body in (a, b)]
+        return same_programs(a.program, b.program) and is_same(*captured)
+
+    body = once_for_many(name_of(f), f"the steps of {owner}", [f, *roots], trace, agree)
+    if body.effects.written_back:
+        raise lost_error(name_of(f), f"writes to an argument from {owner}")
+    return body
 
 
 def results_of(values: Sequence[Value], forms: Sequence[Form], structure: tree.Structure) -> Any:
     traceable = inside_transform()
-    pairs = zip(values, forms, strict=True)
+    results = [
+        result(copied(y), traceable=traceable, weak=form.weak) for y, form in zip(values, forms, strict=True)
+    ]
     return tree.unflatten(
-        structure, [result(copied(y), traceable=traceable, weak=form.weak) for y, form in pairs]
+        structure, [y if form.is_dense else doubted(y) for y, form in zip(results, forms, strict=True)]
     )
 
 

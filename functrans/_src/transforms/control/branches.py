@@ -6,15 +6,16 @@ from typing import Any
 
 from functrans import tree
 from functrans._src import primitives as ops
-from functrans._src.array.handle import is_weak
 from functrans._src.control import switch_p
 from functrans._src.control.bodies import share_captures
 from functrans._src.core import Value, intern, type_of
 from functrans._src.interpreters import run
 from functrans._src.ir import BOOL, INDEX, Equation, Program, Var
+from functrans._src.transforms.boundary.effects import Effects
 from functrans._src.transforms.boundary.transformed import R, require_callable
 from functrans._src.transforms.boundary.values import is_numeric, value_of
 from functrans._src.transforms.control.bodies import (
+    Body,
     Form,
     numeric_values,
     results_of,
@@ -26,11 +27,21 @@ from functrans._src.usercode import user_line
 from functrans.errors import FunctransTypeError, FunctransValueError
 
 
+def _writing_back(body: Body, operands: Sequence[int]) -> Body:
+    """A branch whose last outputs are the final values of these operands, whether or not it writes to them."""
+    if not operands:
+        return body
+    program, count = body.program, len(body.forms)
+    own = dict(zip(body.effects.written_back, program.outputs[count:], strict=True))
+    outputs = [*program.outputs[:count], *[own.get(i, program.inputs[i]) for i in operands]]
+    return body._replace(program=Program(program.inputs, program.equations, outputs))
+
+
 def _branch(owner: str, index: Value, branches: dict[str, Callable[..., R]], operands: tuple[Any, ...]) -> R:
     leaves, structure = tree.flatten(operands)
     traced = [i for i, leaf in enumerate(leaves) if is_numeric(leaf)]
     values = [value_of(leaves[i]) for i in traced]
-    forms = [Form(type_of(value), is_weak(leaves[i])) for i, value in zip(traced, values, strict=True)]
+    forms = [Form.of(value, leaves[i]) for i, value in zip(traced, values, strict=True)]
     names = list(branches)
     layout: list[tree.Structure] = []  # of the first branch's result
 
@@ -57,12 +68,18 @@ def _branch(owner: str, index: Value, branches: dict[str, Callable[..., R]], ope
                     "Give both one shape, with np.zeros_like or np.broadcast_to."
                 )
         joined = [first.joined(own) for first, own in zip(joined, body.forms, strict=True)]
-    programs, captured = share_captures([body.giving(joined) for body in bodies])
+    written = tuple({i for body in bodies for i in body.effects.written})
+    back = tuple(sorted({i for body in bodies for i in body.effects.written_back}))
+    effects, given = Effects(owner, written, back, {}), [leaves[i] for i in traced]
+    effects.refuse_overlaps(given)
+    programs, captured = share_captures([_writing_back(body, back).giving(joined) for body in bodies])
     # A Program of its own, as the far larger cache of single operations would keep each set of branches.
     args = [index, *captured, *values]
-    inputs, results = [Var(type_of(x)) for x in args], [Var(form.type) for form in joined]
+    inputs, results = [Var(type_of(x)) for x in args], list(map(Var, programs[0].output_types))
     equation = Equation(switch_p, inputs, results, {"branches": tuple(map(intern, programs))})
-    output: R = results_of(run(intern(Program(inputs, [equation], results)), args), joined, layout[0])
+    found = run(intern(Program(inputs, [equation], results)), args)
+    output: R = results_of(found[: len(joined)], joined, layout[0])
+    effects.apply(given, found[len(joined) :], [])
     return output
 
 

@@ -2,20 +2,23 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import numpy as np
 
 from functrans import tree
 from functrans._src import primitives as ops
+from functrans._src.array.handle import TracedArray
 from functrans._src.control import while_p
 from functrans._src.control.bodies import share_captures
 from functrans._src.control.scan_plans import scan_program
 from functrans._src.core import Tracer, Value, derived, intern
 from functrans._src.interpreters import run
-from functrans._src.ir import BOOL, INDEX, ArrayType, DType, Program, Var, is_inexact
+from functrans._src.ir import BOOL, INDEX, ArrayType, Program, Var, is_inexact
 from functrans._src.staging import stage
-from functrans._src.transforms.boundary.transformed import require_callable
+from functrans._src.transforms.boundary.staged import objects_in
+from functrans._src.transforms.boundary.transformed import Function, require_callable
 from functrans._src.transforms.boundary.values import describe, value_of
 from functrans._src.transforms.control.bodies import (
     Body,
@@ -24,24 +27,58 @@ from functrans._src.transforms.control.bodies import (
     results_of,
     scalar_value,
     trace_body,
+    trace_step,
 )
+from functrans._src.transforms.control.branches import cond
 from functrans._src.tree.structure import match, paths
 from functrans._src.usercode import user_line
 from functrans.errors import FunctransTypeError, FunctransValueError
 
 Carry = TypeVar("Carry")
+T = TypeVar("T")
 
 _MAX_RETRACES = 8
+_PEELED = ContextVar("peeled", default=0)
 
 
-def _fits(value: Value, dtype: DType) -> bool:
-    """Whether converting it to `dtype` loses nothing but precision."""
-    if np.can_cast(value.dtype, dtype, "same_kind" if is_inexact(dtype) else "safe"):
+def _is_harmless(value: Value, old: Form, new: Form) -> bool:
+    """Whether the first step computes the same, to rounding, if its carry has the dtype of the later ones."""
+    given, dtype = old.type.dtype, new.type.dtype
+    if given == dtype or (np.can_cast(given, dtype) and (is_inexact(dtype) or old.weak)):
         return True
+    if not old.weak or not np.can_cast(given, dtype, "same_kind" if is_inexact(dtype) else "unsafe"):
+        return False
     if isinstance(value, Tracer):
-        return value.dtype.kind in "iu" and dtype.kind in "iu"
+        return is_inexact(dtype) and dtype != np.float16
     with np.errstate(all="ignore"):
-        return np.array_equal(value.real.astype(dtype), value)
+        converted = value.real.astype(dtype)
+    if is_inexact(dtype):
+        return bool(np.isfinite(converted) == np.isfinite(value))
+    return given.kind in "bi" and bool(converted == value)
+
+
+class _FirstStepDiffers(Exception):
+    """The first step must run by itself, on the carry as it was given."""
+
+
+def _peeling(loop: Callable[[], T], peeled: Callable[[], T], owner: str) -> T:
+    try:
+        return loop()
+    except _FirstStepDiffers:
+        pass
+    if (depth := _PEELED.get()) >= _MAX_RETRACES:
+        raise _unsettled(owner)
+    token = _PEELED.set(depth + 1)
+    try:
+        return peeled()
+    finally:
+        _PEELED.reset(token)
+
+
+def _unsettled(owner: str) -> FunctransTypeError:
+    return FunctransTypeError(
+        f"The dtypes of the carry of {owner} change at every step.\nFix them in the body with astype."
+    )
 
 
 class _Carry:
@@ -51,6 +88,7 @@ class _Carry:
         self.owner = owner
         leaves, self.structure = tree.flatten(init)
         self._init, self.forms = numeric_values(leaves, self.structure, "init", owner)
+        self._given = self.forms
 
     def build(self, leaves: Sequence[Any]) -> Any:
         return tree.unflatten(self.structure, leaves[: len(self.forms)])
@@ -69,19 +107,24 @@ class _Carry:
                 )
         return values, forms
 
-    def settle(self, trace: Callable[[], Body]) -> tuple[Program, list[Value]]:
+    def settle(
+        self, f: Function, trace: Callable[[], Body], *others: tree.Structure
+    ) -> tuple[Program, list[Value]]:
+        roots = [obj for structure in (self.structure, *others) for obj in objects_in(structure, [])]
         for _ in range(_MAX_RETRACES):
-            body = trace()
+            body = trace_step(self.owner, f, roots, trace)
             forms = [
-                new if not isinstance(new.kind, type) and _fits(x, new.type.dtype) else old.joined(new)
-                for x, old, new in zip(self._init, self.forms, body.forms, strict=False)
+                old.joined(new)
+                if isinstance(new.kind, type)
+                else new._replace(is_dense=old.is_dense and new.is_dense)
+                for old, new in zip(self.forms, body.forms, strict=False)
             ]
             if forms == self.forms:
                 return body.giving(forms)
+            if not all(map(_is_harmless, self._init, self._given, forms)):
+                raise _FirstStepDiffers
             self.forms = forms
-        raise FunctransTypeError(
-            f"The dtypes of the carry of {self.owner} change at every step.\nFix them in the body with astype."
-        )
+        raise _unsettled(self.owner)
 
     @property
     def init(self) -> list[Value]:
@@ -103,7 +146,16 @@ def while_loop(test: Callable[[Carry], object], body: Callable[[Carry], Carry], 
     """
     require_callable("while_loop", test)
     require_callable("while_loop", body)
+    return _peeling(
+        lambda: _while_loop(test, body, init),
+        lambda: cond(test(init), lambda first: while_loop(test, body, body(first)), lambda same: same, init),
+        "while_loop",
+    )
+
+
+def _while_loop(test: Callable[[Carry], object], body: Callable[[Carry], Carry], init: Any) -> Carry:
     carry = _Carry("while_loop", init)
+    count = len(carry.forms)
 
     def arguments(handles: list[Any]) -> list[Any]:
         return [carry.build(handles)]
@@ -117,10 +169,13 @@ def while_loop(test: Callable[[Carry], object], body: Callable[[Carry], Carry], 
         )
         return [ops.branch_on(ops.convert(value, BOOL), line=user_line())], []
 
-    step = carry.settle(lambda: trace_body("while_loop", body, carry.forms, arguments, carry.returned))
-    programs, captured = share_captures(
-        [step, trace_body("while_loop", test, carry.forms, arguments, truth).giving([])]
+    step = carry.settle(
+        body, lambda: trace_body("while_loop", body, carry.forms, arguments, carry.returned, count)
     )
+    tested = trace_step(
+        "while_loop", test, [], lambda: trace_body("while_loop", test, carry.forms, arguments, truth)
+    )
+    programs, captured = share_captures([step, tested.giving([])])
     program = _while_program(intern(programs[0]), intern(programs[1]), len(captured))
     last_carry: Carry = results_of(run(program, captured + carry.init), carry.forms, carry.structure)
     return last_carry
@@ -154,8 +209,8 @@ def scan(
     init: Any,
     xs: Any = None,
     length: int | None = None,
-    *,
     reverse: bool = False,
+    *,
     recompute: bool = False,
 ) -> tuple[Carry, Any]:
     """`carry, y = step(carry, x)` along axis 0 of the tree `xs`. Returns the last carry and the stacked `y`.
@@ -165,12 +220,37 @@ def scan(
     With `recompute`, the gradient of n steps holds about 2√n carries, and runs each step twice more.
     """
     require_callable("scan", step)
+    leaves, structure = tree.flatten(xs)
+    steps = _length(numeric_values(leaves, structure, "xs", "scan")[0], structure, length)
+
+    def peeled() -> tuple[Carry, Any]:
+        first, rest = (-1, slice(-1)) if reverse else (0, slice(1, None))
+        given = _own(init, tree.map(lambda x: x[first] if steps else np.zeros(x.shape[1:], x.dtype), xs))
+        carry, y = step(*given)
+        if steps < 2:
+            return carry if steps else init, tree.map(lambda y: np.stack([y])[:steps], y)
+        carry, ys = scan(
+            step, carry, tree.map(lambda x: x[rest], xs), steps - 1, reverse, recompute=recompute
+        )
+        return carry, tree.map(
+            lambda y, ys: np.concatenate([np.stack([y]), ys][:: -1 if reverse else 1]), y, ys
+        )
+
+    return _peeling(lambda: _scan(step, init, xs, steps, reverse, recompute), peeled, "scan")
+
+
+def _own(*trees: Any) -> Any:
+    return tree.map(lambda leaf: leaf.copy() if isinstance(leaf, TracedArray | np.ndarray) else leaf, trees)
+
+
+def _scan(step: Function, init: Any, xs: Any, length: int, reverse: bool, recompute: bool) -> tuple[Any, Any]:
     carry = _Carry("scan", init)
     leaves, x_structure = tree.flatten(xs)
-    x_values, _ = numeric_values(leaves, x_structure, "xs", "scan")
-    length = _length(x_values, x_structure, length)
-    x_forms = [Form(ArrayType(x.shape[1:], x.dtype)) for x in x_values]
-    y_structure = x_structure
+    x_values, whole = numeric_values(leaves, x_structure, "xs", "scan")
+    x_forms = [
+        form._replace(type=ArrayType(x.shape[1:], x.dtype)) for x, form in zip(x_values, whole, strict=True)
+    ]
+    y_structure, count = x_structure, len(carry.forms)
 
     def arguments(handles: list[Any]) -> list[Any]:
         return [carry.build(handles), tree.unflatten(x_structure, handles[len(carry.forms) :])]
@@ -186,10 +266,10 @@ def scan(
         leaves, y_structure = tree.flatten(output[1])
         return values + numeric_values(leaves, y_structure, "y", "scan")[0], forms
 
-    (body,), captured = share_captures(
-        [carry.settle(lambda: trace_body("scan", step, carry.forms + x_forms, arguments, outputs))]
-    )
-    count = len(carry.forms)
+    def trace() -> Body:
+        return trace_body("scan", step, carry.forms + x_forms, arguments, outputs, count)
+
+    (body,), captured = share_captures([carry.settle(step, trace, x_structure)])
     program = scan_program(intern(body), len(captured), count, length, bool(reverse), bool(recompute))
     results = run(program, captured + carry.init + x_values)
     y_forms = [Form(t) for t in program.output_types[count:]]
@@ -211,6 +291,18 @@ def fori_loop(start: Any, stop: Any, body: Callable[[Any, Carry], Carry], init: 
         for bound in (start, stop)
     )
 
+    def rest(given: Carry) -> Carry:
+        return fori_loop(start + 1, stop, body, body(start, given))
+
+    def peeled() -> Carry:
+        if isinstance(first, Tracer) or isinstance(last, Tracer):
+            return cond(start < stop, rest, lambda same: same, init)
+        return rest(*_own(init)) if first < last else _own(init)[0]
+
+    return _peeling(lambda: _fori_loop(first, last, body, init), peeled, "fori_loop")
+
+
+def _fori_loop(first: Value, last: Value, body: Callable[[Any, Carry], Carry], init: Any) -> Carry:
     carry, counter = _Carry("fori_loop", init), Form(ArrayType((), INDEX), weak=True)
 
     def step(*handles: Any) -> tuple[Any, Value]:
@@ -220,9 +312,10 @@ def fori_loop(start: Any, stop: Any, body: Callable[[Any, Carry], Carry], init: 
         values, forms = carry.returned(pair[0])
         return [*values, pair[1]], forms
 
-    (steps,), captured = share_captures(
-        [carry.settle(lambda: trace_body("fori_loop", step, [*carry.forms, counter], list, outputs))]
-    )
+    def trace() -> Body:
+        return trace_body("fori_loop", step, [*carry.forms, counter], list, outputs, len(carry.forms))
+
+    (steps,), captured = share_captures([carry.settle(body, trace)])
     if isinstance(first, Tracer) or isinstance(last, Tracer):
         results = run(_counted_program(intern(steps), len(captured)), [last, *captured, *carry.init, first])
     else:

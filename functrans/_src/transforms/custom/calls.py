@@ -11,10 +11,10 @@ from functrans._src import primitives as ops
 from functrans._src.array.handle import TracedArray, is_weak
 from functrans._src.core import Tangent, Tracer, Value, suspended, type_of
 from functrans._src.ir import ArrayType, is_inexact
+from functrans._src.transforms.boundary.calling import call_user
 from functrans._src.transforms.boundary.transformed import Function, name_of
 from functrans._src.transforms.boundary.values import (
     FLOAT64,
-    call_user,
     copied,
     describe,
     handle_like,

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from types import CodeType, FunctionType
 from typing import Any
 
-from functrans._src.transforms.jit.watch.checks import MISSING, cell_contents
+from functrans._src.watch.checks import MISSING, contents, is_same
+from functrans._src.watch.observer import is_bound
 from functrans.errors import FunctransTypeError, FunctransValueError
 
 
@@ -30,17 +31,21 @@ class Bindings:
         own = [f for f in functions if type(f) is FunctionType and f.__closure__]
         assigned = {variable for f in own for variable in _assigned(f.__code__)}
         self._cells = [
-            (variable, cell, cell_contents(cell))
+            (variable, cell, contents(cell))
             for f in own
             for variable, cell in zip(f.__code__.co_freevars, f.__closure__ or (), strict=True)
             if variable not in assigned
         ]
 
+    def watch(self) -> None:
+        """Have `jit` trace again if one changes between calls."""
+        for variable, cell, _ in self._cells:
+            is_bound(variable, cell)
+
     def verify(self) -> None:
         for variable, cell, before in self._cells:
-            now = cell_contents(cell)
-            is_equal = type(now) is type(before) and isinstance(now, int | float | str) and now == before
-            if not (now is before or is_equal or before is MISSING or _is_redefinition(now, before)):
+            now = contents(cell)
+            if not (is_same(now, before) or before is MISSING or _is_redefinition(now, before)):
                 raise FunctransValueError(
                     f"`{self._name}` has a custom derivative, and closes over `{variable}`, which was given "
                     "another value after the call. Under jit, vmap, recompute_grad and loops, it and its rule "

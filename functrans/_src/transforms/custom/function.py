@@ -13,7 +13,8 @@ import numpy as np
 
 from functrans import tree
 from functrans._src.control import CustomRule, custom_call
-from functrans._src.core import Tangent, Tracer, Value, innermost, inside_transform
+from functrans._src.control.forward_only import nonlinear_error
+from functrans._src.core import Linear, Tangent, Tracer, Value, innermost, inside_transform, type_of
 from functrans._src.interpreters import Forward, Tape, run
 from functrans._src.interpreters.journal import Decision, Operation
 from functrans._src.ir import ArrayType, Equation, Program, Var
@@ -25,7 +26,8 @@ from functrans._src.transforms.boundary.values import result
 from functrans._src.transforms.custom.calls import Call
 from functrans._src.transforms.custom.closures import Bindings, closure_error
 from functrans._src.transforms.custom.linearity import Linearity
-from functrans._src.transforms.custom.probing import explaining, find_output_types
+from functrans._src.transforms.custom.probing import Compute, explaining, find_output_types, is_linear
+from functrans._src.watch.observer import is_read, unobserved
 from functrans.errors import FunctransTypeError, FunctransValueError
 
 
@@ -56,6 +58,11 @@ def call_with(rule: CustomRule, values: Sequence[Value]) -> Sequence[Value]:
 class Custom(Wrapper):
     """What the three decorators share. Each says how it is differentiated in each of three settings."""
 
+    # Its body runs again in every call of a Program, but its rules are traced, and perhaps later.
+    _watched: tuple[str, ...] = ()
+    _watched_ahead: tuple[str, ...] = ()
+    _linear_in: tuple[Mask, ...] = ()
+
     def __init__(self, f: Function, nondiff_argnums: int | Sequence[int] = ()) -> None:
         require_callable(type(self).__name__, f)
         super().__init__(f)
@@ -72,6 +79,7 @@ class Custom(Wrapper):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not inside_transform():
+            is_read(self.__wrapped__)
             return self._body(*args, **kwargs)
         args, kwargs = self._positional(args, kwargs)
         if kwargs:
@@ -89,10 +97,25 @@ class Custom(Wrapper):
         call.values = values
         top = innermost(values)
         if top is None:
+            is_read(self.__wrapped__)
             return call.compute(*values)
         if isinstance(top, Linearity):
+            pairs = zip(*top.open(values), strict=True)
+            self.require_linear(
+                call.compute, [Linear(*type_of(x)) if degree else x for x, degree in pairs], top.name
+            )
             return top.trusting(functools.partial(self._apply, call), values)
         return self._differentiate(call, top) if isinstance(top, Tape | Forward) else self._bind(call)
+
+    def require_linear(self, compute: Compute, operands: Sequence[Value | Linear], rule: str) -> None:
+        """A rule applies this function to tangents. The first time, see that it is linear in those arguments."""
+        linear = tuple([isinstance(x, Linear) for x in operands])
+        if linear not in self._linear_in:
+            with unobserved():
+                found = is_linear(compute, operands)
+            if found is False:
+                raise nonlinear_error(rule)
+            self._linear_in += (linear,) if found else ()
 
     def _differentiate(self, call: Call, top: Tape | Forward) -> Sequence[Value]:
         """The rule runs now. The journal gets the call as one operation, whose rule is traced if it is needed."""
@@ -141,7 +164,9 @@ class Custom(Wrapper):
 
     def _bind(self, call: Call) -> Sequence[Value]:
         values, call.values = call.values, []
-        find_output_types(call, values)
+        with unobserved():
+            find_output_types(call, values)
+        Bindings(call.name, [call.f]).watch()
         return call_with(self._rule_of(call), values)
 
     def _rule_of(self, call: Call) -> CustomRule:
@@ -149,7 +174,8 @@ class Custom(Wrapper):
 
         def compute(*arrays: Any) -> list[Value]:
             body.verify()
-            return call.compute(*arrays)
+            with unobserved():
+                return call.compute(*arrays)
 
         def joint(active: Mask) -> tuple[Program, Mask]:
             rules.verify()
@@ -158,6 +184,7 @@ class Custom(Wrapper):
 
         def traced() -> Program:
             body.verify()
+            is_read(call.f)
             return rule_program(call, lambda *args: call.traced_outputs(args), call.types)
 
         return CustomRule(self, call.types, call.output_types, compute, joint, traced)

@@ -37,13 +37,13 @@ class Linearity(Interpreter):
         return [t if t is None else Dependent(self, t, Degree.LINEAR) for t in tangents]
 
     def checked(self, results: Sequence[T]) -> list[Value | T]:
-        values, found = self._open(results)
+        values, found = self.open(results)
         if Degree.NONLINEAR in found:
             raise nonlinear_error(self.name)
         return values
 
     def apply(self, program: Program, args: Sequence[Value]) -> Sequence[Value]:
-        values, given = self._open(args)
+        values, given = self.open(args)
         if len(program.equations) == 1 and program.equations[0].primitive is guard:
             raise nonlinear_error(self.name)
         pairs = zip(run(program, values), degrees(program, given), strict=True)
@@ -52,11 +52,11 @@ class Linearity(Interpreter):
     def trusting(
         self, function: Callable[[list[Value]], Sequence[Value]], args: Sequence[Value]
     ) -> list[Value]:
-        """The results of a custom function, which is taken to be linear."""
-        values, given = self._open(args)
+        """The results of a custom function, which has been probed where it can be."""
+        values, given = self.open(args)
         return [Dependent(self, y, max(given)) for y in function(values)]
 
-    def _open(self, args: Sequence[T]) -> tuple[list[Value | T], tuple[Degree, ...]]:
+    def open(self, args: Sequence[T]) -> tuple[list[Value | T], tuple[Degree, ...]]:
         pairs: list[tuple[Value | T, Degree]] = [
             (x.value, x.degree)
             if isinstance(x, Dependent) and x.interpreter is self

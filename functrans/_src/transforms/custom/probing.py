@@ -1,18 +1,18 @@
-"""Learning the types of an opaque function's results, which takes a call."""
+"""Learning about an opaque function by calling it: the types of its results, and whether it is linear."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from functrans._src.core import Tracer, Value
-from functrans._src.interpreters.batching import Batched
-from functrans._src.interpreters.forward import Dual
-from functrans._src.interpreters.tape import Recorded
-from functrans._src.ir import ArrayType, is_inexact
+from functrans._src.core import Linear, Value
+from functrans._src.ir import ArrayType, Concrete, is_inexact
+from functrans._src.transforms.boundary.calling import example
 from functrans._src.transforms.custom.calls import Call
+
+Compute: TypeAlias = Callable[..., Sequence[Value]]
 
 # Made-up entries, to be tried in turn. The first is in the domain of most functions, and 0 is a valid index.
 _STAND_INS = ((0.5, 0), (2.0, 1), (-0.5, 2))
@@ -38,7 +38,7 @@ def find_output_types(call: Call, values: list[Value]) -> None:
             call.output_structure, call.output_types = known.output_structure, known.output_types
             call.ahead, known.ahead = known.ahead, None
             return
-    examples = [_example(x) for x in values]
+    examples = [example(x) for x in values]
     with np.errstate(all="ignore"):
         if not any(x is None for x in examples):
             call.compute_ahead(*examples)
@@ -57,16 +57,28 @@ def find_output_types(call: Call, values: list[Value]) -> None:
     raise errors[0]
 
 
-def _example(value: Value) -> Any:
-    """A plain value that `value` takes in this call, or None."""
-    first = 0
-    while isinstance(value, Batched | Dual | Recorded):
-        value, first = (value.batch, first + 1) if isinstance(value, Batched) else (value.primal, first)
-    if isinstance(value, Tracer):
-        if not value.is_known():
+def generic(t: ArrayType, seed: int = 0) -> Concrete:
+    return np.random.default_rng(seed).normal(size=t.shape).astype(t.dtype)[()]
+
+
+def is_linear(compute: Compute, operands: Sequence[Value | Linear]) -> bool | None:
+    """Whether scaling the Linear operands scales the results, roughly, or None if the body refuses to be tried."""
+    points, scaled = [], []
+    for i, x in enumerate(operands):
+        t = ArrayType(x.shape, x.dtype)
+        point = generic(t, i) if isinstance(x, Linear) else example(x)
+        points.append(_stand_in(t, *_STAND_INS[0]) if point is None else point)
+        scaled.append(-64 * points[-1] if isinstance(x, Linear) else points[-1])
+    with np.errstate(all="ignore"):
+        try:
+            pairs = list(
+                zip(map(np.asarray, compute(*points)), map(np.asarray, compute(*scaled)), strict=True)
+            )
+        except Exception:
             return None
-        value = value.peek()
-    return None if 0 in value.shape[:first] else value[(0,) * first]
+        return not any(
+            (abs(b / 64 + a) > 0.01 * abs(a).max(initial=0)).any() for a, b in pairs if is_inexact(a.dtype)
+        )
 
 
 def _stand_in(t: ArrayType, real: float, integer: int) -> Any:

@@ -93,6 +93,7 @@ class custom_vjp(_Reverse):
 
     _forward: Function | None = None
     _backward: Function | None = None
+    _watched_ahead = ("_forward", "_backward")
 
     def defvjp(self, forward: Function, backward: Function) -> None:
         """Set the two rules. In the result of `backward`, None stands for zero."""
@@ -132,6 +133,8 @@ class custom_gradient(_Reverse):
     `backward(cotangent)` returns the argument's cotangent, or a tuple of them if there are several arguments.
     Keyword-only arguments get none, and those that hold no numbers, such as `self`, may be left out.
     """
+
+    _watched_ahead = ("__wrapped__",)
 
     @property
     def _body(self) -> Function:

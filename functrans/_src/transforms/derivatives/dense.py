@@ -15,8 +15,9 @@ from functrans._src.core import Tangent, Value, type_of
 from functrans._src.interpreters.batching import map_batch
 from functrans._src.ir import ArrayType, DType, is_inexact
 from functrans._src.transforms.boundary.arguments import Argnums, Chosen, check_argnums, parameter_name
+from functrans._src.transforms.boundary.calling import call_user
 from functrans._src.transforms.boundary.transformed import Decorator, Function, P, name_of, transform
-from functrans._src.transforms.boundary.values import call_user, is_numeric, result
+from functrans._src.transforms.boundary.values import is_numeric, result, split_aux
 from functrans._src.transforms.derivatives.forward import push
 from functrans._src.transforms.derivatives.recording import Recording
 from functrans._src.tree.structure import paths
@@ -148,13 +149,14 @@ def _real_inputs(name: str, f: Function, args: Sequence[Any], argnums: Argnums) 
     return chosen
 
 
-def _dense(name: str, mode: str, f: Function, argnums: Argnums, max_bytes: float) -> Function:
+def _dense(name: str, mode: str, f: Function, argnums: Argnums, has_aux: bool, max_bytes: float) -> Function:
     _check_options(argnums, max_bytes)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         chosen = _real_inputs(name, f, args, argnums)
         inputs = [type_of(value) for value in chosen.values]
         structure, outputs = tree.flatten(None)[1], []
+        aux = None
 
         def accept(found: tree.Structure, types: list[ArrayType]) -> None:
             nonlocal structure, outputs
@@ -163,14 +165,17 @@ def _dense(name: str, mode: str, f: Function, argnums: Argnums, max_bytes: float
             _check_size(name, _count(outputs), _count(inputs), itemsize, max_bytes)
 
         def one_pass(seeds: list[Tangent]) -> list[Value]:
-            pushed = push(name, f, chosen, seeds, kwargs, has_aux=False)
+            nonlocal aux
+            pushed = push(name, f, chosen, seeds, kwargs, has_aux)
+            aux = pushed.aux
             accept(pushed.structure, [type_of(y) for y in pushed.outputs])
             return list(map(ops.instantiate, pushed.tangents, pushed.outputs))
 
         if mode == "forward" and 0 < _count(inputs) <= _ONE_PASS:
             blocks = _outputs_first(_sweep(one_pass, inputs, _ONE_PASS), inputs)
         else:
-            recording = Recording(name, f, chosen, kwargs)
+            recording = Recording(name, f, chosen, kwargs, has_aux=has_aux)
+            aux = recording.aux
             accept(recording.structure, recording.output_types)
             rows = sum(y.size * (2 if y.dtype.kind == "c" else 1) for y in outputs)
             is_forward = mode == "forward" or (mode == "cheaper" and _count(inputs) <= rows)
@@ -181,53 +186,64 @@ def _dense(name: str, mode: str, f: Function, argnums: Argnums, max_bytes: float
             for block, x in zip(row, inputs, strict=True)
         ]
         leaves = (result(block, traceable=chosen.traceable) for block in owned(typed, ()))
-        return tree.unflatten(
-            structure, [chosen.like_arguments(itertools.islice(leaves, len(inputs))) for _ in outputs]
-        )
+        trees = [chosen.like_arguments(itertools.islice(leaves, len(inputs))) for _ in outputs]
+        return (tree.unflatten(structure, trees), aux) if has_aux else tree.unflatten(structure, trees)
 
     return call
 
 
 @overload
-def jacfwd(f: Callable[P, object], argnums: Argnums = 0, *, max_bytes: float = ...) -> Callable[P, Any]: ...
+def jacfwd(
+    f: Callable[P, object], argnums: Argnums = 0, has_aux: bool = False, *, max_bytes: float = ...
+) -> Callable[P, Any]: ...
 @overload
-def jacfwd(*, argnums: Argnums = 0, max_bytes: float = ...) -> Decorator: ...
+def jacfwd(*, argnums: Argnums = 0, has_aux: bool = False, max_bytes: float = ...) -> Decorator: ...
 @transform
-def jacfwd(f: Function, argnums: Argnums = 0, *, max_bytes: float = 2**32) -> Function:
+def jacfwd(f: Function, argnums: Argnums = 0, has_aux: bool = False, *, max_bytes: float = 2**32) -> Function:
     """The Jacobian by forward mode, which suits few inputs.
 
     The result is a tree like the output, of trees like the argument, of blocks shaped `out.shape + in.shape`.
-    `argnums` is as for `grad`, and the arguments that it names must be real. A result over `max_bytes` is refused.
+    `argnums` and `has_aux` are as for `grad`, and the arguments must be real. A result over `max_bytes` is refused.
     """
-    return _dense("jacfwd", "forward", f, argnums, max_bytes)
+    return _dense("jacfwd", "forward", f, argnums, has_aux, max_bytes)
 
 
 @overload
-def jacrev(f: Callable[P, object], argnums: Argnums = 0, *, max_bytes: float = ...) -> Callable[P, Any]: ...
+def jacrev(
+    f: Callable[P, object], argnums: Argnums = 0, has_aux: bool = False, *, max_bytes: float = ...
+) -> Callable[P, Any]: ...
 @overload
-def jacrev(*, argnums: Argnums = 0, max_bytes: float = ...) -> Decorator: ...
+def jacrev(*, argnums: Argnums = 0, has_aux: bool = False, max_bytes: float = ...) -> Decorator: ...
 @transform
-def jacrev(f: Function, argnums: Argnums = 0, *, max_bytes: float = 2**32) -> Function:
+def jacrev(f: Function, argnums: Argnums = 0, has_aux: bool = False, *, max_bytes: float = 2**32) -> Function:
     """The same Jacobian as `jacfwd`, by reverse mode, which suits few outputs."""
-    return _dense("jacrev", "reverse", f, argnums, max_bytes)
+    return _dense("jacrev", "reverse", f, argnums, has_aux, max_bytes)
 
 
 @overload
-def jacobian(f: Callable[P, object], argnums: Argnums = 0, *, max_bytes: float = ...) -> Callable[P, Any]: ...
+def jacobian(
+    f: Callable[P, object], argnums: Argnums = 0, has_aux: bool = False, *, max_bytes: float = ...
+) -> Callable[P, Any]: ...
 @overload
-def jacobian(*, argnums: Argnums = 0, max_bytes: float = ...) -> Decorator: ...
+def jacobian(*, argnums: Argnums = 0, has_aux: bool = False, max_bytes: float = ...) -> Decorator: ...
 @transform
-def jacobian(f: Function, argnums: Argnums = 0, *, max_bytes: float = 2**32) -> Function:
+def jacobian(
+    f: Function, argnums: Argnums = 0, has_aux: bool = False, *, max_bytes: float = 2**32
+) -> Function:
     """The same Jacobian as `jacfwd`, by whichever mode takes fewer passes."""
-    return _dense("jacobian", "cheaper", f, argnums, max_bytes)
+    return _dense("jacobian", "cheaper", f, argnums, has_aux, max_bytes)
 
 
 @overload
-def hessian(f: Callable[P, object], argnums: Argnums = 0, *, max_bytes: float = ...) -> Callable[P, Any]: ...
+def hessian(
+    f: Callable[P, object], argnums: Argnums = 0, has_aux: bool = False, *, max_bytes: float = ...
+) -> Callable[P, Any]: ...
 @overload
-def hessian(*, argnums: Argnums = 0, max_bytes: float = ...) -> Decorator: ...
+def hessian(*, argnums: Argnums = 0, has_aux: bool = False, max_bytes: float = ...) -> Decorator: ...
 @transform
-def hessian(f: Function, argnums: Argnums = 0, *, max_bytes: float = 2**32) -> Function:
+def hessian(
+    f: Function, argnums: Argnums = 0, has_aux: bool = False, *, max_bytes: float = 2**32
+) -> Function:
     """The dense second derivative, in blocks shaped `out.shape + in.shape + in.shape`.
 
     The options are those of `jacfwd`. For many inputs, use `hvp` or `curvature.hessian`, which form no matrix.
@@ -241,12 +257,13 @@ def hessian(f: Function, argnums: Argnums = 0, *, max_bytes: float = 2**32) -> F
 
         def checked(*args: Any, **kwargs: Any) -> Any:
             output = call_user(f, args, kwargs)
-            rows = sum(math.prod(np.shape(leaf)) for leaf in tree.leaves(output) if is_numeric(leaf))
+            main = split_aux(output, has_aux, "hessian", name_of(f))[0]
+            rows = sum(math.prod(np.shape(leaf)) for leaf in tree.leaves(main) if is_numeric(leaf))
             _check_size("hessian", rows * size, size, itemsize, max_bytes)
             return output
 
         checked.__name__ = name_of(f)
-        first = _dense("hessian", "reverse", checked, argnums, max_bytes)
-        return _dense("hessian", "forward", first, argnums, max_bytes)(*args, **kwargs)
+        first = _dense("hessian", "reverse", checked, argnums, has_aux, max_bytes)
+        return _dense("hessian", "forward", first, argnums, has_aux, max_bytes)(*args, **kwargs)
 
     return call

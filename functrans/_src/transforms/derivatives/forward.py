@@ -12,6 +12,7 @@ from functrans._src.core import Constants, Tangent, Value
 from functrans._src.interpreters import Forward
 from functrans._src.rewrites.masks import compact, unzip
 from functrans._src.transforms.boundary.arguments import Chosen
+from functrans._src.transforms.boundary.calling import call_user
 from functrans._src.transforms.boundary.transformed import (
     Function,
     P,
@@ -21,7 +22,6 @@ from functrans._src.transforms.boundary.transformed import (
     transform,
 )
 from functrans._src.transforms.boundary.values import (
-    call_user,
     copied,
     describe,
     involves_handles,

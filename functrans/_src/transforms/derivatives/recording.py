@@ -11,9 +11,9 @@ from functrans._src.core import Tangent, Tracer, Value, current_staging, type_of
 from functrans._src.interpreters import Tape
 from functrans._src.ir import ArrayType
 from functrans._src.transforms.boundary.arguments import Chosen
+from functrans._src.transforms.boundary.calling import call_user
 from functrans._src.transforms.boundary.transformed import Function, name_of
 from functrans._src.transforms.boundary.values import (
-    call_user,
     copied,
     output_values,
     release_aux,
@@ -54,6 +54,7 @@ class Recording:
             self.aux = (
                 release_aux(aux, lambda value: self.tape.split(value)[0], self.traceable) if has_aux else None
             )
+        self.is_entrywise = self.tape.journal.is_entrywise()
         self.tape.journal.close([slot for _, slot in pairs], lasting=lasting)
         self._weak = [is_weak(leaf) for leaf in leaves]
         self._outputs = [value for value, _ in pairs]

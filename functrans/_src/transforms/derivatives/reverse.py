@@ -4,10 +4,14 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, TypeVar, overload
 
+import numpy as np
+
 from functrans import tree
 from functrans._src import primitives as ops
 from functrans._src.array.handle import is_weak
-from functrans._src.ir import broadcast_shapes, is_inexact
+from functrans._src.array.validation import require
+from functrans._src.core import Tangent, Value
+from functrans._src.ir import ArrayType, broadcast_shapes, is_inexact
 from functrans._src.transforms.boundary.arguments import Argnums, Chosen, check_argnums
 from functrans._src.transforms.boundary.transformed import (
     Decorator,
@@ -158,8 +162,8 @@ def elementwise_grad(*, argnums: Argnums = 0) -> Callable[[Function], Function]:
 def elementwise_grad(f: Function, argnums: Argnums = 0) -> Function:
     """The derivative of an elementwise function at each entry, with the shape of its output.
 
-    Each entry of the output must depend only on the matching entry of the argument. That is not checked:
-    for any other function, the result is not the Jacobian's diagonal.
+    Each entry of the output must depend only on the matching entry of the argument. A function that
+    mixes entries is refused.
     """
     check_argnums(argnums)
     check = functools.partial(_check_real, "elementwise_grad", f, scalar=False)
@@ -172,6 +176,9 @@ def elementwise_grad(f: Function, argnums: Argnums = 0) -> Function:
         derivatives = recording.pull_back([ops.full(output.shape, 1, output.dtype)])
         for i, x in enumerate(inputs):
             if x.shape == output.shape:
+                if x.size > 1 and not recording.is_entrywise:
+                    weights = _uneven(output)
+                    _refuse_mixing(f, derivatives[i], weights, recording.pull_back([weights])[i])
                 continue
             if not _broadcasts_to(x.shape, output.shape) or x.dtype.kind == "c":
                 raise FunctransValueError(
@@ -179,13 +186,40 @@ def elementwise_grad(f: Function, argnums: Argnums = 0) -> Function:
                     "Use grad for a scalar output, or jacobian for any other."
                 )
             # The backward pass has summed over the entries that share this argument.
-            seeds = [ops.full(x.shape, 1, x.dtype) if j == i else None for j in range(len(inputs))]
+            seeds: list[Tangent] = [
+                ops.full(x.shape, 1, x.dtype) if j == i else None for j in range(len(inputs))
+            ]
             (tangent,) = recording.push_forward(seeds) if is_inexact(output.dtype) else [None]
+            if x.size > 1 and tangent is not None and not recording.is_entrywise:
+                seeds[i] = weights = _uneven(x)
+                _refuse_mixing(f, tangent, weights, recording.push_forward(seeds)[0])
             derivatives[i] = None if tangent is None else ops.convert(tangent, x.dtype)
         likes = [x._replace(shape=output.shape) for x in inputs]
         return chosen.like_arguments(derivative_results(derivatives, likes, (), chosen.traceable))
 
     return call
+
+
+def _uneven(like: ArrayType) -> Value:
+    return (
+        np.random.default_rng(0).uniform(0.5, 1, like.shape).astype(np.promote_types(like.dtype, np.float16))
+    )
+
+
+def _refuse_mixing(f: Function, slopes: Tangent, weights: Value, weighted: Tangent) -> None:
+    """Only a diagonal Jacobian scales each entry of its seed by a slope of its own."""
+    if slopes is None or weighted is None:
+        return
+    with np.errstate(all="ignore"):
+        slopes, weighted = ops.stop_gradient(slopes), ops.stop_gradient(weighted)
+        sizes = ops.select(ops.isfinite(slopes), abs(slopes), 0)
+        allowed = np.finfo(slopes.dtype).eps ** 0.4 * (sizes + ops.reduce_max(sizes, range(sizes.ndim)) / 16)
+        is_mixed = abs(weighted - slopes * weights) > allowed + 64 * np.finfo(slopes.dtype).eps
+    advice = "Use grad for a scalar output, or jacobian for any other"
+    require(
+        ~is_mixed,
+        f"elementwise_grad needs an elementwise function, but `{name_of(f)}` mixes entries. {advice}",
+    )
 
 
 def _broadcasts_to(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:

@@ -8,23 +8,27 @@ from typing import Any, Concatenate, NamedTuple, ParamSpec, Protocol, Self, Type
 import numpy as np
 
 from functrans import tree
-from functrans._src.array.handle import TracedArray, is_weak
+from functrans._src.array.handle import TracedArray
 from functrans._src.backends.table import BACKENDS, choose_backend
 from functrans._src.core import BoundedCache, Interpreter, current_staging, evaluate
 from functrans._src.core.interpreter import CHECKER
 from functrans._src.interpreters import compiled_call
 from functrans._src.interpreters.compiled import executable
-from functrans._src.rewrites import simplify
 from functrans._src.rewrites.masks import Mask
 from functrans._src.singular.settle import without_settling
 from functrans._src.transforms.boundary.arguments import Argnums
-from functrans._src.transforms.boundary.staged import Staged, call_on_copies, stage_call
+from functrans._src.transforms.boundary.staged import Staged, call_on_copies
 from functrans._src.transforms.boundary.transformed import Function, P, R, name_of, transform
-from functrans._src.transforms.boundary.values import copied, involves_handles, is_numeric, result, value_of
+from functrans._src.transforms.boundary.values import (
+    copied,
+    handle_like,
+    value_of,
+)
 from functrans._src.transforms.jit.results import result_builder
 from functrans._src.transforms.jit.signature import Signature, StaticArguments
-from functrans._src.transforms.jit.watch.observation import Observation, Watch
+from functrans._src.transforms.jit.tracing import observed_trace
 from functrans._src.usercode import user_frame
+from functrans._src.watch.checks import Watch
 from functrans.errors import GuardError
 
 Q = ParamSpec("Q")
@@ -36,6 +40,8 @@ MAX_VARIANTS = 16
 MAX_OUTDATED = 3
 # A Program that has served this many calls was worth compiling, however often captured values change.
 WORTHWHILE_CALLS = 8
+# A function may fill a cache or set itself up in its first calls.
+MAX_UNSETTLED = 3
 
 
 class _Call(NamedTuple):
@@ -44,12 +50,6 @@ class _Call(NamedTuple):
     structure: tree.Structure
     leaves: Sequence[Any]
     dynamic: Mask
-
-    def statics(self) -> list[Any]:
-        """The objects that `f` gets as they are. The contents of a static array are in the signature."""
-        leaves = [leaf for leaf, flag in zip(self.leaves, self.dynamic, strict=True) if not flag]
-        found = leaves + [node[1] for node in self.structure.nodes if node]
-        return [item for item in found if not isinstance(item, np.ndarray) or item.dtype == object]
 
 
 class _Variant:
@@ -60,14 +60,17 @@ class _Variant:
         self.calls = 0
         self._program, self._outputs, self._backend = staged.program, staged.outputs, backend
         self._build = result_builder(staged.outputs, staged.program.output_types)
+        self._writes = bool(staged.outputs.effects.written)
         # Under another transform only the transformed Program runs, so this one is compiled when needed.
         self._run: Callable[[Sequence[Any]], list[Any]] | None = None
 
-    def call(self, signature: Signature) -> Any:
+    def call(self, signature: Signature, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         self.calls += 1
-        if signature.has_handles:
+        if signature.has_handles or self._writes:
+            leaves = tree.leaves((args, kwargs))
+            self._outputs.effects.refuse_overlaps(leaves, self.watch.arrays)
             results = compiled_call(*signature.values, program=self._program, backend=self._backend)
-            return self._outputs.build(results, True)
+            return self._outputs.build(results, leaves)
         if self._run is None:
             self._run = executable(self._program, self._backend)
         return self._build(self._run(signature.values))  # type: ignore[arg-type]
@@ -79,6 +82,7 @@ class _Entry:
 
     variants: tuple[_Variant, ...] = ()
     wasted: int = 0  # traces in a row that a captured value outdated almost at once
+    unsettled: int = 0  # traces in a row in which the function changed what it reads
     gave_up: bool = False
 
 
@@ -100,21 +104,23 @@ class Jitted:
         for variant in (variants := entry.variants):
             if variant.watch.unchanged():
                 try:
-                    output = variant.call(signature)
+                    output = variant.call(signature, args, kwargs)
                 except GuardError as error:
                     failed_at = error.__notes__[0]
                     continue
+                except (IndexError, np.linalg.LinAlgError):  # the function itself may catch it
+                    return self._uncompiled(*self._take_apart(args, kwargs))
                 if variant is not variants[0]:
                     entry.variants = (variant, *[other for other in variants if other is not variant])
                 return output
         call = self._take_apart(args, kwargs)
         if entry.gave_up or self._gives_up(entry, failed_at):
             return self._uncompiled(*call)
-        return self._add_variant(entry, call, signature)
+        return self._add_variant(entry, call, signature, args, kwargs)
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """What a call with these arguments compiles to: the back end, the kernels, and what is left to NumPy."""
-        staged, _ = self._trace(self._take_apart(args, kwargs))
+        staged = observed_trace(self._f, *self._take_apart(args, kwargs)).staged
         return BACKENDS[self._backend].explain(without_settling(staged.program))
 
     def clear_cache(self) -> None:
@@ -137,60 +143,58 @@ class Jitted:
             )
         else:
             return False
-        entry.gave_up, entry.variants = True, ()
-        self._warn_once(
-            advice,
-            f"jit has traced `{name_of(self._f)}` {MAX_VARIANTS} times, because {reason} keeps changing. "
-            f"It now runs uncompiled.\n{advice}",
-        )
+        self._give_up(entry, f"it has been traced {MAX_VARIANTS} times, and {reason} keeps changing", advice)
         return True
 
-    def _add_variant(self, entry: _Entry, call: _Call, signature: Signature) -> Any:
-        staged, observation = self._trace(call)
-        if staged.captured:  # it closes over traced values, which the next call will not have
-            results = [copied(y) for y in evaluate(staged.program, signature.values + staged.captured)]
-            return staged.outputs.build(results, signature.has_handles)
-        earlier = entry.variants
-        current = [variant for variant in earlier if variant.watch.unchanged()]
-        outdated = [variant for variant in earlier if variant not in current]
-        if not current:
-            entry.wasted = 1 if not earlier or earlier[0].calls >= WORTHWHILE_CALLS else entry.wasted + 1
-        # Checks must run in the order in which they were written, and native code may reorder them.
-        variant = _Variant(staged, observation.watch(), self._backend if CHECKER.get() is None else "numpy")
-        entry.variants = (variant, *current, *outdated[:MAX_OUTDATED])
+    def _give_up(self, entry: _Entry, reason: str, advice: str) -> None:
+        entry.gave_up, entry.variants = True, ()
+        if advice not in self._warned:
+            self._warned.add(advice)
+            message = f"jit runs `{name_of(self._f)}` uncompiled, because {reason}.\n{advice}"
+            warnings.warn(message, stacklevel=user_frame()[1])
+
+    def _add_variant(
+        self, entry: _Entry, call: _Call, signature: Signature, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Any:
+        staged, watch, changed, obstacle = observed_trace(self._f, *call)
+        entry.unsettled = entry.unsettled + 1 if changed else 0
+        if entry.unsettled >= MAX_UNSETTLED:
+            obstacle = f"it changes `{changed}`, which it also reads"
+        if obstacle:
+            self._give_up(entry, obstacle, "Pass what it needs as an argument, and return any new state.")
         try:
-            return variant.call(signature)
-        except GuardError:  # rounding has tipped a condition that was within an ulp
+            # The next call will not have the traced values that it closes over, or the state that it began in.
+            if staged.captured or changed or obstacle:
+                staged.outputs.effects.refuse_overlaps(call.leaves, watch.arrays)
+                with np.errstate(all="ignore"):
+                    results = evaluate(staged.program, signature.values + staged.captured)
+                return staged.outputs.build([copied(y) for y in results], call.leaves)
+            earlier = entry.variants
+            current = [variant for variant in earlier if variant.watch.unchanged()]
+            outdated = [variant for variant in earlier if variant not in current]
+            if not current:
+                entry.wasted = 1 if not earlier or earlier[0].calls >= WORTHWHILE_CALLS else entry.wasted + 1
+            # Checks must run in the order in which they were written, and native code may reorder them.
+            variant = _Variant(staged, watch, self._backend if CHECKER.get() is None else "numpy")
+            entry.variants = (variant, *current, *outdated[:MAX_OUTDATED])
+            return variant.call(signature, args, kwargs)
+        except (
+            GuardError,
+            IndexError,
+            np.linalg.LinAlgError,
+        ):  # rounding may tip a condition that is within an ulp
             return self._uncompiled(*call)
 
-    def _trace(self, call: _Call) -> tuple[Staged, Observation]:
-        observation = Observation(self._f, call.statics())
-        staged = stage_call("jit", self._f, *call, lasting=True)
-        observation.refuse_draws()
-        if staged.lost_write:
-            self._warn_once(
-                "write",
-                f"`{name_of(self._f)}` writes to an argument at {staged.lost_write} and does not return it. Under "
-                "jit it works on its own copy, so the caller's array does not change.\nReturn the new value.",
-            )
-        return staged._replace(program=simplify(staged.program)), observation
-
     def _uncompiled(self, structure: tree.Structure, leaves: Sequence[Any], dynamic: Mask) -> Any:
-        traceable = involves_handles(leaves) or current_staging() is not None
-
-        def release(leaf: Any) -> Any:
-            if not is_numeric(leaf) or (is_weak(leaf) and type(leaf) is not TracedArray):
-                return leaf
-            return result(copied(value_of(leaf)), traceable=traceable, weak=is_weak(leaf))
-
         with Interpreter("jit"):  # owns no tracer; inside it, arrays behave as they do while tracing
-            output = call_on_copies(self._f, structure, leaves, dynamic)
-        return tree.map(release, output)
-
-    def _warn_once(self, topic: str, message: str) -> None:
-        if topic not in self._warned:
-            self._warned.add(topic)
-            warnings.warn(message, stacklevel=user_frame()[1])
+            inputs = [
+                handle_like(value_of(leaf), leaf)
+                if flag and isinstance(leaf, TracedArray | np.ndarray)
+                else leaf
+                for leaf, flag in zip(leaves, dynamic, strict=True)
+            ]
+            values, outputs = call_on_copies(self._f, structure, inputs)
+        return outputs.build([copied(y) for y in values], leaves, traceable=current_staging() is not None)
 
 
 class Compiled(Protocol[P, R_co]):
@@ -227,7 +231,7 @@ def jit(
     static_argnames: str | Sequence[str] = (),
     backend: str = "auto",
 ) -> Function:
-    """`f`, compiled. It returns what a pure `f` returns, to rounding; side effects happen only while tracing.
+    """`f`, compiled. It returns what `f` returns, to rounding; side effects happen only while tracing.
 
     `f` is traced once for each signature: the arguments' structure, shapes and dtypes, and the values of
     static ones. Arrays and numbers are traced, unless `static_argnums` or `static_argnames` names their

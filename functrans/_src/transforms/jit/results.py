@@ -10,7 +10,7 @@ from functrans._src.usercode import define
 
 
 def result_builder(outputs: Outputs, types: Sequence[ArrayType]) -> Callable[[Sequence[Any]], Any]:
-    """`outputs.build` for plain arrays, as straight-line code with one statement for each container."""
+    """`outputs.build` for plain arrays that are not written to, as straight-line code."""
     namespace: dict[str, Any] = {}
 
     def constant(value: Any) -> str:

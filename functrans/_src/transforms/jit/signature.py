@@ -8,6 +8,7 @@ import numpy as np
 
 from functrans import tree
 from functrans._src.array.handle import TracedArray, is_scalar, is_weak
+from functrans._src.array.layout import is_surely_dense
 from functrans._src.core import Tracer, Value
 from functrans._src.rewrites.masks import Mask
 from functrans._src.transforms.boundary.arguments import check_argnums
@@ -132,7 +133,7 @@ class Signature:
         for item in items:
             cls = type(item)
             if cls is np.ndarray and (dtype := item.dtype) in _USABLE_DTYPES:
-                key += (shape := item.shape), dtype
+                key += (shape := item.shape), dtype, item.flags.c_contiguous
                 values.append(item if shape else item[()])
             elif (cls is list or cls is tuple) and depth < MAX_DEPTH:
                 key += cls, None, len(item)
@@ -147,6 +148,11 @@ class Signature:
                 self._add(self._open(item, kind, depth), depth + 1)
             elif is_dynamic(item):
                 self._add_dynamic(item)
+            elif hasattr(cls, "__dlpack__") and not isinstance(item, np.ndarray):
+                raise FunctransTypeError(
+                    f"jit cannot trace a {cls.__name__}, whose arithmetic is its own library's.\n"
+                    "Pass np.asarray(tensor), or name the argument in static_argnums."
+                )
             else:
                 key.append(("static", static_key(item)))
 
@@ -173,11 +179,6 @@ class Signature:
 
     def _add_dynamic(self, leaf: Any) -> None:
         """A handle has the key of the plain value that it stands for, so that both share one Program."""
-        if isinstance(leaf, np.matrix):
-            raise FunctransTypeError(
-                "jit cannot trace a np.matrix, whose operators differ from an array's.\n"
-                "Pass np.asarray(matrix), and write products with `@`."
-            )
         value = value_of(leaf)
         is_handle = type(leaf) is TracedArray
         if is_weak(leaf):
@@ -185,6 +186,6 @@ class Signature:
         elif is_scalar(leaf) if is_handle else isinstance(leaf, np.generic):
             self.key.append(value.dtype.type)
         else:
-            self.key += value.shape, value.dtype
+            self.key += value.shape, value.dtype, is_surely_dense(leaf)
         self.values.append(value)
         self.has_handles |= is_handle or isinstance(value, Tracer)

@@ -51,6 +51,7 @@ _KINDS: dict[Operation, Container[str]] = {
     **dict.fromkeys([*_COMPARISONS, ops.select, ops.convert_p], "fiub"),
     **dict.fromkeys([*_FLOAT_INTRINSICS, ops.strong_multiply], "f"),
     ops.negative: "fiu",
+    **dict.fromkeys([logic.left_shift, logic.right_shift], "iu"),
     ops.invert: "iub",
 }
 
@@ -157,6 +158,8 @@ class FunctionBody:
             return self.value(f"{_comparison(op, dtype)} {x}, {args[1].name}", BOOL, lanes)
         if op is ops.strong_multiply:
             return self._strong_product(*operands)
+        if op in (logic.left_shift, logic.right_shift):
+            return self._shift(op is logic.left_shift, *args)
         if op is ops.select:
             return self.value(f"select {x}, {args[1]}, {args[2]}", dtype, lanes)
         if op is ops.negative:
@@ -178,6 +181,15 @@ class FunctionBody:
         for factor in (a, b):  # the quick code generator makes a branch of any select on two tests
             product = self.apply(ops.select, self.apply(ops.not_equal, factor, zero), product, zero)
         return product
+
+    def _shift(self, is_left: bool, x: Register, by: Register) -> Register:
+        """As in NumPy, an amount outside the width shifts every bit out."""
+        unsigned, last = np.dtype(f"u{x.dtype.itemsize}"), 8 * x.dtype.itemsize - 1
+        fits = self.apply(ops.less_equal, by._replace(dtype=unsigned), constant(last, unsigned))
+        amount = self.apply(ops.select, fits, by, constant(last, x.dtype))
+        name = "shl" if is_left else "ashr" if x.dtype.kind == "i" else "lshr"
+        shifted = self.value(f"{name} {x}, {amount.name}", x.dtype, x.lanes)
+        return shifted if name == "ashr" else self.apply(ops.select, fits, shifted, constant(0, x.dtype))
 
     def _extreme(self, comparison: Operation, a: Register, b: Register) -> Register:
         """NumPy's maximum or minimum, which keeps a NaN."""

@@ -1,6 +1,7 @@
 import collections
 import dataclasses
 import functools
+import logging
 import random
 import sys
 import types
@@ -226,15 +227,6 @@ def test_arrays_that_change_in_place(layout):
     )
 
 
-def test_clear_cache_picks_up_one_entry_of_a_large_array():
-    large = np.ones(100_000)
-    compiled = jit(lambda x: x * large.sum())
-    compiled(1.0)
-    large[1] = 2
-    compiled.clear_cache()
-    assert compiled(1.0) == 100_001
-
-
 def test_pandas_and_sparse_matrices():
     table, series = pd.DataFrame({"a": [1.0, 2.0], "b": [3, 4]}), pd.Series([1.0, 2.0])
     matrix = scipy.sparse.csr_array(np.eye(2))
@@ -275,14 +267,16 @@ def test_a_captured_array_that_gets_traced_values():
 
 
 def test_side_effects_do_not_cause_tracing():
-    calls, stats, scratch = [], {"count": 0, "rate": 2.0}, np.zeros(1)
+    calls, stats = [], {"count": 0, "rate": 2.0}
 
     def f(x):
         global TRACES
         TRACES += 1
         stats["count"] += 1
-        calls.append(len(calls))
-        scratch[0] += 1
+        calls.append(1)
+        stats["last"] = "traced"
+        logging.getLogger("model").warning("tracing")
+        print("tracing")
         return x * stats["rate"]
 
     compiled = jit(f)

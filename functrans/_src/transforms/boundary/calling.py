@@ -1,0 +1,71 @@
+"""Calling the user's function, which may not swallow a refusal and go on to compute something else."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from functrans import tree
+from functrans._src.array.foreign_errors import call_explaining, is_swallowed
+from functrans._src.array.handle import TracedArray, is_scalar, is_weak, read
+from functrans._src.core import Tracer, Value
+from functrans._src.interpreters.batching import Batched
+from functrans._src.interpreters.forward import Dual
+from functrans._src.interpreters.tape import Recorded
+from functrans._src.ir import Concrete
+from functrans._src.usercode import shorten_traceback
+from functrans.errors import REFUSALS, ConcretizationError, FunctransError
+
+
+def call_user(f: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    refusals: list[FunctransError] = []
+    token = REFUSALS.set(refusals)
+    try:
+        output = call_explaining(f, args, kwargs)
+        swallowed = next(filter(is_swallowed, refusals), None) if refusals else None
+        if swallowed is not None and not _is_plain_result(output, f, (tuple(args), kwargs)):
+            swallowed.add_note(
+                "The function caught this error, and its fallback was not seen to give the plain result."
+            )
+            shorten_traceback(swallowed)
+            raise swallowed
+        return output
+    finally:
+        refusals.clear()  # their frames hold this list
+        REFUSALS.reset(token)
+
+
+def example(value: Value) -> Concrete | None:
+    """A plain value that `value` takes in this call, if there is one."""
+    first = 0
+    while isinstance(value, Batched | Dual | Recorded):
+        value, first = (value.batch, first + 1) if isinstance(value, Batched) else (value.primal, first)
+    if isinstance(value, Tracer):
+        if not value.is_known():
+            return None
+        value = value.peek()
+    return None if 0 in value.shape[:first] else value[(0,) * first]
+
+
+def _plain(leaf: object) -> object:
+    if type(leaf) is not TracedArray:
+        return leaf
+    if (value := example(read(leaf))) is None:
+        raise ConcretizationError("It has no value.")
+    return value.item() if is_weak(leaf) else value[()] if is_scalar(leaf) else np.array(value)
+
+
+def _is_plain_result(output: object, f: Callable[..., Any], arguments: object) -> bool:
+    try:
+        args, kwargs = tree.map(_plain, arguments)
+        ours, theirs = (tree.leaves(tree.map(_plain, y)) for y in (output, f(*args, **kwargs)))
+        return all(_is_close(a, b) for a, b in zip(ours, theirs, strict=True))
+    except Exception:
+        return False
+
+
+def _is_close(a: Any, b: Any) -> bool:
+    dtype = np.asarray(a).dtype
+    if dtype.kind not in "fc":
+        return dtype.kind == "O" or np.array_equal(a, b)
+    return np.shape(a) == np.shape(b) and np.allclose(a, b, 1000 * np.finfo(dtype).eps, 0, equal_nan=True)

@@ -1,0 +1,61 @@
+"""One trace for `jit`, and whether its Program can stand for later calls."""
+
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from functrans import tree
+from functrans._src.ir import Program, programs_in
+from functrans._src.rewrites import simplify
+from functrans._src.rewrites.masks import Mask, omit
+from functrans._src.transforms.boundary.staged import Staged, objects_in, stage_call
+from functrans._src.transforms.boundary.transformed import Function, name_of
+from functrans._src.watch.checks import Watch
+from functrans._src.watch.observer import Observer, draw_error
+from functrans._src.watch.repeats import same_programs
+
+# A check that takes less than this is never a reason to give up.
+_NOTICEABLE_SECONDS = 5e-3
+_NUMPY_BYTES_PER_SECOND = 2e9
+
+
+class Trace(NamedTuple):
+    staged: Staged
+    watch: Watch
+    changed: str  # something that the function has changed after reading it
+    obstacle: str  # why it is better to run it uncompiled
+
+
+def observed_trace(f: Function, structure: tree.Structure, leaves: Sequence[Any], dynamic: Mask) -> Trace:
+    roots = [f, *objects_in(structure, omit(leaves, dynamic))]
+    first: Program | None = None
+    while True:
+        observer, start = Observer(roots), time.perf_counter()
+        with observer:
+            staged = stage_call("jit", f, structure, leaves, dynamic, lasting=True)
+        seconds, drawn = time.perf_counter() - start - observer.seconds, observer.drawn()
+        if first is None and (observer.may_reseed if drawn else observer.took_entropy):
+            first = staged.program  # a generator that it seeds gives the same again
+            continue
+        if drawn or (first is not None and not same_programs(first, staged.program)):
+            raise draw_error(name_of(f), drawn or "a generator without a seed", "every call under jit")
+        break
+    watch, start = observer.reach.watch(), time.perf_counter()
+    holds = watch.unchanged()
+    checking = time.perf_counter() - start
+    changed = observer.advanced or ("" if holds else watch.changed())
+    obstacle = ""
+    if unseen := observer.outside or observer.reach.unwatchable:
+        obstacle = f"it uses {unseen}, where a change cannot be seen"
+    elif checking > _NOTICEABLE_SECONDS and checking > 2 * (seconds + _seconds_in_numpy(staged.program)):
+        obstacle = "comparing all that it captures takes longer than running it"
+    return Trace(staged._replace(program=simplify(staged.program)), watch, changed, obstacle)
+
+
+def _seconds_in_numpy(program: Program) -> float:
+    if any(programs_in(equation.params) for equation in program.equations):
+        return float("inf")
+    return (
+        sum(x.type.nbytes for e in program.equations for x in (*e.inputs, *e.outputs))
+        / _NUMPY_BYTES_PER_SECOND
+    )

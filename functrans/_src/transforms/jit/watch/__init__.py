@@ -1,1 +1,0 @@
-"""Noticing that a value which a compiled function captured has changed."""

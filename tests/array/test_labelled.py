@@ -1,0 +1,66 @@
+"""Traced arrays beside the arrays of other libraries."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import functrans as ft
+from tests.laws import assert_close, normal, refuses
+
+TABLE = pd.DataFrame(normal(5, 2), list("abcde"), ["x", "y"])
+
+
+def test_a_regression_on_columns_skips_what_is_missing():
+    table = TABLE.copy()
+    table.loc["c", "y"] = np.nan
+    x, y = table.dropna().to_numpy().T
+    loss = ft.grad(lambda w: np.mean((table.y - w * table.x) ** 2))
+    for gradient in loss, ft.jit(loss):
+        assert_close(gradient(0.5), -2 * np.mean(x * (y - 0.5 * x)))
+
+
+def test_columns_in_another_order_are_refused():
+    with refuses(TypeError, "to_numpy"):
+        ft.grad(lambda w: np.sum(TABLE.y.sort_values() - w * TABLE.x))(0.5)
+
+
+def test_a_compiled_function_returns_a_table_and_a_derivative_an_array():
+    pd.testing.assert_frame_equal(ft.jit(lambda w: TABLE * w)(np.ones(2)), TABLE)
+    assert_close(ft.jacrev(lambda w: (TABLE * w)["y"])(2.0), TABLE.y.to_numpy())
+
+
+class Degrees(np.ndarray):
+    def __array_ufunc__(self, ufunc, method, *inputs, **kwargs):
+        return NotImplemented
+
+
+class Quantity:
+    __array_ufunc__ = Degrees.__array_ufunc__
+
+    def __array__(self, dtype=None, copy=None):
+        return np.ones(2)
+
+
+class Tensor:
+    def __dlpack__(self):
+        pass
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: ft.jit(np.sin)(np.ones(2).view(Degrees)),
+        lambda: ft.jit(lambda x: x * np.ones(2).view(Degrees))(1.0),
+        lambda: ft.jit(lambda x: x * Quantity())(1.0),
+        lambda: ft.jit(lambda x: 0)(Tensor()),
+    ],
+)
+def test_a_type_with_arithmetic_of_its_own_is_refused(call):
+    with refuses(TypeError, "np.asarray"):
+        call()
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_subclass_that_only_stores_differently_is_an_array(tmp_path):
+    stored = np.memmap(tmp_path / "file", float, "w+", shape=2)
+    assert_close(ft.jit(lambda x: x + stored)(stored), np.zeros(2))
