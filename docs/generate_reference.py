@@ -16,7 +16,10 @@ from functrans._src.transforms.jit.jitted import Jitted
 
 PAGE = Path(__file__).with_name("reference.md")
 
-MODULES = ("functrans", *(f"functrans.{name}" for name in ("tree", "curvature", "data", "nn", "optim")))
+MODULES = (
+    "functrans",
+    *(f"functrans.{name}" for name in ("tree", "curvature", "data", "nn", "optim", "random")),
+)
 SPECIAL_METHODS = ("__call__", "__matmul__")
 
 INTRODUCTION = """\

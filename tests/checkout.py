@@ -15,9 +15,9 @@ def environment():
 
 
 def run_script(script, directory):
-    """What `script` prints when run in `directory`. It must succeed, without a RuntimeWarning."""
+    """What `script` prints when run in `directory`. It must succeed, with no RuntimeWarning, and stay compiled."""
     done = subprocess.run(
-        [sys.executable, "-W", "error::RuntimeWarning", str(script)],
+        [sys.executable, "-W", "error::RuntimeWarning", "-W", "error:jit runs", str(script)],
         cwd=directory,
         env=environment(),
         capture_output=True,

@@ -38,7 +38,7 @@ def test_runs_without_warnings(path, kernel, tmp_path):
     client = NotebookClient(notebook, kernel_name=kernel, timeout=600)
     client.execute(cwd=tmp_path)
     printed = [output.get("text", "") for cell in code_cells(notebook) for output in cell.outputs]
-    assert [text for text in printed if "RuntimeWarning" in text] == []
+    assert [text for text in printed if "RuntimeWarning" in text or "jit runs" in text] == []
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.name)

@@ -41,7 +41,9 @@ def _author(package: str, file: str | None) -> Author:
         return Author.OURS if package == "functrans" else Author.LIBRARY
     paths = sysconfig.get_paths()
     is_standard = file is None or file.startswith((paths["stdlib"], paths["platstdlib"]))
-    if (package in sys.stdlib_module_names and is_standard) or package == "llvmlite":
+    if (package in sys.stdlib_module_names and is_standard) or package.startswith(
+        ("llvmlite", "namedtuple_")
+    ):
         return Author.STANDARD
     is_installed = package != "__main__" and file and ("site-packages" in file or "dist-packages" in file)
     return Author.INSTALLED if is_installed else Author.USER

@@ -111,7 +111,7 @@ class OnDask(Runner):
     def _send(self, parcel: _Parcel, worker: str | None = None) -> Any:
         try:
             return self._client.scatter(parcel, None if worker is None else [worker], hash=False, timeout=2)
-        except OSError as error:  # a closed connection, or no such worker any more
+        except (OSError, KeyError) as error:  # a closed connection, or no such worker any more
             raise CancelledError("a worker was lost while data was on its way to it") from error
 
     def _place(self) -> dict[int, str]:

@@ -116,6 +116,33 @@ def test_a_worker_lost_in_the_middle_of_a_product(fragile, monkeypatch):
     assert len(fragile.nthreads()) == 1
 
 
+def test_a_worker_that_retires_while_batches_go_out(fragile, monkeypatch):
+    scatter = fragile.scatter
+
+    def retire_and_scatter(parcel, workers, **options):
+        if workers:
+            monkeypatch.undo()
+            fragile.retire_workers(workers)
+        return scatter(parcel, workers, **options)
+
+    monkeypatch.setattr(fragile, "scatter", retire_and_scatter)
+    close(data.mean_over(loss, data.batches((X, Y), 25), executor=fragile)(W), loss(W, (X, Y)))
+
+
+def test_a_worker_that_retires_in_the_middle_of_a_product(fragile, monkeypatch):
+    operator = curvature.hessian(loss, W, data.batches((X, Y), 25), executor=fragile)
+    before, submit = operator @ V, fragile.submit
+
+    def submit_and_retire(*args, **options):
+        monkeypatch.undo()
+        future = submit(*args, **options)
+        fragile.retire_workers(options["workers"])
+        return future
+
+    monkeypatch.setattr(fragile, "submit", submit_and_retire)
+    np.testing.assert_array_equal(operator @ V, before)
+
+
 def test_changed_data_is_not_sent_in_place_of_lost_data(fragile):
     x = X.copy()
     operator = curvature.hessian(loss, W, data.batches((x, Y), 25), executor=fragile)

@@ -279,6 +279,19 @@ def test_a_rule_that_is_traced_after_its_compiled_function():
     assert slope(1.0) == 2
 
 
+def test_a_function_that_catches_floating_point_errors_runs_uncompiled():
+    def f(x):
+        try:
+            with np.errstate(all="raise"):
+                return np.log(x)
+        except FloatingPointError:
+            return 0 * x
+
+    compiled = ft.jit(f)
+    with pytest.warns(UserWarning, match="FloatingPointError"):
+        assert [compiled(np.float64(x)) for x in (-1, 1, -1)] == [0, 0, 0]
+
+
 def test_a_profiler_is_handed_back():
     events = []
     sys.setprofile(hook := lambda *args: events.append(1))

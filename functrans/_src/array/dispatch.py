@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from functrans._src import primitives as ops
-from functrans._src.array.handle import Array, TracedArray, export, new_array, read, wrap, write
+from functrans._src.array.handle import Array, TracedArray, export, new_array, read, root_of, wrap, write
 from functrans._src.array.labelled import Labelled, is_table, with_labels
 from functrans._src.array.layout import doubted, following
 from functrans._src.array.nan_checks import call_discarding
@@ -195,6 +195,12 @@ def array_function(
         return NotImplemented
     result = _call(lambda: name_of(function), FUNCTIONS.get(function), function, args, kwargs)
     if type(result) is not TracedArray or len(result._type.shape) < 2 or function in _IN_C_ORDER:
+        return result
+    if (
+        result._root is not None
+        and type(args[0] if args else None) is TracedArray
+        and root_of(args[0]) is result._root
+    ):
         return result
     names_order = any(type(x) is str and x in ("C", "F") for x in (*args, *kwargs.values()))
     return (

@@ -6,7 +6,7 @@ twin: a write to one of the two makes any later use of the other an error.
 """
 
 import weakref
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -56,9 +56,17 @@ def _is_ordered(x: object) -> bool:
     return strides is not None and moving == sorted(moving, reverse=True)
 
 
-def following(result: Array, operands: Iterable[object], *, is_elementwise: bool = False) -> Array:
+def following(result: Array, operands: Sequence[object], *, is_elementwise: bool = False) -> Array:
     """A new result, in doubt if NumPy would lay it out after operands that may not be in C order."""
-    if type(result) is not TracedArray or len(result._type.shape) < 2 or all(map(_is_ordered, operands)):
+    for x in operands:  # nearly every operation passes here, so the usual cases take no call
+        if type(x) is TracedArray:
+            if (x._root is not None or x._doubt is not None) and not _is_ordered(x):
+                break
+        elif not (x.flags.c_contiguous if type(x) is np.ndarray else type(x) is float) and not _is_ordered(x):
+            break
+    else:
+        return result
+    if type(result) is not TracedArray:
         return result
     if is_elementwise and any(_decides(x, result.shape) for x in operands):
         return result

@@ -130,9 +130,10 @@ class Observer:
         return self._drew or next(reversed(found), "")
 
     def _global_states(self) -> dict[str, Hashable]:
+        """Where the user's code shows no sign of a draw, only NumPy, SciPy or pandas can make one."""
         return {
             "NumPy's global generator": kinds.state_of(kinds.NUMPY_GLOBAL, roughly=not self._is_close),
-            "Python's `random` module": kinds.state_of(kinds.PYTHON_GLOBAL),
+            "Python's `random` module": self._is_close and kinds.state_of(kinds.PYTHON_GLOBAL),
         }
 
     def see(self, frame: FrameType, event: str, arg: Any) -> None:

@@ -56,6 +56,7 @@ class Reach:
         self.generators: list[tuple[str, object, Hashable]] = []  # with their labels and states
         self.suspended: dict[types.FrameType | None, str] = {}  # the frames of Python's generators
         self.unwatchable = ""  # something that cannot be compared
+        self.catches_overflow = False
         self.is_partial = False  # whether code has been reached ahead that it cannot see through
         self._is_brief, self._may_write, self._reflects = brief, not brief, False
         self._first: dict[Hashable, Check] = {}  # by place, as it was first seen
@@ -138,6 +139,7 @@ class Reach:
         self._started.update({id(inner): inner for inner in code.co_consts if type(inner) is types.CodeType})
         found = uses_of(code)
         self._may_write |= found.may_write
+        self.catches_overflow |= "FloatingPointError" in found.globals and author_of(space) is Author.USER
         self._reflects |= not kinds.REFLECTION.isdisjoint([*found.globals, *found.attributes])
         for name, uses in found.attributes.items():
             self.names[name] = uses | self.names.get(name, uses)

@@ -111,8 +111,8 @@ class _Carry:
         self, f: Function, trace: Callable[[], Body], *others: tree.Structure
     ) -> tuple[Program, list[Value]]:
         roots = [obj for structure in (self.structure, *others) for obj in objects_in(structure, [])]
-        for _ in range(_MAX_RETRACES):
-            body = trace_step(self.owner, f, roots, trace)
+        for attempt in range(_MAX_RETRACES):
+            body = trace() if attempt else trace_step(self.owner, f, roots, trace)
             forms = [
                 old.joined(new)
                 if isinstance(new.kind, type)

@@ -156,7 +156,7 @@ class Jitted:
     def _add_variant(
         self, entry: _Entry, call: _Call, signature: Signature, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Any:
-        staged, watch, changed, obstacle = observed_trace(self._f, *call)
+        staged, watch, changed, obstacle, is_right = observed_trace(self._f, *call)
         entry.unsettled = entry.unsettled + 1 if changed else 0
         if entry.unsettled >= MAX_UNSETTLED:
             obstacle = f"it changes `{changed}`, which it also reads"
@@ -164,6 +164,8 @@ class Jitted:
             self._give_up(entry, obstacle, "Pass what it needs as an argument, and return any new state.")
         try:
             # The next call will not have the traced values that it closes over, or the state that it began in.
+            if not is_right:
+                return self._uncompiled(*call)
             if staged.captured or changed or obstacle:
                 staged.outputs.effects.refuse_overlaps(call.leaves, watch.arrays)
                 with np.errstate(all="ignore"):

@@ -24,6 +24,7 @@ class Trace(NamedTuple):
     watch: Watch
     changed: str  # something that the function has changed after reading it
     obstacle: str  # why it is better to run it uncompiled
+    is_right: bool  # for this call, at least
 
 
 def observed_trace(f: Function, structure: tree.Structure, leaves: Sequence[Any], dynamic: Mask) -> Trace:
@@ -46,10 +47,18 @@ def observed_trace(f: Function, structure: tree.Structure, leaves: Sequence[Any]
     changed = observer.advanced or ("" if holds else watch.changed())
     obstacle = ""
     if unseen := observer.outside or observer.reach.unwatchable:
-        obstacle = f"it uses {unseen}, where a change cannot be seen"
+        obstacle = f"it depends on {unseen}"
+    elif observer.reach.catches_overflow:
+        obstacle = "it handles FloatingPointError, which compiled code never raises"
     elif checking > _NOTICEABLE_SECONDS and checking > 2 * (seconds + _seconds_in_numpy(staged.program)):
         obstacle = "comparing all that it captures takes longer than running it"
-    return Trace(staged._replace(program=simplify(staged.program)), watch, changed, obstacle)
+    return Trace(
+        staged._replace(program=simplify(staged.program)),
+        watch,
+        changed,
+        obstacle,
+        not observer.reach.catches_overflow,
+    )
 
 
 def _seconds_in_numpy(program: Program) -> float:
