@@ -19,6 +19,19 @@ def test_a_regression_on_columns_skips_what_is_missing():
         assert_close(gradient(0.5), -2 * np.mean(x * (y - 0.5 * x)))
 
 
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda a: np.clip(a, a_max=0.5, a_min=-0.2),
+        lambda a: a.clip(lower=0.1).round(1),
+        lambda a: (a.__iadd__(1), a)[1],
+        lambda a: a * ("b" in a),
+    ],
+)
+def test_methods_keep_their_meaning(use):
+    assert_close(ft.jit(lambda w: use(w * TABLE.x).sum())(2.0), use(2.0 * TABLE.x).sum())
+
+
 def test_columns_in_another_order_are_refused():
     with refuses(TypeError, "to_numpy"):
         ft.grad(lambda w: np.sum(TABLE.y.sort_values() - w * TABLE.x))(0.5)

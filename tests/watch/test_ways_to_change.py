@@ -27,6 +27,7 @@ import pytest
 from scipy import interpolate, stats
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import resample
+from tqdm import tqdm
 
 import functrans as ft
 from functrans import data, optim
@@ -55,6 +56,10 @@ CHANGES = [
     ("b = [1]; a = functools.partial(sum, b)", "a()", "b.append(2)"),
     ("a = configparser.ConfigParser(); a['m'] = {'w': '1'}", "a.getfloat('m', 'w')", "a.set('m', 'w', '2')"),
     ("a = type('Own', (collections.UserDict,), {})(w=1)", "a['w']", "a['w'] = 2"),
+    ("w = 1\ndef a(): yield w", "sum(tqdm(a(), disable=False))", "w = 2"),
+    ("a = [1, [2]]", "a[1][0]", "a[1] = [3]"),
+    ("a = collections.defaultdict(int)", "a['w']", "a['w'] = 2"),
+    ("from copy import deepcopy; a = np.random.default_rng(0)", "deepcopy(a).random()", "a.random()"),
     ("a = threading.local(); a.w = 1", "a.w", "a.w = 2"),
     ("a = contextvars.ContextVar('w', default=1)", "a.get()", "a.set(2)"),
     ("b = Box(); a = weakref.proxy(b)", "a.w", "b.w = 2"),
@@ -109,6 +114,14 @@ ADVANCING = [
     ("a = []\nb = lambda: a.append(1)\nc = lambda: len(a)", "b() or c()"),
     ("a = np.zeros(9000)\ndef b():\n a[7] += 1\n return a[7]", "b()"),
     ("a = np.zeros(9000)", "np.add(a, 1, out=a)[0]"),
+    ("a = [0]\ndef b():\n a[0] += 1\nc = lambda: sum(a)", "b() or c()"),
+    ("a = collections.Counter()\ndef b():\n a['n'] += 1\nc = lambda: a['n']", "b() or c()"),
+    (
+        "a = collections.defaultdict(list)\nb = lambda: a['n'].append(1)\nc = lambda: len(a['n'])",
+        "b() or c()",
+    ),
+    ("a = np.ones(90_000)", "np.multiply(a, 2, a)[0]"),
+    ("pass", "pd.Timestamp.now().value % 10**9"),
     ("a = list(range(99))", "a.pop()"),
     ("a = iter(range(99))", "next(a)"),
     ("a = itertools.count()", "next(a)"),
@@ -139,6 +152,12 @@ STEADY = [
     ("pass", "np.random.seed(1) or np.random.rand()"),
     ("pass", "stats.norm.rvs(random_state=1)"),
     ("pass", "stats.norm.pdf(1)"),
+    ("a = [0]\ndef b():\n a[0] += 1", "b() or 1"),
+    ("a = collections.Counter()\ndef b():\n a['n'] += 2 * 3", "b() or 1"),
+    ("a = collections.defaultdict(list)", "a['shapes'].append(1) or 1"),
+    ("a = collections.deque()", "a.append(1) or 1"),
+    ("a = Box()\ndef b():\n a.w += len('four')", "b() or 1"),
+    ("@dataclasses.dataclass\nclass A:\n n: int\n def f(self):\n  self.n += 1\na = A(0)", "a.f() or 1"),
     ("a = functools.cache(lambda n: np.arange(n))", "a(3).sum()"),
     ("a = Box()\ndef b():\n a.v = np.ones(2)\n return a.v.sum()", "b()"),
     ("a = pd.DataFrame({'w': [1.0, 2.0], 'g': ['p', 'q']})", "a.groupby('g').w.mean().sum()"),
@@ -170,7 +189,7 @@ def notebook(tmp_path, monkeypatch):
     modules += [operator, os, queue, random, threading, time, types, weakref, interpolate, stats, data, optim]
     space = {
         x.__name__.rpartition(".")[2]: x
-        for x in (*modules, Fraction, StandardScaler, ThreadPoolExecutor, resample)
+        for x in (*modules, Fraction, StandardScaler, ThreadPoolExecutor, resample, tqdm)
     }
     space |= {"np": np, "pd": pd, "ft": ft, "path": tmp_path / "file", "__name__": "__main__"}
 
@@ -290,6 +309,56 @@ def test_a_function_that_catches_floating_point_errors_runs_uncompiled():
     compiled = ft.jit(f)
     with pytest.warns(UserWarning, match="FloatingPointError"):
         assert [compiled(np.float64(x)) for x in (-1, 1, -1)] == [0, 0, 0]
+
+
+def test_a_layer_may_keep_its_activations_in_a_dict():
+    kept = {}
+
+    def forward(x):
+        kept["A0"] = x
+        for i in 1, 2:
+            kept[f"A{i}"] = np.tanh(kept[f"A{i - 1}"])
+        return kept["A2"]
+
+    compiled = ft.jit(forward, backend="numpy")
+    for run in [compiled] * 5 + [ft.vmap(forward)]:
+        assert run(np.ones(2))[0] == np.tanh(np.tanh(1))
+
+
+def test_a_write_to_an_attribute_of_an_argument_is_not_lost():
+    def tick(x, clock):
+        clock.steps += 1
+        return x
+
+    compiled, clock = ft.jit(tick), type("Clock", (), {"steps": 0})()
+    with pytest.warns(UserWarning, match="steps"):
+        for _ in range(6):
+            compiled(1.0, clock)
+    assert clock.steps == 6
+
+
+def test_a_constant_result_that_the_caller_has_edited():
+    compiled = ft.jit(lambda x: (x, pd.Series([1.0])), backend="numpy")
+    compiled(1.0)[1][0] = 5
+    assert compiled(1.0)[1][0] == 1
+
+
+def test_text_from_a_traced_value_is_a_guard_unless_it_is_printed():
+    traces, weights = [], {"W0": 1.0, "W1": 5.0}
+    assert list(map(ft.jit(lambda i: weights[f"W{i}"]), [0, 1])) == [1, 5]
+    assert list(map(ft.jit(lambda x: f"{x:.1f}"), [0.5, 1.5])) == ["0.5", "1.5"]
+    shown = ft.jit(lambda i: traces.append(1) or print(f"step {i}", i))
+    assert [shown(0), shown(1), len(traces)] == [None, None, 1]
+    with pytest.raises(ft.ConcretizationError):
+        ft.fori_loop(0, 2, lambda i, total: total + weights.get(f"W{i}", 0.0), 0.0)
+
+
+def test_a_branch_may_not_advance_state_and_a_seed_may_not_be_traced():
+    counter = itertools.count()
+    with refuses(ValueError, "whichever branch"):
+        ft.cond(True, lambda: 0, lambda: next(counter))
+    with refuses(TypeError, "functrans.random"):
+        ft.jit(lambda seed: np.random.default_rng(seed).normal())(0)
 
 
 def test_a_profiler_is_handed_back():

@@ -1,6 +1,10 @@
 """Where Python or NumPy asks a traced array for a plain value: conversions, printing and iteration."""
 
+import dis
+import itertools
+import sys
 from collections.abc import Callable, Iterable, Iterator
+from types import FrameType
 from typing import Any, cast
 
 import numpy as np
@@ -8,12 +12,27 @@ import numpy as np
 from functrans._src import primitives as ops
 from functrans._src.array.dispatch import as_objects
 from functrans._src.array.foreign_errors import note_boxing, noting_refusals
-from functrans._src.array.handle import TracedArray, export, holds_tracer, read, root_of, wrap
-from functrans._src.core import Tracer, concretize, peek
+from functrans._src.array.handle import TracedArray, export, has_escaped, holds_tracer, read, root_of, wrap
+from functrans._src.core import Tracer, concretize, current_staging, peek
 from functrans._src.interpreters.batching import Batched
 from functrans._src.ir import BOOL, is_inexact
-from functrans._src.usercode import user_line
+from functrans._src.usercode import Author, author_of, user_line
 from functrans.errors import ConcretizationError, FunctransTypeError, FunctransValueError
+
+_SHOWING = frozenset(
+    [
+        "AssertionError",
+        "debug",
+        "error",
+        "info",
+        "log",
+        "print",
+        "set_description",
+        "warn",
+        "warning",
+        "write",
+    ]
+)
 
 
 def _only_entry(x: TracedArray, wanted: str) -> Any:
@@ -106,9 +125,31 @@ def printable(x: TracedArray) -> Any:
     return f"{prefix}{plain}" if prefix else plain.item() if x._weak else plain
 
 
-def to_formatted(x: TracedArray, spec: str) -> str:
+def _is_only_shown(frame: FrameType) -> bool:
+    """Whether text is made by other code than the user's, or in a statement that prints or logs."""
+    if author_of(frame.f_globals) is not Author.USER:
+        return True
+    # The statement is taken to start after the last instruction that ends one.
+    earlier = [i for i in dis.get_instructions(frame.f_code) if i.offset < frame.f_lasti]
+    statement = itertools.takewhile(
+        lambda i: not i.opname.startswith(("STORE", "POP_TOP")), reversed(earlier)
+    )
+    return any(
+        i.argval in _SHOWING for i in statement if isinstance(i.argval, str) and i.opcode in dis.hasname
+    )
+
+
+def to_text(x: TracedArray, spec: str | None = None) -> str:
+    """Text that the function may go on to use, as a key or a result, depends on the value as an `if` does."""
+    value = None if has_escaped(x) or (current_staging() is None and x.dtype.kind == "f") else read(x)
+    if (
+        isinstance(value, Tracer)
+        and (x.dtype.kind == "i" or value.is_known())
+        and not _is_only_shown(sys._getframe(1))
+    ):
+        concretize(ops.stop_gradient(value))
     shown = printable(x)
-    return shown if isinstance(shown, str) else format(shown, spec)
+    return str(shown) if isinstance(shown, str) or spec is None else format(shown, spec)
 
 
 def length(x: TracedArray) -> int:

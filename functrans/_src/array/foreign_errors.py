@@ -99,6 +99,11 @@ def _explanation(error: Exception) -> str | None:
     ]
     if (refused := _REFUSED.get()) is not None and refused[0] in lines:
         return refused[1]
+    if "SeedSequence expects int" in str(error):
+        return (
+            f"A traced integer cannot seed a NumPy generator (at {user_line()}).\n"
+            "Use functrans.random.key(seed), or name the argument in jit's static_argnames."
+        )
     if (line := _BOXED_AT.get()) is not None and _ABOUT_OBJECTS.search(str(error)):
         return (
             f"NumPy put traced numbers into an array of Python objects at {line}, and a routine has refused "

@@ -32,6 +32,7 @@ _BY_METHOD = [
     "take",
     "transpose",
 ]
+_KEYWORDS = {"a_min": "lower", "a_max": "upper"}
 _CONVERT = "Convert it with `.to_numpy()` first, which drops its labels."
 
 
@@ -142,8 +143,8 @@ class Labelled:
             return _Selector(self, name)
         if name in _REDUCTIONS:
             return functools.partial(self._reduce, name)
-        if name in ("abs", "clip", "copy", "round"):
-            return lambda *args: with_labels(getattr(np, name), [self, *args])
+        if name in ("abs", "copy"):
+            return lambda: with_labels(getattr(np, name), [self])
         raise UnsupportedAttributeError(str(self._refusal(f"`{name}`")))
 
     def _refusal(self, what: str) -> UnsupportedError:
@@ -154,6 +155,7 @@ class Labelled:
             raise self._refusal(f"`{name}` with `{next(iter(options))}=`")
         is_pandas = _is_pandas(self.like)
         axis = {...: 0 if is_pandas else None, "index": 0, "columns": 1}.get(axis, axis)
+        axis = self.like.dims.index(axis) if isinstance(axis, str) and not is_pandas else axis
         like = getattr(dressed(self.like, np.zeros(self.shape)), name)(axis=axis)
         options.update({"ddof": options.get("ddof", int(is_pandas))} if name in ("std", "var") else {})
         function = getattr(np, f"nan{name}" if skipna else name)
@@ -165,6 +167,18 @@ class Labelled:
         return dressed(
             self.like, np.where(np.isnan(self.values), np.nan, np.nancumsum(self.values, axis or 0))
         )
+
+    def clip(self, lower: Array = None, upper: Array = None, **options: Array) -> Array:
+        lower, upper = options.pop("min", lower), options.pop("max", upper)
+        if options:
+            raise self._refusal(f"`clip` with `{next(iter(options))}=`")
+        return with_labels(np.clip, [self, lower, upper])
+
+    def round(self, decimals: int = 0) -> Array:
+        return dressed(self.like, np.round(self.values, decimals))
+
+    def __contains__(self, key: object) -> bool:
+        return key in (self.like if _is_pandas(self.like) else self.values)
 
     def to_numpy(self) -> Array:
         return self.values
@@ -211,7 +225,9 @@ class Labelled:
                 options = ({"ddof": 0} if name in ("std", "var") else {}) | kwargs
                 return self._reduce(name, *args[1:] or [options.pop("axis", None)], **options)
             if name in ("clip", "cumsum", "round"):
-                return getattr(self, name)(*args[1:], *kwargs.values())
+                return getattr(self, name)(
+                    *args[1:], **{_KEYWORDS.get(key, key): x for key, x in kwargs.items()}
+                )
         plain = [
             list(map(without_labels, x)) if isinstance(x, list | tuple) else without_labels(x) for x in args
         ]
@@ -222,12 +238,24 @@ def _operator(ufunc: np.ufunc, step: int = 1) -> Callable[..., Array]:
     return lambda *operands: with_labels(ufunc, operands[::step])
 
 
+def _in_place(ufunc: np.ufunc) -> Callable[[Labelled, Array], Array]:
+    def method(self: Labelled, other: Array) -> Array:
+        result = with_labels(ufunc, [self, other])
+        if type(result) is not Labelled:
+            return result
+        self.values, self.like = result.values, result.like
+        return self
+
+    return method
+
+
 for _name, _ufunc in (
     UNARY | COMPARISONS | (_ARITHMETIC := BINARY | {"pow": np.power, "matmul": np.matmul})
 ).items():
     setattr(Labelled, f"__{_name}__", _operator(_ufunc))
     if _name in _ARITHMETIC:
         setattr(Labelled, f"__r{_name}__", _operator(_ufunc, -1))
+        setattr(Labelled, f"__i{_name}__", _in_place(_ufunc))
 
 
 class _Labels:

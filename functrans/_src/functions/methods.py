@@ -101,10 +101,10 @@ _METHODS: dict[str, object] = {
     # Copies and text
     "__copy__": _copy,
     "__deepcopy__": lambda self, memo: _copy(self),
-    "__format__": conversions.to_formatted,
+    "__format__": conversions.to_text,
     "__reduce_ex__": conversions.to_pickle,
     "__repr__": lambda self: shown if isinstance(shown := conversions.printable(self), str) else repr(shown),
-    "__str__": lambda self: str(conversions.printable(self)),
+    "__str__": conversions.to_text,
     # Attributes
     "T": property(np.transpose),
     "base": property(base_of),

@@ -93,9 +93,11 @@ def binding(label: str, reader: str, owner: object, key: object, value: object) 
 
 
 def items(label: str, live: Collection[object]) -> Check:
-    """That a container, or a view of a dict, has the same objects in the same order."""
+    """That a container, or a view of a dict, has the same objects, or their equals, in the same order."""
     old = list(live)
-    return Check(label, "len({0}) == {1} and all(map(is_, {0}, {2}))", (live, len(old), old))
+    return Check(
+        label, "(len({0}) == {1} and (all(map(is_, {0}, {2})) or same([*{0}], {2})))", (live, len(old), old)
+    )
 
 
 def bits(label: str, array: Concrete) -> Check:

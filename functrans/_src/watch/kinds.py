@@ -92,6 +92,8 @@ REFLECTION = frozenset(
         "vars",
     ]
 )
+# With one of these, code can read the state of a generator without advancing it.
+COPYING = frozenset(["bit_generator", "deepcopy", "get_state", "getstate"])
 EVALUATION = frozenset(["eval", "exec", "globals", "locals"])
 
 # These hold nothing that can change.

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import inspect
 import sys
 import threading
 import time
@@ -87,8 +88,10 @@ class Observer:
     A `brief` one first looks ahead, and needs no events if it can see through all that it finds.
     """
 
-    def __init__(self, roots: Iterable[object], *, brief: bool = False) -> None:
-        self.reach = Reach(brief=brief)
+    def __init__(
+        self, roots: Iterable[object], *, brief: bool = False, arguments: Iterable[object] = ()
+    ) -> None:
+        self.reach = Reach(brief=brief, arguments=arguments)
         self.outside = ""  # something that it has asked, which cannot be compared
         self.advanced = ""  # a generator function that it has resumed
         self.took_entropy = False  # though perhaps for a generator that it then seeded
@@ -147,11 +150,7 @@ class Observer:
                 self._muted = frame, ("c_return", "c_exception")
             elif arg.__name__ == "urandom" or (arg.__name__ == "seed" and frame.f_locals.get("a", 0) is None):
                 self._see_entropy(frame)
-            elif (
-                not self.outside
-                and not kinds.is_pure(arg)
-                and author_of(_caller(frame).f_globals) is not Author.OURS
-            ):
+            elif not self.outside and not kinds.is_pure(arg) and _is_for_the_user(frame):
                 self.outside = f"`{arg.__qualname__}`"
 
     def _see_call(self, frame: FrameType) -> None:
@@ -162,16 +161,19 @@ class Observer:
             return
         author = author_of(space)
         if package_of(space) in kinds.SINKS or _is_collecting(code):
-            self._muted = frame, ("return",)
+            # A generator, such as a progress bar, hands on what the user's code yields.
+            self._muted = None if code.co_flags & inspect.CO_GENERATOR else (frame, ("return",))
         elif author is Author.OURS:
             _OUR_FILES.update([] if code.co_filename.startswith("<") else [code.co_filename])
         else:
             self._codes[id(code), id(space)] = code, space
             self._names.update(code.co_names if author is not Author.STANDARD else ())
+            start = time.perf_counter()
             if author in (Author.USER, Author.INSTALLED):
-                start = time.perf_counter()
                 self.reach.starts(frame)
-                self.seconds += time.perf_counter() - start
+            elif package_of(space) == "scipy":  # it takes objects by their attributes, such as `matvec`
+                self.reach.reads_attributes(code.co_names)
+            self.seconds += time.perf_counter() - start
 
     def _see_entropy(self, frame: FrameType) -> None:
         self.took_entropy = True
@@ -188,11 +190,11 @@ def _is_collecting(code: CodeType) -> bool:
     return code.co_name == "__del__" or any(getattr(f, "__code__", None) is code for f in gc.callbacks)
 
 
-def _caller(frame: FrameType) -> FrameType:
-    """The frame on whose behalf the standard library works."""
+def _is_for_the_user(frame: FrameType) -> bool:
+    """The standard library works on its caller's behalf."""
     while frame.f_back is not None and author_of(frame.f_globals) is Author.STANDARD:
         frame = frame.f_back
-    return frame
+    return author_of(frame.f_globals) is not Author.OURS and package_of(frame.f_globals) not in kinds.SINKS
 
 
 def draw_error(function: str, source: str, repeater: str) -> FunctransValueError:

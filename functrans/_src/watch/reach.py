@@ -18,7 +18,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from functrans._src.array.handle import VERSION_SLOT, TracedArray, has_escaped, plain_buffer, root_of
-from functrans._src.core.constants import SMALL_BYTES
 from functrans._src.ir import Concrete
 from functrans._src.tree.kinds import KINDS
 from functrans._src.usercode import Author, author_of, author_of_class, package_name, package_of
@@ -31,7 +30,10 @@ _ENGINE = "functrans._src."
 _WITH_USERS_DATA = tuple([_ENGINE + name for name in ("functions", "mirror", "scipy")])
 # A larger memory-mapped array is a file, which cannot be copied for comparison.
 _LARGEST_FILE = 2**26
+_BULKY = 2**20
+_PLAIN_DICTS = (dict, collections.defaultdict, collections.Counter, collections.OrderedDict)
 _COUNTS = frozenset([Use((), End.COUNT)])
+_LOGS = frozenset([Use((), End.APPEND)])
 _OPENED = (Author.USER, Author.INSTALLED)
 
 
@@ -51,7 +53,7 @@ class Reach:
     A `brief` one is compared once, straight after a run. It leaves out what only others can change.
     """
 
-    def __init__(self, *, brief: bool = False) -> None:
+    def __init__(self, *, brief: bool = False, arguments: Iterable[object] = ()) -> None:
         self.names: dict[str, Uses] = {}  # of the attributes that the code uses
         self.generators: list[tuple[str, object, Hashable]] = []  # with their labels and states
         self.suspended: dict[types.FrameType | None, str] = {}  # the frames of Python's generators
@@ -59,10 +61,15 @@ class Reach:
         self.catches_overflow = False
         self.is_partial = False  # whether code has been reached ahead that it cannot see through
         self._is_brief, self._may_write, self._reflects = brief, not brief, False
+        # What is assigned to the attributes of an argument is no mere side effect.
+        self._arguments = [
+            x for x in arguments if author_of_class(type(x)) in _OPENED and not isinstance(x, type)
+        ]
         self._first: dict[Hashable, Check] = {}  # by place, as it was first seen
         self._read: dict[Hashable, Check] = {}
         self._arrays: list[Concrete] = []
         self._todo: list[tuple[Any, str, bool]] = []
+        self._globals: set[str] = set()
         self._seen: dict[tuple[int, bool], object] = {}
         self._done: set[Hashable] = set()
         self._spaces: list[_Space] = []
@@ -77,6 +84,10 @@ class Reach:
 
     def add_cell(self, name: str, cell: types.CellType) -> None:
         self._note((id(cell), None), checks.binding(name, "contents({0})", cell, None, checks.contents(cell)))
+
+    def reads_attributes(self, names: Iterable[str]) -> None:
+        self.names.update({name: WHOLE for name in names if not name.startswith("__")})
+        self._settle()
 
     def starts(self, frame: types.FrameType) -> None:
         code = frame.f_code
@@ -96,6 +107,10 @@ class Reach:
     def watch(self) -> Watch:
         self._settle()
         found = list(self._read.values())
+        if not kinds.COPYING.isdisjoint(self._globals | self.names.keys()):
+            found += [
+                Check(label, "{0}({1}) == {2}", (kinds.state_of, *rest)) for label, *rest in self.generators
+            ]
         for entries, label, _, is_users, _ in self._spaces:
             if is_users:  # an attribute that appears later may hide another
                 absent = {name for name in self.names if (id(entries), name) not in self._first}
@@ -139,8 +154,14 @@ class Reach:
         self._started.update({id(inner): inner for inner in code.co_consts if type(inner) is types.CodeType})
         found = uses_of(code)
         self._may_write |= found.may_write
+        if found.asks_the_time and author_of(space) is Author.USER:
+            self.unwatchable = "the time"
+        for obj, name in itertools.product(self._arguments, found.stores):
+            if (entries := getattr(obj, "__dict__", None)) is not None:
+                self._entry(entries, name, WHOLE, f"<{type(obj).__name__}>.{name}", is_ahead)
         self.catches_overflow |= "FloatingPointError" in found.globals and author_of(space) is Author.USER
         self._reflects |= not kinds.REFLECTION.isdisjoint([*found.globals, *found.attributes])
+        self._globals.update(found.globals)
         for name, uses in found.attributes.items():
             self.names[name] = uses | self.names.get(name, uses)
         if self._is_brief and author_of(space) is Author.INSTALLED:
@@ -202,22 +223,29 @@ class Reach:
         """One binding, and what these uses reach through it."""
         owner, key, value = check.operands
         cls = type(value)
-        self._note((id(owner), key), check, is_read=not (cls in (int, float) and uses == _COUNTS))
+        is_counted = uses == _COUNTS and (cls in (int, float) or value is MISSING)
+        is_logged = value is MISSING and uses == _LOGS
+        self._note((id(owner), key), check, is_read=not (is_counted or is_logged))
+        obj: Any = value
         for keys, end in uses:
-            if keys and isinstance(value, dict) and cls is dict:
-                self._counted[id(value)].add(keys[0])
-                label = f"{check.label}[{keys[0]!r}]"
-                self._entry(value, keys[0], frozenset([Use(keys[1:], end)]), label, is_ahead)
-            elif not keys and end is End.APPEND and isinstance(value, list) and cls is list:
-                self._note((id(value), list), checks.items(check.label, value), is_read=False)
-            elif keys or end is not End.STORE or cls is not dict:
-                self._todo.append((value, check.label, is_ahead))
+            if keys and (cls in _PLAIN_DICTS or (cls is list and keys[0] in range(len(obj)))):
+                self._counted[id(obj)].add(keys[0])
+                self._entry(
+                    obj, keys[0], frozenset([Use(keys[1:], end)]), f"{check.label}[{keys[0]!r}]", is_ahead
+                )
+                self._hold([getattr(obj, "default_factory", None)], check.label, is_ahead)
+            elif not keys and end is End.APPEND and cls in (list, collections.deque):
+                self._note((id(obj), list), checks.items(check.label, obj), is_read=False)
+            elif keys or end is not End.STORE or cls not in (*_PLAIN_DICTS, list):
+                self._todo.append((obj, check.label, is_ahead))
 
-    def _entry(self, entries: Mapping[Any, Any], key: object, uses: Uses, label: str, is_ahead: bool) -> None:
+    def _entry(self, entries: Any, key: Any, uses: Uses, label: str, is_ahead: bool) -> None:
         if (mark := (id(entries), key, uses, is_ahead)) not in self._done:
             self._done.add(mark)
-            reader = "{0}[{1}]" if key in entries else "{0}.get({1}, MISSING)"
-            self._bind(checks.binding(label, reader, entries, key, entries.get(key, MISSING)), uses, is_ahead)
+            value = entries[key] if type(entries) is list else entries.get(key, MISSING)
+            is_there = value is not MISSING and type(entries) is not collections.defaultdict
+            reader = "{0}[{1}]" if is_there else "{0}.get({1}, MISSING)"
+            self._bind(checks.binding(label, reader, entries, key, value), uses, is_ahead)
 
     def _attribute(self, obj: object, name: str, label: str, is_ahead: bool) -> None:
         value = getattr(obj, name, MISSING)
@@ -282,7 +310,9 @@ class Reach:
         for key, value in list(entries.items()) if author in _OPENED else ():
             # Python calls special methods without naming them.
             if str(key).startswith("__") and isinstance(value, types.FunctionType | property | classmethod):
-                self._entry(entries, key, WHOLE, f"{label}.{key}", is_ahead)
+                self._entry(
+                    entries, key, WHOLE, f"{label}.{key}", is_ahead and key not in ("__eq__", "__repr__")
+                )
 
     def _instance(self, obj: Any, label: str, is_ahead: bool) -> None:
         cls = type(obj)
@@ -302,8 +332,10 @@ class Reach:
             self._note((id(obj), vars), Check(label, "{0}.__dict__ is {1}", (obj, entries)))
             # Code that is not observed may read any attribute of its own objects, or of a tree.
             is_named = all(map(_is_observed, cls.__mro__[: cls.__mro__.index(base)]))
-            if is_named and KINDS[cls] is None:
+            if is_named:
                 self._space(entries, label, is_ahead, True)
+                for name in entries.keys() - _only_written(cls) if KINDS[cls] is not None else ():
+                    self._entry(entries, name, WHOLE, f"{label}.{name}", is_ahead)
             else:
                 self._note((id(entries), len), Check(label, "len({0}) == {1}", (entries, len(entries))))
                 for name in list(entries):
@@ -354,8 +386,6 @@ class Reach:
             base: Any = kinds.c_base(type(obj))
             self._note((id(obj), dict), checks.items(label, base.keys(obj)))
             self._note((id(obj), list), checks.items(label, base.values(obj)))
-            for key in self._counted.get(id(obj), set()).copy():  # as it was before any count
-                self._entry(obj, key, WHOLE, label, is_ahead)
             self._hold(
                 [
                     *base.values(obj),
@@ -366,12 +396,14 @@ class Reach:
             )
         elif type(obj) is not tuple:
             self._note((id(obj), list), checks.items(label, obj))
+        for key in self._counted.get(id(obj), set()).copy():  # as it was before any count
+            self._entry(obj, key, WHOLE, label, is_ahead)
         self._hold(obj, label, is_ahead)
 
     def _array(self, array: Concrete, label: str, is_ahead: bool) -> None:
         if array.dtype.hasobject:
             self._hold(np.asarray(array).flat, label, is_ahead)
-        if array.nbytes > SMALL_BYTES:
+        if array.nbytes > _BULKY:
             self._bulky.append((array, label))
         else:
             self._bulk(array, label)
@@ -391,6 +423,18 @@ class Reach:
         elif type(root) is not bytes and (id(obj), repr) not in self._first:
             self._arrays.append(obj)
             self._note((id(obj), repr), checks.bits(label, obj))
+
+
+def _only_written(cls: type) -> set[str]:
+    """The attributes that a class's methods count in or append to, and never read."""
+    methods = [
+        f for f in vars(cls).values() if type(f) is types.FunctionType and not f.__name__.startswith("__")
+    ]
+    methods += [f for f in [vars(cls).get("__call__")] if type(f) is types.FunctionType]
+    found = [item for f in methods for item in uses_of(f.__code__).attributes.items()]
+    return {name for name, _ in found} - {
+        name for name, uses in found if any(use.end is End.READ for use in uses)
+    }
 
 
 def _is_observed(cls: type) -> bool:

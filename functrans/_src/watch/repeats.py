@@ -12,7 +12,13 @@ T = TypeVar("T")
 
 
 def once_for_many(
-    name: str, repeater: str, roots: Iterable[object], run: Callable[[], T], agree: Callable[[T, T], bool]
+    name: str,
+    repeater: str,
+    roots: Iterable[object],
+    run: Callable[[], T],
+    agree: Callable[[T, T], bool],
+    *,
+    may_draw: bool = False,
 ) -> T:
     """`run()`, unless it draws at random or advances what it reads. In doubt, a second run must `agree`."""
     results: list[T] = []
@@ -21,6 +27,8 @@ def once_for_many(
             results.append(run())
         with unobserved():
             drawn, changed = observer.drawn(), observer.reach.changed()
+        if may_draw and drawn and not (changed or observer.advanced):
+            return results[-1]
         is_last = len(results) == 2  # the first run may have filled a cache, or set a seed
         if drawn and (is_last or not observer.may_reseed):
             raise draw_error(name, drawn, repeater)

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 class End(enum.Enum):
     READ = enum.auto()
-    COUNT = enum.auto()  # `+= 1`, whose result goes nowhere else
+    COUNT = enum.auto()  # `+=` or its like, whose result goes nowhere else
     APPEND = enum.auto()
     STORE = enum.auto()  # into an item with a constant key
 
@@ -31,7 +31,9 @@ class CodeUses(NamedTuple):
     cells: Mapping[str, Uses]
     attributes: Mapping[str, Uses]
     imports: frozenset[str]
+    stores: frozenset[str]  # the attributes that it assigns
     may_write: bool  # into an array
+    asks_the_time: bool  # of NumPy or pandas, whose C code sends no events
 
 
 class _Op(NamedTuple):
@@ -58,6 +60,7 @@ _WRITERS = frozenset(
         "fill_diagonal",
         "flat",
         "inplace",
+        "insert",
         "out",
         "partition",
         "place",
@@ -86,16 +89,16 @@ def _starts(ops: Sequence[_Op], *names: str) -> bool:
     return tuple([op.name for op in ops[: len(names)]]) == names
 
 
-def _use(load: _Op, rest: Sequence[_Op]) -> Use:
+def _use(before: _Op, load: _Op, rest: Sequence[_Op]) -> Use:
     """What happens to a loaded value in the instructions that follow."""
     counts = _starts(rest, "LOAD_CONST", "+=") or _starts(rest, "LOAD_CONST", "+")
     if counts and load.name != "LOAD_ATTR" and rest[2] == (load.name.replace("LOAD", "STORE"), load.value):
         return Use((), End.COUNT)
-    if counts and load.name == "LOAD_ATTR" and [*rest[2:4]] == [("SWAP", 2), ("STORE_ATTR", load.value)]:
+    if load.name == "LOAD_ATTR" and before == ("COPY", 1):  # only an augmented assignment starts so
         return Use((), End.COUNT)
     keys: list[str | int] = []
     while rest[0].name == "LOAD_CONST" and isinstance(key := rest[0].value, str | int):
-        if _starts(rest[1:], "COPY", "COPY", "[]", "LOAD_CONST", "+=", "SWAP", "SWAP", "STORE_SUBSCR"):
+        if [*rest[1:3]] == [("COPY", 2)] * 2 and rest[3].name == "[]":
             return Use((*keys, key), End.COUNT)
         if rest[1].name == "STORE_SUBSCR":
             return Use(tuple(keys), End.STORE)
@@ -103,7 +106,7 @@ def _use(load: _Op, rest: Sequence[_Op]) -> Use:
             break
         keys.append(key)
         rest = rest[2:]
-    if rest[0] in (("LOAD_ATTR", "append"), ("LOAD_ATTR", "extend")):
+    if rest[0] in (("LOAD_ATTR", "append"), ("LOAD_ATTR", "appendleft"), ("LOAD_ATTR", "extend")):
         return Use(tuple(keys), End.APPEND)
     for count in (1, 2) if rest[0] == ("LOAD_ATTR", "get") else ():
         is_call = _starts(rest[1:], *["LOAD_CONST"] * count, "CALL") and rest[count + 1].value == count
@@ -135,16 +138,23 @@ def uses_of(code: CodeType) -> CodeUses:
             attributes["__dict__"] |= WHOLE
         elif op.name in ("LOAD_ATTR", *_GLOBAL_LOADS, *_CELL_LOADS):
             scope = attributes if op.name == "LOAD_ATTR" else cells if op.name in _CELL_LOADS else globals_
-            scope[name].add(_use(op, rest))
+            scope[name].add(_use(ops[i - 1], op, rest))
     texts = {text for text in _constants(code) if isinstance(text, str)}
     if any(map(_FORMATS_AN_ATTRIBUTE.search, texts)):
         attributes["__dict__"] |= WHOLE
     words = {*texts, *code.co_names, *[op.name for op in ops]}
     may_write = not _WRITERS.isdisjoint(words) or any(op.name.endswith("=") for op in ops)
+    stores = {str(op.value) for op in ops if op.name in ("STORE_ATTR", "DELETE_ATTR")}
+    asks_the_time = bool(
+        words & {"now", "today", "utcnow"} and words & {"Timestamp", "datetime64", "to_datetime"}
+    )
     for inner in [uses_of(constant) for constant in code.co_consts if isinstance(constant, CodeType)]:
         imports, may_write = imports | inner.imports, may_write or inner.may_write
+        stores |= inner.stores
         for scope, found in zip(scopes, inner[:3], strict=True):
             for name, uses in found.items():
                 scope[name] |= uses
     frozen = [{name: frozenset(uses) for name, uses in scope.items()} for scope in scopes]
-    return CodeUses(frozen[0], frozen[1], frozen[2], frozenset(imports), may_write)
+    return CodeUses(
+        frozen[0], frozen[1], frozen[2], frozenset(imports), frozenset(stores), may_write, asks_the_time
+    )

@@ -112,14 +112,21 @@ def trace_body(
         return Body(staging.finish(values + written), staging.captured, found, effects)
 
 
+def _agree(a: Body, b: Body) -> bool:
+    captured = [list(map(example, body.captured)) for body in (a, b)]
+    return same_programs(a.program, b.program) and is_same(*captured)
+
+
+def trace_branch(owner: str, f: Function, roots: Sequence[object], trace: Callable[[], Body]) -> Body:
+    """`trace()`, for a function that runs whether or not its branch is taken."""
+    return once_for_many(
+        name_of(f), f"{owner}, whichever branch is taken", [f, *roots], trace, _agree, may_draw=True
+    )
+
+
 def trace_step(owner: str, f: Function, roots: Sequence[object], trace: Callable[[], Body]) -> Body:
     """`trace()`, for a function that stands for all the steps of a loop."""
-
-    def agree(a: Body, b: Body) -> bool:
-        captured = [list(map(example, body.captured)) for body in (a, b)]
-        return same_programs(a.program, b.program) and is_same(*captured)
-
-    body = once_for_many(name_of(f), f"the steps of {owner}", [f, *roots], trace, agree)
+    body = once_for_many(name_of(f), f"the steps of {owner}", [f, *roots], trace, _agree)
     if body.effects.written_back:
         raise lost_error(name_of(f), f"writes to an argument from {owner}")
     return body

@@ -12,6 +12,7 @@ from functrans._src.core import Value, intern, type_of
 from functrans._src.interpreters import run
 from functrans._src.ir import BOOL, INDEX, Equation, Program, Var
 from functrans._src.transforms.boundary.effects import Effects
+from functrans._src.transforms.boundary.staged import objects_in
 from functrans._src.transforms.boundary.transformed import R, require_callable
 from functrans._src.transforms.boundary.values import is_numeric, value_of
 from functrans._src.transforms.control.bodies import (
@@ -21,6 +22,7 @@ from functrans._src.transforms.control.bodies import (
     results_of,
     scalar_value,
     trace_body,
+    trace_branch,
 )
 from functrans._src.tree.structure import match, paths
 from functrans._src.usercode import user_line
@@ -57,7 +59,8 @@ def _branch(owner: str, index: Value, branches: dict[str, Callable[..., R]], ope
     bodies = []
     for name, f in branches.items():
         require_callable(owner, f)
-        bodies.append(trace_body(owner, f, forms, arguments, functools.partial(outputs, name)))
+        trace = functools.partial(trace_body, owner, f, forms, arguments, functools.partial(outputs, name))
+        bodies.append(trace_branch(owner, f, objects_in(structure, leaves), trace))
     joined = bodies[0].forms
     for name, body in zip(names, bodies, strict=True):
         for i, (first, own) in enumerate(zip(joined, body.forms, strict=True)):

@@ -31,7 +31,7 @@ def observed_trace(f: Function, structure: tree.Structure, leaves: Sequence[Any]
     roots = [f, *objects_in(structure, omit(leaves, dynamic))]
     first: Program | None = None
     while True:
-        observer, start = Observer(roots), time.perf_counter()
+        observer, start = Observer(roots, arguments=omit(leaves, dynamic)), time.perf_counter()
         with observer:
             staged = stage_call("jit", f, structure, leaves, dynamic, lasting=True)
         seconds, drawn = time.perf_counter() - start - observer.seconds, observer.drawn()
@@ -41,6 +41,7 @@ def observed_trace(f: Function, structure: tree.Structure, leaves: Sequence[Any]
         if drawn or (first is not None and not same_programs(first, staged.program)):
             raise draw_error(name_of(f), drawn or "a generator without a seed", "every call under jit")
         break
+    observer.reach.add(staged.outputs.constants)  # each call hands out these same objects
     watch, start = observer.reach.watch(), time.perf_counter()
     holds = watch.unchanged()
     checking = time.perf_counter() - start
