@@ -19,6 +19,7 @@ __version__ = "0.1.0"
 # Each of these loads on first use, so that a program waits only for what it uses, and needs no other extra.
 _SUBMODULES = ("curvature", "data", "nn", "numpy", "optim", "random", "scipy", "testing")
 _NAMES_BY_MODULE = {
+    "_src.array.row_sparse": "RowSparse",
     "_src.transforms.control.branches": "cond switch",
     "_src.transforms.control.loops": "fori_loop scan while_loop",
     "_src.transforms.custom.forward": "custom_jvp",

@@ -6,7 +6,7 @@ from typing import Any
 
 from functrans.curvature._batch_job import BatchJob
 from functrans.curvature._compiled import CompiledSource
-from functrans.curvature._fields import FIELDS
+from functrans.curvature._fields import NAMES
 from functrans.curvature._layout import TreeLayout
 
 
@@ -21,7 +21,7 @@ def field() -> None:
 
 
 def batch_job(bound: functools.partial[None], layout: TreeLayout, name: str) -> BatchJob:
-    kind = next(kind for kind, (own, _) in FIELDS.items() if own == name)
+    kind = next(kind for kind, own in NAMES.items() if own == name)
     return BatchJob(kind, bound.args[0].args if kind == "empirical_fisher" else bound.args, layout)
 
 

@@ -10,6 +10,7 @@ from functrans import (
     scipy as scipy,
     testing as testing,
 )
+from functrans._src.array.row_sparse import RowSparse as RowSparse
 from functrans._src.transforms.control.branches import cond as cond, switch as switch
 from functrans._src.transforms.control.loops import (
     fori_loop as fori_loop,

@@ -1,7 +1,7 @@
 """Matrix-free curvature: Hessian, Gauss-Newton and Fisher operators, and their spectra."""
 
 from functrans._src.usercode import publish as _publish
-from functrans.curvature._matrices import empirical_fisher, gauss_newton, hessian
+from functrans.curvature._matrices import empirical_fisher, gauss_newton, hessian, kfac, ntk
 from functrans.curvature._operator import Operator
 from functrans.curvature._results import (
     ConvergenceError,
@@ -25,5 +25,7 @@ __all__ = [
     "empirical_fisher",
     "gauss_newton",
     "hessian",
+    "kfac",
+    "ntk",
 ]
 _publish(__name__)

@@ -1,5 +1,7 @@
 """Compiled products on one batch. Linearizing the field does the work that no vector affects, once."""
 
+import functools
+import itertools
 import math
 import threading
 import uuid
@@ -9,10 +11,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from functrans import jit, jvp, linearize, trace, tree, vmap
-from functrans.curvature._fields import FIELDS, Function
+from functrans import jit, jvp, linearize, tree, vmap
+from functrans._src.core.constants import snapshot
+from functrans._src.ir import Program, programs_in
+from functrans._src.primitives.contraction import contract_p
+from functrans._src.rewrites import linearize_program
+from functrans._src.rewrites.masks import Mask, omit, pick
+from functrans._src.transforms.boundary.transformed import name_of
+from functrans._src.transforms.jit.jitted import program_of
+from functrans.curvature._fields import NAMES, Function, field
 from functrans.curvature._layout import Tree, TreeLayout
-from functrans.curvature._vectors import Array
+from functrans.curvature._vectors import Array, is_finite
 from functrans.data._batch import size_in_bytes
 from functrans.data._worker import Recent
 from functrans.errors import FunctransValueError
@@ -21,24 +30,26 @@ from functrans.errors import FunctransValueError
 _WORTH_LINEARIZING = 4
 # Vectors go through `vmap` in blocks of one width, since each width is compiled anew.
 _BLOCK = 16
+# From this many parameters on, machine code gains less than it takes to compile, and holds more memory.
+_LARGE = 2**22
+# A linearization pays if it is small, or saves this many multiplications for each byte that it holds.
+_TRIFLING_BYTES, _WORK_PER_BYTE = 2**25, 3
+
+
+class Cost(NamedTuple):
+    """Of a batch's linearization."""
+
+    size: int  # the bytes that it holds
+    pays: bool  # whether it saves enough arithmetic to be worth those
 
 
 class Linearized(NamedTuple):
     push: Function
     signature: Hashable  # of its batch
-    size: int  # the bytes that it holds
+    size: int
     # Whether most of the work is to read a large batch, as in a linear model, so that vectors should share
     # one reading. Elsewhere a block is no faster than a loop, and needs more memory.
     likes_blocks: bool
-
-    def multiply(self, rows: Array) -> Array:
-        products = np.empty_like(rows)
-        blocked = len(rows) - len(rows) % _BLOCK if self.likes_blocks else 0
-        for start in range(0, blocked, _BLOCK):
-            products[start : start + _BLOCK] = vmap(self.push)(rows[start : start + _BLOCK])
-        for i in range(blocked, len(rows)):
-            products[i] = self.push(rows[i])
-        return products
 
 
 class Point:
@@ -48,7 +59,7 @@ class Point:
     """
 
     def __init__(self, params: Array, room: int, token: str | None = None) -> None:
-        self.params, self.room, self.token = params, room, token or uuid.uuid4().hex
+        self.params, self.room, self.token = snapshot(params), room, token or uuid.uuid4().hex
         self.kept: dict[Hashable, Linearized] = {}
         self._used = 0
 
@@ -79,29 +90,57 @@ class _Visitor(NamedTuple):
 
 
 class BatchJob:
-    """The job that multiplies vectors on one batch. It pickles without its compiled code."""
+    """The job that multiplies vectors on one batch. It pickles without its compiled code.
+
+    The matrix is that in the `varied` leaves. With `is_thrifty`, it linearizes only where that pays.
+    """
 
     _watched = ("functions",)
 
-    def __init__(self, kind: str, functions: tuple[Function, ...], layout: TreeLayout) -> None:
-        self.kind, self.functions, self.layout = kind, functions, layout
-        self.name, field = FIELDS[kind]
+    def __init__(
+        self,
+        kind: str,
+        functions: tuple[Function, ...],
+        layout: TreeLayout,
+        varied: Mask = (),
+        is_thrifty: bool = True,
+    ) -> None:
+        self.kind, self.functions, self.layout, self.is_thrifty = kind, functions, layout, is_thrifty
+        self.name, self.varied = NAMES[kind], varied or (True,) * len(layout.shapes)
+        self.vectors = layout.block(list(map(np.asarray, self.varied)))
+        # A small model's leaves are cut and joined in machine code. A large one's are views, and its time goes to BLAS.
+        is_large, vectors, mask = layout.size > _LARGE, self.vectors, self.varied
+        self._open: Function = vectors.split if is_large else _same
+        self._open_fixed: Function = (lambda params: omit(layout.split(params), mask)) if is_large else _same
+        self._open_varied: Function = (
+            (lambda params: pick(layout.split(params), mask)) if is_large else self._flat_varied
+        )
 
-        def flat_field(params: Tree, batch: Tree) -> Tree:
-            value = field(*functions, tree.unflatten(layout.structure, layout.split(params)), batch)
-            return tree.ravel(value)[0].astype(layout.dtype)
+        def of_leaves(x: Tree, fixed: Tree, batch: Tree) -> Tree:
+            rest = fixed if is_large else omit(layout.split(fixed), mask)
+            value = field(
+                kind, functions, rebuilder(layout, mask, rest), x if is_large else vectors.split(x), batch
+            )
+            return value if is_large else vectors.joined(value)
 
-        def product(params: Tree, v: Tree, batch: Tree) -> Tree:
-            return jvp(lambda params: flat_field(params, batch), (params,), (v,))[1]
+        def product(x: Tree, fixed: Tree, v: Tree, batch: Tree) -> Tree:
+            return jvp(lambda x: of_leaves(x, fixed, batch), (x,), (v,))[1]
 
-        flat_field.__name__ = product.__name__ = self.name
-        self._field, self._product = jit(flat_field), jit(product)
-        self._sizes: dict[Hashable, int] = {}
+        of_leaves.__name__ = product.__name__ = name_of(functions[0])
+        self._field, self._product = (
+            jit(f, backend="numpy" if is_large else "auto") for f in (of_leaves, product)
+        )
+        self._costs: dict[Hashable, Cost] = {}
         self._compiled: set[Hashable] = set()
         self._compiling = threading.RLock()
 
     def __reduce__(self) -> tuple[object, ...]:
-        return BatchJob, (self.kind, self.functions, self.layout)
+        return BatchJob, (self.kind, self.functions, self.layout, self.varied, self.is_thrifty)
+
+    def _flat_varied(self, params: Array) -> Array:
+        return (
+            params if all(self.varied) else self.vectors.joined(pick(self.layout.split(params), self.varied))
+        )
 
     def __call__(
         self, argument: tuple[Point | _Visitor, Array], batch: Tree, index: int | None, key: Hashable | None
@@ -114,25 +153,51 @@ class BatchJob:
         is_linear = linearized is not None or keeps or len(rows) >= _WORTH_LINEARIZING
         signature = _signature(batch) if linearized is None else linearized.signature
         with self._first_alone((signature, is_linear, len(rows) >= _BLOCK)):
-            if linearized is None and is_linear:
+            if linearized is None and is_linear and self.cost(point.params, batch).pays:
                 linearized = self.linearize(point.params, batch)
                 if keeps:
                     point.keep(key, linearized)
-            if linearized is None:
-                products = np.stack([self._product(point.params, row, batch) for row in rows])
-            else:
-                products = linearized.multiply(rows)
-        if not np.isfinite(products).all():
+            elif linearized is None and keeps:
+                point.give_up()
+            products = self._products(point.params, rows, batch, linearized)
+        if not is_finite(products):
             raise not_finite(self.name, "" if index is None else f" on batch {index} (counting from 0)")
         return products
 
+    def _products(self, params: Array, rows: Array, batch: Tree, linearized: Linearized | None) -> Array:
+        products, blocked = np.empty(rows.shape, self.vectors.dtype), 0
+        if linearized is None:
+            push = functools.partial(
+                self._product, self._open_varied(params), self._open_fixed(params), batch=batch
+            )
+        else:
+            push = functools.partial(linearized.push)
+            blocked = len(rows) - len(rows) % _BLOCK if linearized.likes_blocks and self._open is _same else 0
+        for start in range(0, blocked, _BLOCK):
+            products[start : start + _BLOCK] = vmap(push)(rows[start : start + _BLOCK])
+        for row, out in zip(rows[blocked:], products[blocked:], strict=True):
+            parts = push(self._open(row))
+            np.concatenate(
+                [np.ravel(part) for part in (parts if isinstance(parts, list) else [parts])], out=out
+            )
+        return products
+
+    def cost(self, params: Array, batch: Tree) -> Cost:
+        """From the Program alone, before any memory is spent."""
+        if (signature := _signature(batch)) not in self._costs:
+            x = self._open_varied(params)
+            program = program_of(self._field, x, self._open_fixed(params), batch)
+            size, work = (0, 0) if program is None else _linearization(program, len(tree.leaves(x)))
+            pays = not self.is_thrifty or size <= _TRIFLING_BYTES or work >= _WORK_PER_BYTE * size
+            self._costs[signature] = Cost(size + size_in_bytes(batch), pays)
+        return self._costs[signature]
+
     def linearize(self, params: Array, batch: Tree) -> Linearized:
-        push = linearize(lambda params: self._field(params, batch), params)[1]
-        signature, data = _signature(batch), size_in_bytes(batch)
-        if signature not in self._sizes:
-            self._sizes[signature] = _constant_bytes(push, params)
-        size = self._sizes[signature]
-        return Linearized(push, signature, size + params.nbytes, data >= 2**18 and size <= 1.25 * data)
+        size, data = self.cost(params, batch).size, size_in_bytes(batch)
+        push = linearize(
+            lambda x: self._field(x, self._open_fixed(params), batch), self._open_varied(params)
+        )[1]
+        return Linearized(push, _signature(batch), size, data >= 2**18 and size <= 1.25 * data)
 
     @contextmanager
     def _first_alone(self, kind: Hashable) -> Iterator[None]:
@@ -150,12 +215,47 @@ def _signature(batch: Tree) -> Hashable:
     return tuple([(leaf.shape, leaf.dtype) for leaf in tree.leaves(batch) if isinstance(leaf, np.ndarray)])
 
 
-def _constant_bytes(push: Function, v: Array) -> int:
-    """What a pushforward holds: the operands in its Program that no equation computes."""
-    equations = trace(push)(v).equations
-    computed = {id(output) for equation in equations for output in equation.outputs}
-    types = {id(x): x.type for equation in equations for x in equation.inputs if id(x) not in computed}
-    return sum(math.prod(t.shape) * t.dtype.itemsize for t in types.values())
+def _same(x: Tree) -> Tree:
+    return x
+
+
+def rebuilder(layout: TreeLayout, varied: Mask, fixed: list[Tree]) -> Function:
+    """The function from the varied leaves to the parameters."""
+
+    def rebuild(leaves: list[Tree]) -> Tree:
+        parts = iter(fixed), iter(leaves)
+        return tree.unflatten(layout.structure, [next(parts[flag]) for flag in varied])
+
+    return rebuild
+
+
+def _work(program: Program) -> int:
+    """The multiplications in its matrix products."""
+    total = 0
+    for primitive, inputs, _, params in program.equations:
+        total += (
+            params.get("length", 1) * sum(map(_work, bodies)) if (bodies := list(programs_in(params))) else 0
+        )
+        if primitive is contract_p:
+            labels = zip(
+                itertools.chain(*params["labels"][:2]),
+                inputs[0].type.shape + inputs[1].type.shape,
+                strict=True,
+            )
+            total += math.prod(dict(labels).values())
+    return total
+
+
+def _linearization(program: Program, count: int) -> tuple[int, int]:
+    """The bytes that linearizing in the first inputs keeps beside the inputs, and the work that it saves."""
+    forward, residuals, _, _ = linearize_program(
+        program, tuple([i < count for i in range(len(program.inputs))])
+    )
+    views = {
+        v for e in forward.equations if e.primitive.view for v in e.outputs if e.inputs[0] in forward.inputs
+    }
+    kept = [forward.outputs[i - len(program.inputs)] for i in residuals if i >= len(program.inputs)]
+    return sum(atom.type.nbytes for atom in kept if atom not in views), _work(forward)
 
 
 def not_finite(name: str, where: str) -> FunctransValueError:

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from functrans._src.ir import is_bfloat16
 from functrans._src.usercode import user_line
 from functrans.errors import ConcretizationError, FunctransTypeError, FunctransValueError
 
@@ -59,18 +60,23 @@ def real_array(x: object, name: str) -> NDArray[Any]:
         array = np.asarray(x)
     except ConcretizationError:
         raise ConcretizationError(
-            f"Curvature operators work on plain arrays, but {name} is traced (at {user_line()}).\n"
-            "Inside a transform, use hvp for a product that can be differentiated or compiled."
+            f"This needs a plain array, but {name} is traced (at {user_line()}).\n"
+            "They have derivatives in params, a vector, a scale and a shift. For anything else, use stop_gradient."
         ) from None
     except ValueError as error:
         raise FunctransValueError(
             f"{name} is not an array: {error}\nGive a vector or a tree like params."
         ) from None
-    if array.dtype.kind not in "biuf":
-        kind = array.dtype if array.dtype.kind == "c" else type(x).__name__
+    if is_bfloat16(array.dtype):
+        return array.astype(np.float32)
+    if array.dtype.kind == "c":
         raise FunctransTypeError(
-            f"{name} must hold real numbers, but holds a value of type {kind}.\n"
-            "Curvature operators are real: pass real and imaginary parts separately, and close over the rest."
+            f"{name} must hold real numbers, but holds {array.dtype}.\nPass real and imaginary parts separately."
+        )
+    if array.dtype.kind not in "biuf":
+        raise FunctransTypeError(
+            f"{name} must hold real numbers, but holds a value of type {type(x).__name__}.\n"
+            "For a model, make its class a dataclass or decorate it with tree.register. Close over anything else."
         )
     return array
 

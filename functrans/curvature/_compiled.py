@@ -2,29 +2,37 @@
 
 import copy
 import functools
+from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
 
+from functrans._src.array.promotion import asarray
+from functrans._src.rewrites.masks import omit, pick, spread
+from functrans._src.tree.selectors import Flag
+from functrans._src.tree.structure import match
 from functrans._src.watch.checks import Watch
 from functrans._src.watch.reach import watch_ahead
-from functrans.curvature._batch_job import BatchJob, Point, not_finite
-from functrans.curvature._fields import Function
+from functrans.curvature._batch_job import BatchJob, Point, not_finite, rebuilder
+from functrans.curvature._by_example import curvature_by_example
+from functrans.curvature._fields import Function, model_and_loss, product
 from functrans.curvature._layout import Tree, TreeLayout
-from functrans.curvature._vectors import Array
-from functrans.data._batch import Numbered
+from functrans.curvature._sources import Source
+from functrans.curvature._vectors import Array, is_finite
+from functrans.data._batch import Numbered, length
+from functrans.data._batches import weighted
 from functrans.data._dataset import DEFAULT_CACHE_BYTES, Dataset
-from functrans.data._mean import refuse_executor
+from functrans.data._mean import mean_over, refuse_executor
 from functrans.data._runners import is_dask, is_remote, runner_for
 from functrans.data._splits import refuse_dependence_on_split
 from functrans.data._stream import Stream, draw
 from functrans.errors import FunctransValueError
 
 
-def _flat_params(layout: TreeLayout, params: Tree) -> Array:
+def flat_params(layout: TreeLayout, params: Tree) -> Array:
     """A copy, so that later changes to the user's parameters do not reach the operator."""
     vector = layout.flat(params, "params")
-    if not np.isfinite(vector).all():
+    if not is_finite(vector):
         first = next(i for i, leaf in enumerate(layout.split(vector)) if not np.isfinite(leaf).all())
         raise FunctransValueError(
             f"{layout.path(first, 'params')} is not finite: it holds a NaN or an infinity.\n"
@@ -33,7 +41,14 @@ def _flat_params(layout: TreeLayout, params: Tree) -> Array:
     return vector
 
 
-class CompiledSource:
+def changed_error(captured: Watch) -> FunctransValueError:
+    return FunctransValueError(
+        f"`{captured.changed()}`, which the loss captures, has changed since this operator was made, so its "
+        "products would not agree with earlier ones.\nMake it again, or call H.at(params)."
+    )
+
+
+class CompiledSource(Source):
     """Those that `at` makes share the job, and so its compiled code, and the data.
 
     `room` is the number of bytes that the batches' linearizations may take.
@@ -46,6 +61,7 @@ class CompiledSource:
         self.name, self.is_stream, self.point = job.name, isinstance(data, Stream), Point(params, room)
         self._runner = runner_for(job, data, executor) if isinstance(data, Dataset) else None
         self._captured: Watch | None = None
+        self.cache_bytes: int | None = None
 
     def linearized(self) -> Self:
         """Linearize the batches that are held here. Doing so now fixes the values that the loss captures."""
@@ -55,29 +71,91 @@ class CompiledSource:
         for key, batch, _ in local:
             if not point.room:
                 break
-            linearized = self.job.linearize(point.params, batch)
-            point.keep(key, linearized)
+            size, pays = self.job.cost(point.params, batch)
             # Most batches are like the first, so there is no need to fill the memory to find out.
-            if len(point.kept) == 1 and linearized.size * (len(local) - 1) > point.room:
+            if not pays or size * max(len(local) - 1, 1) > point.room:
                 point.give_up()
-        is_fixed = bool(local) and len(point.kept) == len(local)
-        self._captured = None if is_fixed else watch_ahead(self.job)
+            else:
+                point.keep(key, self.job.linearize(point.params, batch))
+        self._is_fixed = bool(local) and len(point.kept) == len(local)
+        self._captured = watch_ahead(self.job)
         self._is_new = True
         return self
 
-    def at(self, params: Tree) -> Self:
+    def at(self, params: Tree, data: object) -> Source:
+        if data is not None:
+            if self.data is None:
+                raise FunctransValueError("This operator was made without data, so its loss takes none.")
+            return compiled_source(self.job, params, data, self.executor, self.cache_bytes)
         moved = copy.copy(self)
-        moved.point = Point(_flat_params(self.job.layout, params), self.room)
+        moved.point = Point(flat_params(self.job.layout, params), self.room)
         return moved.linearized()
 
-    def multiply(self, rows: Array) -> Array:
-        if self._captured is not None and not self._captured.unchanged():
-            raise FunctransValueError(
-                f"`{self._captured.changed()}`, which the loss captures, has changed since this operator was made, so "
-                "its products would not agree with earlier ones.\nMake it again, or call H.at(params)."
+    def block(self, layout: TreeLayout, flags: Sequence[Flag]) -> Source:
+        """Only the leaves that it touches are differentiated."""
+        job, touched = self.job, [np.asarray(flag.any()) for flag in flags]
+        source = self
+        if not all(touched):
+            varied = tuple(map(bool, spread(touched, job.varied)))
+            smaller = BatchJob(job.kind, job.functions, job.layout, varied, job.is_thrifty)
+            self.refuse_changes(even_if_fixed=True)
+            source = CompiledSource(
+                smaller, self.point.params, self.data, self.executor, self.room
+            ).linearized()
+            source.cache_bytes = self.cache_bytes
+        kept = [flag for flag in flags if flag.any()]
+        return (
+            Source.block(source, layout.block(touched), kept) if any(flag.ndim for flag in kept) else source
+        )
+
+    def product_at(self, params: Tree, vector: Tree) -> Tree:
+        job = self.job
+        if self.is_stream:
+            return super().product_at(params, vector)
+
+        def on_batch(argument: tuple[list[Tree], Tree], batch: Tree) -> Tree:
+            leaves, v = argument
+            rebuild = rebuilder(job.layout, job.varied, omit(leaves, job.varied))
+            return job.vectors.joined(
+                product(
+                    job.kind, job.functions, rebuild, pick(leaves, job.varied), job.vectors.split(v), batch
+                )
             )
+
+        given = match(job.layout.structure, params, "params", "the operator's")
+        leaves = [asarray(leaf).astype(dtype) for leaf, dtype in zip(given, job.layout.dtypes, strict=True)]
+        if not isinstance(self.data, Dataset):
+            return on_batch((leaves, vector), None)
+        batches = (
+            self.data.batches if self.data.weigh else weighted(self.data.batches, _length)
+        )  # probed already
+        return mean_over(on_batch, batches, executor=self.executor)((leaves, vector))
+
+    def diagonal(self) -> Array:
+        job = self.job
+        if job.kind == "hessian" or not isinstance(self.data, Dataset):
+            return super().diagonal()
+        self.refuse_changes(even_if_fixed=True)
+        model, loss = model_and_loss(job.kind, job.functions)
+        found = curvature_by_example(
+            model, loss, job.layout, self.point.params, job.varied, self.data, with_layers=False
+        )
+        return job.vectors.joined(found)
+
+    def refuse_changes(self, *, even_if_fixed: bool = False) -> None:
+        if (
+            self._captured is not None
+            and (even_if_fixed or not self._is_fixed)
+            and not self._captured.unchanged()
+        ):
+            raise changed_error(self._captured)
+
+    def multiply(self, rows: Array) -> Array:
+        self.refuse_changes()
         products = self._multiply(rows)
-        if self._captured is not None and self._is_new:  # the first call may have filled a cache
+        if (
+            self._captured is not None and not self._is_fixed and self._is_new
+        ):  # the first call may have filled a cache
             self._captured, self._is_new = watch_ahead(self.job), False
         return products
 
@@ -87,8 +165,10 @@ class CompiledSource:
             return self.job((self.point, rows), batch, self.data.drawn - 1, None)
         if self._runner is None:
             return self.job((self.point, rows), None, None, 0)
+        if self.executor is None and self.data is not None and len(held := self.data.held or []) == 1:
+            return self.job((self.point, rows), held[0].batch, held[0].number, held[0].number)
         products: Array = self._runner.mean((self.point, rows))
-        if not np.isfinite(products).all():
+        if not is_finite(products):
             raise not_finite(self.name, ": its sum over the batches overflows")
         return products
 
@@ -111,12 +191,21 @@ def compiled_source(
             data.freeze(room)
             data.fix()
         room -= data.held_bytes
-    flat = _flat_params(job.layout, params)
-    if isinstance(data, Dataset) and job.kind != "empirical_fisher":
-        loss = job.functions[0] if job.kind == "hessian" else _composed(*job.functions)
-        refuse_dependence_on_split(loss, job.layout.tree(flat), data)
-    return CompiledSource(job, flat, data, executor, room).linearized()
+    flat = flat_params(job.layout, params)
+    if isinstance(data, Dataset) and job.kind == "hessian":
+        refuse_dependence_on_split(job.functions[0], job.layout.tree(flat), data)
+    elif isinstance(data, Dataset) and job.kind == "gauss_newton":
+        refuse_split_model(job.functions[0], job.functions[1], job.layout.tree(flat), data)
+    source = CompiledSource(job, flat, data, executor, room)
+    source.cache_bytes = cache_bytes
+    del flat
+    return source.linearized()
 
 
-def _composed(model: Function, loss: Function) -> Function:
-    return functools.wraps(loss)(lambda params, batch: loss(model(params, batch), batch))
+def _length(batch: Tree) -> int:
+    return length(batch, "a batch")
+
+
+def refuse_split_model(model: Function, loss: Function, params: Tree, data: Dataset) -> None:
+    whole = functools.wraps(loss)(lambda params, batch: loss(model(params, batch), batch))
+    refuse_dependence_on_split(whole, params, data)

@@ -1,6 +1,9 @@
 """The eigenvalues at both ends of the spectrum, by thick-restart Lanczos."""
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,29 +12,43 @@ from functrans.curvature._checks import count
 from functrans.curvature._lanczos import Decomposition
 from functrans.curvature._products import Products
 from functrans.curvature._results import Eigenpairs
-from functrans.curvature._vectors import Array, norm, rows_that_fit
+from functrans.curvature._vectors import Array, add_rows, dot, norm
+from functrans.curvature._window import Ritz, Window
+
+Callback: TypeAlias = Callable[[Eigenpairs], object]
 
 # A longer basis saves few products, and makes each one dearer to orthogonalise.
 _BASIS = 64
 _TINY = 12
+# With a shorter basis than this, a lone value is first approached without restarts, for at most so many steps.
+_SHORT, _WINDOW_STEPS = 16, 300
+# The vectors beside the basis: those of a product, the result, and the search for missed values.
+_BESIDE = 5
 # The weight of a guess in a random start, whose other components are about 1.
 _LEAN = 3
 
 
+class Wanted(NamedTuple):
+    top: int
+    bottom: int
+    tol: float
+    max_products: int | None
+    verify: bool
+
+
+class Start(NamedTuple):
+    """The vectors of an earlier result. With the mean of their `values`, if its search may go on from them."""
+
+    vectors: list[Array]
+    value: float | None = None
+
+
 def eigs(
-    matrix: Products,
-    top: int,
-    bottom: int,
-    guesses: list[Array],
-    max_products: int | None,
-    tol: float,
-    rng: np.random.Generator,
+    matrix: Products, wanted: Wanted, start: Start, rng: np.random.Generator, callback: Callback | None
 ) -> tuple[Eigenpairs, str]:
-    """The `top` largest and `bottom` smallest eigenpairs, to residuals of `tol`·‖H‖, and any shortfall."""
-    wanted = top + bottom
-    limit = 5000 + 200 * wanted if max_products is None else count(max_products, "max_products", wanted)
+    """The eigenpairs at both ends, to residuals of `tol`·‖H‖, and any shortfall."""
     with matrix.progress("eigs"):
-        result, shortfall = _Search(matrix, top, bottom, tol, limit, rng).run(guesses)
+        result, shortfall = _Search(matrix, wanted, rng, callback).run(start)
     return result, f"eigs did not converge in {result.products} products: {shortfall}" if shortfall else ""
 
 
@@ -48,15 +65,27 @@ class _Search:
     """
 
     def __init__(
-        self, matrix: Products, top: int, bottom: int, tol: float, limit: int, rng: np.random.Generator
+        self, matrix: Products, wanted: Wanted, rng: np.random.Generator, callback: Callback | None
     ) -> None:
-        self.matrix, self.top, self.bottom, self.wanted = matrix, top, bottom, top + bottom
-        self.asked, self.tol = tol, max(tol, 4 * matrix.eps)
-        self.limit, self.size = limit, matrix.size
-        length = max(min(_BASIS, rows_that_fit(self.size, matrix.dtype)), 20) + 3 * self.wanted
+        self.top, self.bottom, self.asked, budget, self.verifies = wanted
+        self.matrix, self.size, self.wanted, self.callback = (
+            matrix,
+            matrix.size,
+            self.top + self.bottom,
+            callback,
+        )
+        self.tol = max(self.asked, 4 * matrix.eps)
+        self.limit = (
+            5000 + 200 * self.wanted if budget is None else count(budget, "max_products", self.wanted)
+        )
+        least = 3 * self.wanted + 4 if matrix.max_bytes is None else 2 * self.wanted + 3
+        beside = _BESIDE + self.wanted - 1
+        length = min(matrix.room(least + beside) - beside, _BASIS + 3 * self.wanted)
         rows = np.empty((min(length, self.size), self.size), matrix.dtype)
         self.space = Decomposition(self._product, rows, matrix.eps, rng)
-        self.origin: Array | None = None  # the random part of the start, if it had one
+        # Whether the start was random, or comes down from a random one. If known, its component on each basis vector.
+        self.is_random, self.lean = False, 0
+        self.weights: Array = np.zeros(0)
 
     def _product(self, vector: Array) -> Array:
         reserve = self.wanted if self._is_noisy() and self.limit >= 2 * self.wanted else 0
@@ -69,36 +98,65 @@ class _Search:
         space = self.space
         return self.tol < 1000 * space.eps or space.noise > 0.03 * self.tol * space.scale
 
-    def run(self, guesses: list[Array]) -> tuple[Eigenpairs, str]:
+    def run(self, start: Start) -> tuple[Eigenpairs, str]:
         """The result, and what it lacks."""
         space = self.space
-        self._begin(guesses)
         try:
+            self._begin(start)
+            if self.wanted == 1 and len(space.rows) < min(_SHORT, self.size):
+                self._approach()
             self._converge()
-            while (missed := self._find_missed()) is not None:
+            while self.verifies and (missed := self._find_missed()) is not None:
                 self._make_room()
                 space.expand(space.add(missed))
+                del missed
                 self._converge()
         except _OutOfProducts:
             return self._result(finished=False)
         return self._result(finished=True)
 
-    def _begin(self, guesses: list[Array]) -> None:
+    def _begin(self, start: Start) -> None:
         """Choose the first vector.
 
         Guesses alone converge soonest, but may be blind to any eigenvector, and need a check at each end. An
         end of several values has one anyway. For a lone value it would cost more than the guess saves, so
-        there the start stays random, and only leans towards the guesses.
+        there the start stays random, and only leans towards the guesses. The sum of the Ritz vectors of an
+        unfinished search on this same operator gives back their Krylov relation, and is as good as its start.
         """
-        space = self.space
-        if guesses and 1 not in (self.top, self.bottom):
-            space.add(np.sum(guesses, axis=0))
+        space, guesses = self.space, start.vectors
+        if guesses and (start.value is not None or not self.verifies or 1 not in (self.top, self.bottom)):
+            space.add(sum(guesses[1:], guesses[0].copy()))
+        if space.used and start.value is not None:
+            space.expand()
+            self.is_random = abs(space.projected[0, 0] - start.value) <= 100 * space.eps * space.scale
         if not space.used:
-            self.origin = space.random_vector()
-            start = self.origin.copy()
-            for guess in guesses:
-                start += math.copysign(_LEAN, guess @ self.origin) / (norm(guess) or 1) * guess
-            space.add(start)
+            origin = space.random_vector()
+            leans = [math.copysign(_LEAN, dot(guess, origin)) / (norm(guess) or 1) for guess in guesses]
+            for lean, guess in zip(leans, guesses, strict=True):
+                add_rows(origin, [lean], guess[None])
+            self.is_random, self.weights = True, space.add(origin)
+            self.lean = _LEAN * bool(guesses)
+
+    def _approach(self) -> None:
+        """Replace the first vector by a nearly converged one."""
+        space = self.space
+        if (steps := min(self.limit - self.matrix.count - 2, _WINDOW_STEPS)) < 2:
+            return
+        window = Window(space.rows, self.top - self.bottom, space.eps, space.scale)
+        for _ in range(steps):
+            value, residual = window.advance(self.matrix.image(window.run.vector))
+            if residual <= 0.4 * self.tol * window.run.scale:
+                break
+            self.matrix.show(value=value, residual=residual)
+            if self.callback is not None:
+                self.callback(self._lone(window.best()))
+        best, space.scale = window.best(), window.run.scale
+        space.clear()
+        space.add(best.vector)
+        self.weights = self.weights * best.share
+
+    def _lone(self, pair: Ritz) -> Eigenpairs:
+        return self._so_far(np.array([pair.value]), [pair.vector], np.array([pair.residual]))
 
     def _positions(self) -> NDArray[np.intp]:
         """Where the wanted Ritz values stand among the ascending ones, largest first."""
@@ -119,12 +177,18 @@ class _Search:
             # Leave room for the rounding that the recurrence does not see.
             if lengths.max() <= (0.5 if self._is_noisy() else 0.95) * self.tol * space.scale:
                 return
+            self._report(lengths.max())
             self._make_room()
             space.expand(residuals[:, lengths.argmax()])
             # The eigenproblem of a long basis costs more than a few products too many.
             for _ in range(min(space.known // 50, len(space.rows) - space.used - 2)):
                 if space.used == space.known + 1:
                     space.expand()
+
+    def _report(self, residual: float) -> None:
+        self.matrix.show(value=self.space.ritz()[0][self._positions()[0]], residual=residual)
+        if self.callback is not None:
+            self.callback(self._pairs())
 
     def _make_room(self) -> None:
         """Restart if the basis is full, keeping the Ritz vectors that promise the fastest convergence.
@@ -153,6 +217,7 @@ class _Search:
         promise = np.where(steps >= max(2, 0.4 * spare), steps * np.sqrt(gap / width), -1)
         more_low, more_high = np.unravel_index(promise.argmax(), promise.shape)
         kept = np.r_[: self.bottom + more_low, known - self.top - more_high : known]
+        self.weights = self.weights @ vectors[: len(self.weights), kept]
         space.restart(values[kept], vectors[:, kept])
 
     def _find_missed(self) -> Array | None:
@@ -178,26 +243,42 @@ class _Search:
         """How far out a missed eigenvalue could be, for the descending `values` of one end, if anywhere."""
         space = self.space
         margin = max(self.tol * space.scale, float(np.finfo(space.rows.dtype).tiny))
-        if self.origin is None:
+        if not self.is_random:
             return float(values[-1]) + margin
         # A random start has a component of about 1 on each eigenvector. Far more means a crowd of equal
         # eigenvalues, beside which one a little further out adds too little to the residual to be noticed.
-        if abs(last @ (space.rows[: space.known] @ self.origin)) > 4:
+        if abs(last[: len(self.weights)] @ self.weights) > 4 + self.lean:
             return float(values[-1]) + 10 * margin
         # Otherwise only copies are missed, and a copy of the last value changes nothing.
         higher = values[values > values[-1] + margin]
         return float(0.9 * higher[-1] + 0.1 * values[-1]) if len(higher) else None
 
-    def _result(self, finished: bool) -> tuple[Eigenpairs, str]:
+    def _pairs(self) -> Eigenpairs:
         space, positions = self.space, self._positions()
         values, weights = space.ritz()
         values, weights = values[positions], weights[:, positions]
         vectors = weights.T.astype(space.rows.dtype) @ space.rows[: space.known]
         rounding = max(2 * space.eps * space.scale, space.noise if self._is_noisy() else 0)
         residuals = np.hypot.reduce(space.coupling @ weights, axis=0, initial=rounding)
-        if self._is_noisy() and self.matrix.count + self.wanted <= self.limit:
-            pairs = zip(values.tolist(), vectors, self.matrix.images(vectors), strict=True)
-            residuals = np.array([norm(image - value * vector) for value, vector, image in pairs])
+        return self._so_far(values, list(vectors), residuals)
+
+    def _so_far(self, values: Array, vectors: list[Array], residuals: Array) -> Eigenpairs:
+        made, resumable = self.matrix.count, bool(self.is_random)
+        return Eigenpairs(
+            values.astype(self.matrix.dtype), vectors, residuals, False, made, self.top, resumable
+        )
+
+    def _residual(self, value: float, vector: Array) -> float:
+        add_rows(image := self.matrix.image(vector), [-value], vector[None])
+        return norm(image)
+
+    def _result(self, finished: bool) -> tuple[Eigenpairs, str]:
+        space, found = self.space, self._pairs()
+        residuals, is_noisy = found.residuals, self._is_noisy()
+        space.rows = np.empty((0, 0))
+        # The residual of a lone vector has been measured already.
+        if is_noisy and space.known > 1 and self.matrix.count + self.wanted <= self.limit:
+            residuals = np.array(list(map(self._residual, found.values.tolist(), found.vectors)))
 
         shortfall = ""
         if residuals.max() > self.asked * space.scale:
@@ -212,5 +293,7 @@ class _Search:
             shortfall = (
                 "the residuals are small, but an eigenvalue may have been missed.\nRaise max_products."
             )
-        values, made = values.astype(vectors.dtype), self.matrix.count
-        return Eigenpairs(values, list(vectors), residuals, not shortfall, made, self.top), shortfall
+        found = replace(found, residuals=residuals, products=self.matrix.count)
+        return replace(
+            found, converged=not shortfall, resumable=found.resumable and bool(shortfall)
+        ), shortfall

@@ -1,11 +1,12 @@
 """Each curvature matrix is the Jacobian of a *field*, a function `(params, batch) -> a tree like params`."""
 
+import functools
 from collections.abc import Callable
 from typing import TypeAlias
 
 import numpy as np
 
-from functrans import grad, stop_gradient, tree, vjp, vmap
+from functrans import grad, jvp, stop_gradient, tree, vjp, vmap
 from functrans._src.transforms.boundary.transformed import name_of
 from functrans._src.transforms.boundary.values import describe, is_numeric
 from functrans.curvature._layout import Tree
@@ -34,27 +35,56 @@ def _gauss_newton_field(model: Function, loss: Function, params: Tree, batch: Tr
     return pullback(_gradient(loss, model(params, batch), batch))[0]
 
 
-def _fisher_field(example_loss: Function, params: Tree, batch: Tree) -> Tree:
+def _example_losses(example_loss: Function, params: Tree, batch: Tree) -> Tree:
+    axes = tree.map(lambda leaf: 0 if getattr(leaf, "shape", ()) else None, batch)
+    losses = vmap(example_loss, in_axes=(None, axes))(params, batch)
+    if getattr(losses, "ndim", None) != 1 or np.iscomplexobj(losses):
+        raise FunctransTypeError(
+            "empirical_fisher needs an example_loss that returns one real scalar for one example.\n"
+            "Reduce its result with np.sum."
+        )
+    return losses
+
+
+def _half_mean_square(losses: Tree, batch: Tree) -> Tree:
+    return np.mean(np.square(losses)) / 2
+
+
+NAMES = {"hessian": "Hessian", "gauss_newton": "Gauss-Newton", "empirical_fisher": "empirical Fisher"}
+
+
+def model_and_loss(kind: str, functions: tuple[Function, ...]) -> tuple[Function, ...]:
     """The empirical Fisher matrix is the Gauss-Newton matrix of half the mean square of the examples' losses."""
-
-    def example_losses(params: Tree, batch: Tree) -> Tree:
-        axes = tree.map(lambda leaf: 0 if getattr(leaf, "shape", ()) else None, batch)
-        losses = vmap(example_loss, in_axes=(None, axes))(params, batch)
-        if getattr(losses, "ndim", None) != 1 or np.iscomplexobj(losses):
-            raise FunctransTypeError(
-                "empirical_fisher needs an example_loss that returns one real scalar for one example.\n"
-                "Reduce its result with np.sum."
-            )
-        return losses
-
-    return _gauss_newton_field(
-        example_losses, lambda losses, _: np.mean(np.square(losses)) / 2, params, batch
+    return (
+        (functools.partial(_example_losses, *functions), _half_mean_square)
+        if kind == "empirical_fisher"
+        else functions
     )
 
 
-# For each constructor: the name of its matrix, and its field, which takes the user's functions first.
-FIELDS: dict[str, tuple[str, Function]] = {
-    "hessian": ("Hessian", _gradient),
-    "gauss_newton": ("Gauss-Newton", _gauss_newton_field),
-    "empirical_fisher": ("empirical Fisher", _fisher_field),
-}
+def _of_leaves(f: Function, rebuild: Function) -> Function:
+    def function(leaves: Tree, *batch: Tree) -> Tree:
+        return f(rebuild(leaves), *batch)
+
+    function.__name__ = name_of(f)
+    return function
+
+
+def field(kind: str, functions: tuple[Function, ...], rebuild: Function, leaves: Tree, batch: Tree) -> Tree:
+    """That of the matrix in some `leaves`, from which `rebuild` makes the parameters."""
+    first, *loss = model_and_loss(kind, functions)
+    f = _of_leaves(first, rebuild)
+    return _gauss_newton_field(f, loss[0], leaves, batch) if loss else _gradient(f, leaves, batch)
+
+
+def product(
+    kind: str, functions: tuple[Function, ...], rebuild: Function, leaves: Tree, v: Tree, batch: Tree
+) -> Tree:
+    """The matrix times `v`, in a form whose derivative in the `leaves` is right too."""
+    first, *loss = model_and_loss(kind, functions)
+    f = _of_leaves(first, rebuild)
+    if not loss:
+        return jvp(lambda leaves: _gradient(f, leaves, batch), (leaves,), (v,))[1]
+    outputs, moved = jvp(lambda leaves: f(leaves, batch), (leaves,), (v,))
+    weighted = jvp(lambda outputs: _gradient(loss[0], outputs, batch), (outputs,), (moved,))[1]
+    return vjp(lambda leaves: f(leaves, batch), leaves)[1](weighted)[0]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from functrans.curvature._checks import refuse_asymmetry
-from functrans.curvature._vectors import Array, norm, orthogonalise, recombine
+from functrans.curvature._vectors import Array, add_rows, dot, dots, norm, orthogonalise, recombine
 
 # The chance that a `BoundTest` overlooks an eigenvalue that lies right at its bound. Further out it is far less.
 _RISK = 1e-3
@@ -22,9 +22,9 @@ def _step(
     Returns α, what had to be removed along the orthonormal rows of `basis` besides, and β. With the large terms
     gone first, one pass over the basis is nearly always enough.
     """
-    image -= np.dot(np.asarray(couplings, image.dtype), earlier)
-    alpha = float(vector @ image)
-    image -= alpha * vector
+    add_rows(image, np.negative(couplings), earlier)
+    alpha = dot(vector, image)
+    add_rows(image, [-alpha], vector[None])
     return alpha, *orthogonalise(image, basis)
 
 
@@ -42,12 +42,12 @@ class Recurrence:
         self.scale = max(self.scale, norm(image))
         if len(self.betas) == 1:
             # After a β near the rounding, the two vectors are far from orthogonal.
-            mirrored = self.betas[0] + self.alphas[0] * float(self.vector @ self.previous)
-            refuse_asymmetry(float(image @ self.previous) - mirrored, self.scale, self.eps)
+            mirrored = self.betas[0] + self.alphas[0] * dot(self.vector, self.previous)
+            refuse_asymmetry(dot(image, self.previous) - mirrored, self.scale, self.eps)
         alpha, _, beta = _step(image, self.vector, self.betas[-1:] or [0.0], self.previous[None], basis)
         self.alphas.append(alpha)
         self.betas.append(beta)
-        self.previous, self.vector = self.vector, image / (beta or 1)
+        self.previous, self.vector = self.vector, np.divide(image, beta or 1, out=image)
         return alpha, beta
 
     def ritz(self, steps: int | None = None) -> tuple[Array, Array, Array]:
@@ -107,6 +107,9 @@ class Decomposition:
         """B."""
         return self.projected[self.known : self.used, : self.known]
 
+    def clear(self) -> None:
+        self.projected[:], self.known, self.used = 0, 0, 0
+
     def random_vector(self) -> Array:
         return self.rng.standard_normal((self.rows.shape[1],), dtype=self.rows.dtype)
 
@@ -115,7 +118,7 @@ class Decomposition:
         length = norm(vector)
         coefficients, left = orthogonalise(vector, self.rows[: self.used])
         if left > 10 * self.eps * length and self.used < len(self.rows):
-            self.rows[self.used] = vector / left
+            np.divide(vector, left, out=self.rows[self.used])
             self.used += 1
             coefficients = np.append(coefficients, left)
         return coefficients[self.known :]
@@ -172,7 +175,6 @@ class Decomposition:
         decides. S lacks all that V has captured, so that comes soon.
         """
         basis, frontier = self.rows[: self.known], self.rows[self.known : self.used]
-        feedback = feedback.astype(basis.dtype)
         found = self.random_vector()
         length = orthogonalise(found, basis)[1]
         if not length:
@@ -182,10 +184,10 @@ class Decomposition:
         while test.is_open:
             image = self.product(run.vector)
             self.scale = max(self.scale, norm(image))
-            image += (feedback @ (frontier @ run.vector)) @ frontier
+            add_rows(image, feedback @ dots(frontier, run.vector), frontier)
             image *= side
             if test.finds(*run.advance(image, basis)):
                 # Σ pⱼ(μ) qⱼ has its Rayleigh quotient beyond μ once the polynomials change sign.
                 return found
-            found += test.polynomial * run.vector
+            add_rows(found, [test.polynomial], run.vector[None])
         return None

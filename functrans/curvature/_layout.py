@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from functrans import tree
+from functrans._src.tree.selectors import Flag, Selector, dotted_paths, select
 from functrans._src.tree.structure import match, paths
 from functrans.curvature._checks import real_array
 from functrans.curvature._vectors import Array
-from functrans.errors import FunctransTypeError, FunctransValueError
+from functrans.errors import FunctransValueError
 
 # Nested containers of arrays and numbers, such as params or a batch.
 Tree: TypeAlias = Any
@@ -54,8 +55,12 @@ class TreeLayout:
         ]
 
     def tree(self, vector: Array) -> Tree:
-        """A flat vector as a tree that shares no memory with it."""
-        return tree.unflatten(self.structure, [leaf.copy()[()] for leaf in self.split(vector)])
+        """A flat vector that nothing else holds, as a tree."""
+        return tree.unflatten(self.structure, [leaf[()] for leaf in self.split(vector)])
+
+    def joined(self, leaves: Sequence[Tree]) -> Array:
+        """Plain or traced leaves, as a new flat vector."""
+        return np.concatenate([np.reshape(leaf, -1) for leaf in leaves], dtype=self.dtype)
 
     def arrays(self, other: Tree, name: str) -> list[Array]:
         """The leaves of another tree of this structure and these shapes."""
@@ -78,7 +83,7 @@ class TreeLayout:
     def flat(self, x: Tree, name: str) -> Array:
         """A tree like params, or a flat vector, as a new flat vector."""
         if self.is_tree(x):
-            return np.concatenate([a.reshape(-1) for a in self.arrays(x, name)], dtype=self.dtype)
+            return self.joined(self.arrays(x, name))
         vector = real_array(x, name)
         if vector.shape != (self.size,):
             raise FunctransValueError(
@@ -88,7 +93,7 @@ class TreeLayout:
         return vector.astype(self.dtype)
 
     def path(self, index: int, root: str) -> str:
-        return paths(self.structure, root)[index]
+        return dotted_paths(tree.unflatten(self.structure, range(len(self.shapes))), root)[index]
 
     def shared_with(self, other: "TreeLayout") -> "TreeLayout":
         """The layout of a sum of two operators. One on flat vectors takes the trees of the other."""
@@ -109,31 +114,27 @@ class TreeLayout:
             )
         return self
 
-    def select(self, mask: Tree) -> tuple["TreeLayout", NDArray[np.intp]]:
-        """The layout of the entries where `mask` is true, and their flat positions.
+    def select(self, selector: Selector) -> list[Flag]:
+        """A function is shown leaves with the right shapes and dtypes, and NaN for entries."""
+        leaves = [
+            np.broadcast_to(dtype.type(np.nan), shape)
+            for shape, dtype in zip(self.shapes, self.dtypes, strict=True)
+        ]
+        flags = select(selector, tree.unflatten(self.structure, leaves))
+        return [flag if flag.any() and not flag.all() else np.asarray(flag.any()) for flag in flags]
 
-        A leaf that is left out becomes None, and one that is kept in part becomes a vector.
-        """
-        given = [mask] if self.is_one_array else match(self.structure, mask, "mask", "params", _is_bool)
-        flags = [np.asarray(flag) for flag in given]
-        slots: list[_Slot | None] = []
-        shapes, dtypes, positions = [], [], []
-        for i, (flag, shape) in enumerate(zip(flags, self.shapes, strict=True)):
-            if flag.dtype != bool or flag.shape not in ((), shape):
-                raise FunctransTypeError(
-                    f"{self.path(i, 'mask')} is {flag.dtype}{list(flag.shape)}.\n"
-                    f"Give True or False for the whole leaf, or an array of bools of shape {shape}."
-                )
-            slots.append(_Slot() if flag.any() else None)
-            if flag.any():
-                positions.append(self.spans[i][0] + np.flatnonzero(np.broadcast_to(flag, shape)))
-                shapes.append(shape if flag.all() else positions[-1].shape)
-                dtypes.append(self.dtypes[i])
-        if not sum(map(len, positions)):
-            raise FunctransValueError("mask selects no parameter.\nSet it to True for at least one leaf.")
-        structure = tree.flatten(tree.unflatten(self.structure, slots))[1]
-        return TreeLayout(structure, shapes, dtypes), np.concatenate(positions)
+    def block(self, flags: Sequence[Flag]) -> "TreeLayout":
+        """That of the picked entries. A leaf that is left out becomes None, and one that is kept in part a vector."""
+        kept = [i for i, flag in enumerate(flags) if flag.any()]
+        structure = tree.flatten(
+            tree.unflatten(self.structure, [_Slot() if flag.any() else None for flag in flags])
+        )[1]
+        shapes = [(int(flags[i].sum()),) if flags[i].ndim else self.shapes[i] for i in kept]
+        return TreeLayout(structure, shapes, [self.dtypes[i] for i in kept])
 
-
-def _is_bool(item: object) -> bool:
-    return isinstance(item, bool | np.bool_)
+    def positions(self, flags: Sequence[Flag]) -> NDArray[np.intp]:
+        """The flat positions of the picked entries."""
+        parts = zip(self.spans, flags, self.shapes, strict=True)
+        return np.concatenate(
+            [start + np.flatnonzero(np.broadcast_to(flag, shape)) for (start, _), flag, shape in parts]
+        )

@@ -8,14 +8,18 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from functrans import tree
+from functrans._src.core import suspended
 from functrans._src.transforms.boundary.transformed import name_of
-from functrans._src.tree.structure import paths
+from functrans._src.tree.selectors import dotted_paths
 from functrans.curvature._batch_job import BatchJob
 from functrans.curvature._checks import real_array
 from functrans.curvature._compiled import compiled_source
+from functrans.curvature._derivatives import plain
 from functrans.curvature._fields import Function
+from functrans.curvature._kronecker import Kronecker
 from functrans.curvature._layout import Tree, TreeLayout
 from functrans.curvature._operator import Operator, from_source
+from functrans.curvature._tangent_kernel import TangentKernel
 from functrans.errors import FunctransTypeError, FunctransValueError
 
 
@@ -66,6 +70,23 @@ def _require_data(constructor: str, data: object) -> None:
         )
 
 
+def _layout(params: Tree) -> TreeLayout:
+    leaves, structure = tree.flatten(params)
+    paths = dotted_paths(params, "params")
+    arrays = list(map(real_array, leaves, paths))
+    has_floats = any(array.dtype.kind == "f" and array.ndim for array in arrays)
+    for leaf, array, path in zip(leaves, arrays, paths, strict=True):
+        if array.dtype == bool or (type(leaf) is int and has_floats):
+            raise FunctransTypeError(
+                f"{path} is {'an int' if type(leaf) is int else 'a bool'}, which looks like a setting.\nClose over it, "
+                'or make it a dataclass field with metadata={"static": True}. For a parameter, give a float.'
+            )
+    dtypes = [a.dtype if a.dtype.kind == "f" else np.dtype(float) for a in arrays]
+    if not (layout := TreeLayout(structure, [a.shape for a in arrays], dtypes)).size:
+        raise FunctransValueError("params is empty.\nGive an array, or a tree of arrays.")
+    return layout
+
+
 def _operator(
     kind: str,
     functions: tuple[Function, ...],
@@ -77,18 +98,11 @@ def _operator(
 ) -> Operator:
     if cache_bytes is not None and not (isinstance(cache_bytes, numbers.Real) and cache_bytes >= 0):
         raise FunctransValueError(f"cache_bytes must be a number of bytes or None, but is {cache_bytes!r}.")
-    leaves, structure = tree.flatten(params)
-    arrays = []
-    for leaf, path in zip(leaves, paths(structure, "params"), strict=True):
-        array = real_array(leaf, path)
-        if array.dtype == bool:
-            raise FunctransTypeError(f"{path} is a bool, which has no derivative.\nClose over it.")
-        arrays.append(array if array.dtype.kind == "f" else array.astype(np.float64))
-    layout = TreeLayout(structure, [a.shape for a in arrays], [a.dtype for a in arrays])
-    if not layout.size:
-        raise FunctransValueError("params is empty.\nGive an array, or a tree of arrays.")
-    source = compiled_source(BatchJob(kind, functions, layout), params, data, executor, cache_bytes)
-    return from_source(source, layout, progress)
+    layout = _layout(point := plain(params))
+    job = BatchJob(kind, functions, layout, is_thrifty=cache_bytes is None)
+    with suspended():
+        source = compiled_source(job, point, data, executor, cache_bytes)
+    return from_source(source, layout, progress, params)
 
 
 def hessian(
@@ -106,8 +120,8 @@ def hessian(
     `concurrent.futures.Executor` or a Dask `Client` that shares out the batches. `progress` is as in `Operator`.
 
     Up to `cache_bytes` hold a copy of the data, and then the part of a product that does not depend on the
-    vector. The default is 1 GiB, but nothing for data that is read on demand, such as a loader or memory-mapped
-    arrays. Later changes to `params` or the data either do not reach the operator, or raise.
+    vector. The default is 1 GiB, spent where it saves time, but nothing for data that is read on demand, such as a
+    loader or memory-mapped arrays. Later changes to `params` or the data either do not reach the operator, or raise.
     """
     _require_function("hessian", "loss", loss, *(["params"] if data is None else ["params", "batch"]))
     return _operator("hessian", (loss,), params, data, executor, progress, cache_bytes)
@@ -149,3 +163,32 @@ def empirical_fisher(
     _require_function("empirical_fisher", "example_loss", example_loss, "params", "example")
     _require_data("empirical_fisher", data)
     return _operator("empirical_fisher", (example_loss,), params, data, executor, progress, cache_bytes)
+
+
+def kfac(
+    model: Callable[[Tree, Tree], Tree], loss: Callable[[Tree, Tree], Tree], params: Tree, data: Data
+) -> Operator:
+    """The Kronecker-factored approximation of `gauss_newton` (Martens and Grosse, 2015), from one pass over the data.
+
+    Each leaf that enters one matrix product or convolution gets a block `inputs ⊗ outputs`, and any other leaf its
+    exact diagonal. `solve`, `logdet`, `trace`, `apply` and `sample` are then exact and take no products, also after
+    scaling and shifting. Beyond 256 outputs for each example, it samples 16 combinations of them.
+    """
+    _require_function("kfac", "model", model, "params", "batch")
+    _require_function("kfac", "loss", loss, "outputs", "batch")
+    _require_data("kfac", data)
+    layout = _layout(point := plain(params))
+    with suspended():
+        source = Kronecker.of((model, loss), layout, (True,) * len(layout.shapes), point, data)
+    return from_source(source, layout, None, params)
+
+
+def ntk(
+    model: Callable[[Tree, Tree], Tree], params: Tree, inputs: Tree, *, progress: bool | None = None
+) -> Operator:
+    """The neural tangent kernel J Jᵀ, for the Jacobian J of `model(params, inputs)`. Its trees are like the outputs."""
+    _require_function("ntk", "model", model, "params", "inputs")
+    point = plain(params)
+    with suspended():
+        source = TangentKernel(model, _layout(point), point, inputs)
+    return from_source(source, source.outputs, progress, params)

@@ -11,7 +11,9 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def plot_density(grid: Array, density: Array, size: int, ax: "Axes | None", style: dict[str, Any]) -> "Axes":
+def plot_density(
+    grid: Array, density: Array, size: int, log: bool, ax: "Axes | None", style: dict[str, Any]
+) -> "Axes":
     """Draw on `ax`, or on a new figure as wide as a paper's column. Returns the axes."""
     if ax is None:
         try:
@@ -21,12 +23,16 @@ def plot_density(grid: Array, density: Array, size: int, ax: "Axes | None", styl
         ax = pyplot.subplots(figsize=(4.8, 3.0), dpi=150, layout="constrained")[1]
         ax.spines[["top", "right"]].set_visible(False)
 
+    width = np.log10(grid[-1] / grid[0]) if log else grid[-1] - grid[0]
+    if log:
+        density = density * grid * np.log(10)
+        ax.set_xscale("log")
     # The axis ends below the height of one eigenvalue spread over the whole range. Lower down are only tails.
-    floor, ceiling = 0.3 / (size * (grid[-1] - grid[0])), 3 * density.max()
+    floor, ceiling = 0.3 / (size * width), 3 * density.max()
     if ax.has_data():
         floor, ceiling = min(floor, ax.get_ylim()[0]), max(ceiling, ax.get_ylim()[1])
     # Far under the axis, so that it stays hidden when a later curve lowers the axis.
-    hidden = 1e-6 * 0.3 / (size * (grid[-1] - grid[0]))
+    hidden = 1e-6 * 0.3 / (size * width)
     curve = np.maximum(density, hidden)
     thin: dict[str, Any] = {} if "lw" in style else {"linewidth": 1.0}
     (line,) = ax.plot(grid, curve, **(thin | style))
@@ -34,5 +40,5 @@ def plot_density(grid: Array, density: Array, size: int, ax: "Axes | None", styl
     ax.set_yscale("log")
     ax.set_ylim(floor if floor > 0 else hidden, ceiling)
     ax.set_xlabel("Eigenvalue")
-    ax.set_ylabel("Density")
+    ax.set_ylabel("Density per decade" if log else "Density")
     return ax

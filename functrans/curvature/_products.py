@@ -1,5 +1,6 @@
 """All that an estimator sees of a matrix: its products, which are counted and shown on a progress bar."""
 
+import numbers
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, closing, nullcontext
@@ -9,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from functrans.curvature._vectors import Array
-from functrans.errors import missing_extra
+from functrans.errors import FunctransTypeError, FunctransValueError, missing_extra
 
 # A run that ends sooner than this many seconds shows no bar unless one was asked for.
 _PATIENCE = 2.0
+# By default, the vectors that an estimator holds take this many bytes, or are this many if that is more.
+MEMORY, FEWEST_VECTORS = 2**28, 12
 
 
 @dataclass
@@ -28,14 +31,36 @@ class Products:
     dtype: np.dtype[np.floating[Any]]
     eps: float
     wants_bar: bool | None = False
+    max_bytes: float | None = None
     count: int = 0
-    _update_bar: Callable[[int], object] | None = None
+    _bar: Any = None
+
+    def room(self, least: int) -> int:
+        """How many vectors an estimator may hold, with those that a product needs, if it cannot do under `least`."""
+        each = self.size * self.dtype.itemsize
+        if self.max_bytes is None:
+            return max(MEMORY // each, FEWEST_VECTORS, least)
+        if not isinstance(self.max_bytes, numbers.Real):
+            raise FunctransTypeError(f"max_bytes must be a number or None, but is {self.max_bytes!r}.")
+        if not self.max_bytes >= least * each:
+            raise FunctransValueError(
+                f"This needs at least {least} vectors of {each:,} bytes, which is over max_bytes={self.max_bytes:,}.\n"
+                f"Raise max_bytes to {least * each:,}, or take a block of the operator."
+            )
+        return int(min(self.max_bytes / each, sys.maxsize))
+
+    def show(self, **figures: float) -> None:
+        """Put the estimate so far on the bar."""
+        if self._bar is not None:
+            self._bar.set_postfix_str(
+                ", ".join(f"{name} {x:.4g}" for name, x in figures.items()), refresh=False
+            )
 
     def images(self, rows: Array) -> Array:
         images = self.multiply(rows)
         self.count += len(rows)
-        if self._update_bar:
-            self._update_bar(len(rows))
+        if self._bar is not None:
+            self._bar.update(len(rows))
         return images
 
     def image(self, vector: Array) -> Array:
@@ -71,5 +96,5 @@ class Products:
         bar = tqdm(
             None, description, total, leave=bool(wanted), unit=" products", delay=delay, disable=disable
         )
-        self._update_bar = bar.update
+        self._bar = bar
         return closing(bar)

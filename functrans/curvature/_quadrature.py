@@ -15,7 +15,7 @@ from functrans.curvature._checks import Seed, count, generator, refuse_asymmetry
 from functrans.curvature._lanczos import BoundTest, Recurrence
 from functrans.curvature._products import Products
 from functrans.curvature._results import Density, Estimate, reported, student_factor
-from functrans.curvature._vectors import Array, rows_that_fit, signs
+from functrans.curvature._vectors import Array, signs
 from functrans.errors import FunctransValueError
 
 # The eigenproblem of a rule with more nodes would cost more than its products.
@@ -40,11 +40,12 @@ class _Probe(Recurrence):
 def _run_probes(matrix: Products, number: int, steps: int, rng: np.random.Generator) -> list[_Probe]:
     """Probes advance side by side, so that one pass over the data serves many."""
     size = matrix.size
-    group = max(1, min(64, rows_that_fit(size, matrix.dtype) // 4))
+    group = max(1, min(64, matrix.room(5) // 5))
     probes = []
     for first in range(0, number, group):
-        starts = signs(rng, min(group, number - first), size, matrix.dtype)
-        probes += [_Probe(start, matrix.eps) for start in starts]
+        probes += [
+            _Probe(start, matrix.eps) for start in signs(rng, min(group, number - first), size, matrix.dtype)
+        ]
         for _ in range(steps):
             _advance(matrix, [probe for probe in probes[first:] if not probe.is_exact])
         for probe in probes[first:]:
@@ -54,9 +55,15 @@ def _run_probes(matrix: Products, number: int, steps: int, rng: np.random.Genera
 
 def _advance(matrix: Products, probes: list[_Probe]) -> None:
     if probes:
-        images = matrix.images(np.array([probe.vector for probe in probes]))
+        images = matrix.images(
+            np.array([probe.vector for probe in probes]) if probes[1:] else probes[0].vector[None]
+        )
         for probe, image in zip(probes, images, strict=True):
             probe.advance(image)
+
+
+def _fits_densely(matrix: Products) -> bool:
+    return matrix.size <= _LARGEST_DENSE and (matrix.room(5) >= 4 * matrix.size or matrix.max_bytes is None)
 
 
 def _all_eigenvalues(matrix: Products) -> Array:
@@ -73,12 +80,13 @@ def logdet(matrix: Products, budget: int | None, seed: Seed) -> Estimate[float]:
     """
     size, eps = matrix.size, matrix.eps
     products, rng = count(100 if budget is None else budget, "products", min(12, size)), generator(seed)
-    if size <= min(products, _LARGEST_DENSE):
-        return Estimate("logdet", float(_logarithms(_all_eigenvalues(matrix), eps).sum()), 0.0, size)
+    if size <= products and _fits_densely(matrix):
+        return Estimate("logdet", float(logarithms(_all_eigenvalues(matrix), eps).sum()), 0.0, size)
 
     with matrix.progress("logdet", products):
         pilot = _Probe(signs(rng, 1, size, matrix.dtype)[0], eps)
         tail, is_positive = _run_pilot(matrix, pilot, products, is_thorough=budget is None)
+        del pilot.vector, pilot.previous
         left = products - min(len(pilot.alphas), products // 3)
         steps = _choose_steps(pilot, size, left)
         probes = [pilot, *_run_probes(matrix, left // steps, steps, rng)]
@@ -101,7 +109,7 @@ def logdet(matrix: Products, budget: int | None, seed: Seed) -> Estimate[float]:
     return reported(estimate, "" if converged else shortfall, has_own_budget=budget is not None)
 
 
-def _logarithms(values: Array, eps: float) -> Array:
+def logarithms(values: Array, eps: float) -> Array:
     """Of ascending eigenvalues or Ritz values, which must be positive beyond rounding."""
     # The products round, and so does each step of the iteration that found these.
     if values[0] <= (2 * eps + len(values) * np.finfo(float).eps) * abs(values[-1]):
@@ -117,9 +125,9 @@ def _logarithms(values: Array, eps: float) -> Array:
 def _log_moments(probe: _Probe, size: int, steps: int | None = None) -> tuple[float, float]:
     """One probe's estimate of tr log H, and the variance that a Gaussian probe of its length would have."""
     nodes, weights, _ = probe.rule(steps)
-    logarithms = _logarithms(nodes, probe.eps)
-    mean = float(weights @ logarithms)
-    return size * mean, 2 * size * float(weights @ (logarithms - mean) ** 2)
+    logs = logarithms(nodes, probe.eps)
+    mean = float(weights @ logs)
+    return size * mean, 2 * size * float(weights @ (logs - mean) ** 2)
 
 
 def _run_pilot(matrix: Products, pilot: _Probe, products: int, *, is_thorough: bool) -> tuple[float, bool]:
@@ -164,7 +172,7 @@ def _choose_steps(pilot: _Probe, size: int, products: int) -> int:
     return min(sorted(choices), key=squared_error)
 
 
-def density(matrix: Products, probes: int, steps: int, seed: Seed) -> Density:
+def density(matrix: Products, probes: int, steps: int, log: bool, seed: Seed) -> Density:
     """The mean of the probes' rules, with each node spread into a Gaussian.
 
     A node that has converged to an eigenvalue stays sharp. One that stands for a stretch of the spectrum is
@@ -172,7 +180,7 @@ def density(matrix: Products, probes: int, steps: int, seed: Seed) -> Density:
     """
     probes, steps, rng = count(probes, "probes", 1), count(steps, "steps", 1), generator(seed)
     size = matrix.size
-    if size <= min(probes * steps, _LARGEST_DENSE):
+    if size <= probes * steps and _fits_densely(matrix):
         nodes, weights, widths = _all_eigenvalues(matrix), np.full(size, 1 / size), np.zeros(size)
     else:
         with matrix.progress("density", probes * steps):
@@ -184,8 +192,27 @@ def density(matrix: Products, probes: int, steps: int, seed: Seed) -> Density:
         order = np.argsort(nodes)
         nodes, weights, widths = nodes[order], weights[order] / probes, widths[order]
 
+    return spread(nodes, weights, widths, matrix, log)
+
+
+def spread(nodes: Array, weights: Array, widths: Array, matrix: Products, log: bool) -> Density:
+    """With `log`, the Gaussians lie on the logarithms, and nodes within rounding of 0 stand at that level."""
+    if not log:
+        return Density(*_curve(nodes, weights, widths, matrix.eps), nodes, weights, matrix.size, matrix.count)
+    floor = 10 * matrix.eps * nodes[-1]
+    if nodes[0] < -100 * floor or not floor > 0:
+        raise FunctransValueError(
+            f"density(log=True) needs a positive semidefinite operator, but this one has an eigenvalue of "
+            f"{nodes[0]:.3g} or less.\nUse a Gauss-Newton operator, or leave log out."
+        )
+    nodes = np.maximum(nodes, floor)
+    grid, curve = _curve(np.log(nodes), weights, np.minimum(widths / nodes, 1), matrix.eps)
+    return Density(np.exp(grid), curve / np.exp(grid), nodes, weights, matrix.size, matrix.count, True)
+
+
+def _curve(nodes: Array, weights: Array, widths: Array, eps: float) -> tuple[Array, Array]:
     span, magnitude = nodes[-1] - nodes[0], np.abs(nodes).max()
-    if span <= 100 * matrix.eps * magnitude:
+    if span <= 100 * eps * magnitude:
         span = magnitude or 1.0
     widths = np.maximum(widths, span / 400)
     grid = np.linspace((nodes - 6 * widths).min(), (nodes + 6 * widths).max(), _GRID)
@@ -194,7 +221,7 @@ def density(matrix: Products, probes: int, steps: int, seed: Seed) -> Density:
     with np.errstate(under="ignore"):
         for node, weight, width in zip(nodes, weights, widths, strict=True):
             curve += weight / (width * math.sqrt(2 * math.pi)) * np.exp(-0.5 * ((grid - node) / width) ** 2)
-    return Density(grid, curve, nodes, weights, size, matrix.count)
+    return grid, curve
 
 
 def _spacing(nodes: Array) -> Array:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import numpy as np
 
 from functrans import tree
-from functrans._src.tree.structure import paths
+from functrans._src.tree.selectors import dotted_paths
 from functrans._src.usercode import user_frame
 from functrans.curvature._layout import Tree
 from functrans.curvature._plot import plot_density
@@ -109,7 +109,7 @@ class Eigenpairs(_Table):
     """The result of `eigs`: descending `values`, of which the first `top` are from the upper end.
 
     `vectors` are orthonormal trees like params, and `residuals` holds ‖Hv − λv‖, which bounds the distance from
-    each value to an eigenvalue.
+    each value to an eigenvalue. If it is `resumable`, `eigs(start=result)` on the same operator goes on from it.
     """
 
     values: Array
@@ -118,6 +118,7 @@ class Eigenpairs(_Table):
     converged: bool
     products: int
     top: int
+    resumable: bool = False
 
     def _table(self) -> tuple[str, list[list[str]]]:
         pairs = zip(_ranks(self.top, len(self.values)), self.values, self.residuals, strict=True)
@@ -156,17 +157,28 @@ class Estimate(_Table, Generic[_Value]):
     converged: bool = True
 
     def __float__(self: "Estimate[float]") -> float:
-        if self.quantity == "diagonal":
-            raise FunctransTypeError("An estimate of the diagonal is not one number.\nRead its `value`.")
+        if not self._is_number:
+            raise FunctransTypeError(
+                f"An estimate of the {self.quantity} is not one number.\nRead its `value`."
+            )
         return float(self.value)
+
+    def __format__(self: "Estimate[float]", spec: str) -> str:
+        return format(float(self), spec) if spec else repr(self)
+
+    @property
+    def _is_number(self) -> bool:
+        return self.quantity in ("logdet", "trace")
 
     def _table(self: "Estimate[Tree]") -> tuple[str, list[list[str]]]:
         title = _title("Estimate", self.products, self.converged)
-        if self.quantity != "diagonal":
+        if self._is_number:
             return title, [["", "value", "stderr"], [self.quantity, *_with_error(self.value, self.stderr)]]
-        leaves, structure = tree.flatten(self.value)
+        leaves, names = tree.leaves(self.value), [path or self.quantity for path in dotted_paths(self.value)]
+        if self.quantity != "diagonal":
+            parts = zip(names, leaves, tree.leaves(self.stderr), strict=True)
+            return title, [["", "trace", "stderr"], *[[name, *_with_error(*pair)] for name, *pair in parts]]
         rows = [["", "size", "mean", "min", "max", "mean stderr"]]
-        names = paths(structure, "diagonal")
         for name, leaf, stderr in zip(names, leaves, tree.leaves(self.stderr), strict=True):
             if np.size(leaf):
                 figures = (np.mean(leaf), np.min(leaf), np.max(leaf), np.mean(stderr))
@@ -187,13 +199,14 @@ class Density(_Table):
     weights: Array
     size: int
     products: int
+    log: bool = False
 
     def plot(self, ax: "Axes | None" = None, **style: object) -> "Axes":
         """Draw the density on a logarithmic axis, on `ax` or in a new figure, and return the axes.
 
         `style`, such as `label=` or `color=`, goes to Matplotlib's `plot`.
         """
-        return plot_density(self.grid, self.density, self.size, ax, style)
+        return plot_density(self.grid, self.density, self.size, self.log, ax, style)
 
     def _table(self) -> tuple[str, list[list[str]]]:
         shares = {"1%": 0.01, "median": 0.5, "99%": 0.99}
@@ -209,7 +222,10 @@ class Density(_Table):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Solution(_Table, Generic[_Value, _PerDamping]):
-    """The result of `solve`. For a list of dampings, `x` is a list, and `residual` an array."""
+    """The result of `solve`. For a list of dampings, `x` is a list, and `residual` an array.
+
+    For a matrix of columns, `residual` has a last axis with one entry for each.
+    """
 
     x: _Value
     residual: _PerDamping
@@ -218,6 +234,8 @@ class Solution(_Table, Generic[_Value, _PerDamping]):
     damping: _PerDamping
 
     def _table(self) -> tuple[str, list[list[str]]]:
-        pairs = zip(np.ravel(self.damping), np.ravel(self.residual), strict=True)
+        pairs = zip(
+            np.ravel(self.damping), np.reshape(self.residual, (np.size(self.damping), -1)).max(1), strict=True
+        )
         rows: list[list[str]] = [[f"{damping:g}", f"{residual:.1e}"] for damping, residual in pairs]
         return _title("Solution", self.products, self.converged), [["damping", "residual"], *rows]

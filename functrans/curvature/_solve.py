@@ -4,68 +4,101 @@ H + cI has the same Krylov space for every c, so one Lanczos recurrence serves a
 """
 
 import math
-from collections.abc import Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Generator, Sequence
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from functrans.curvature._checks import count, real_array, tolerance
 from functrans.curvature._lanczos import Recurrence
 from functrans.curvature._products import Products
-from functrans.curvature._results import Solution
-from functrans.curvature._vectors import Array, norm, recombine, rows_that_fit
+from functrans.curvature._vectors import Array, add_rows, dot, norm, recombine
 from functrans.errors import FunctransValueError
 
 Dampings: TypeAlias = Sequence[float] | Array
+Scaling: TypeAlias = Callable[[Array], Array]
+T = TypeVar("T")
+# A computation that yields each vector whose product it needs, and is sent that.
+Asks: TypeAlias = Generator[Array, Array, T]
 
 _BASIS = 128
+_TOGETHER = 64
 _MOST_PRODUCTS = 20_000
 
 
-def solve(
-    matrix: Products,
-    b: Array,
-    damping: float | Dampings,
-    tol: float,
-    starts: list[Array],
-    max_products: int | None,
-) -> tuple[Solution[Array, float] | Solution[list[Array], Array], str]:
-    """The x that minimises ‖b − (H + damping·I) x‖, with that residual measured by a product, and any shortfall."""
+class Options(NamedTuple):
+    tol: float
+    max_products: int | None
+    starts: list[Array]  # for each damping, a row for each right-hand side; or none
+    # For a damping, a symmetric S for which S (H + damping·I) S is better conditioned.
+    preconditioner: Callable[[float], Scaling] | None
+
+
+def dampings_of(damping: float | Dampings) -> Array:
     dampings = real_array(damping, "damping").astype(np.float64)
     if dampings.ndim > 1 or not dampings.size or not np.isfinite(dampings).all():
         raise FunctransValueError(f"damping must be a finite number or a list of them, but is {damping!r}.")
-    if len(starts) not in (0, dampings.size):
-        raise FunctransValueError(
-            f"start has {len(starts)} solutions, but there are {dampings.size} dampings."
-        )
-    limit = (
-        min(_MOST_PRODUCTS, 200 + 20 * len(b))
-        if max_products is None
-        else count(max_products, "max_products", 1)
-    )
-    length, asked = norm(b), tolerance(tol, 1e-8, 100 * matrix.eps)
-    with matrix.progress("solve"):
-        solver = _Solver(matrix, b / (length or 1), max(asked, matrix.eps), limit)
-        answers = solver.run(dampings.ravel().tolist(), [x / (length or 1) for x in starts])
+    return dampings
 
-    residuals = np.array([residual for _, residual in answers])
-    allowed = np.full(len(answers), asked)
-    if tol == 1e-8 and asked > tol:
-        # Rounding x alone leaves a residual of eps·‖H‖·‖x‖, so the default rises with it, within reason.
-        rounding = [4 * matrix.eps * solver.scale * norm(x) for x, _ in answers]
-        allowed = np.clip(rounding, asked, max(asked, math.sqrt(matrix.eps)))
-    converged, shortfall = bool(np.all(residuals <= allowed)), ""
-    if not converged:
-        worst = int(np.argmax(residuals / allowed))
-        shortfall = (
-            f"solve did not converge in {matrix.count} products: at damping {dampings.flat[worst]:g} the "
-            f"residual is {residuals[worst]:.1e} of ‖b‖, over tol={allowed[worst]:.1e}.\n"
-            "H + damping·I is singular, or too nearly so for its dtype. Raise damping, tol or max_products."
+
+def solve(
+    matrix: Products, rows: Array, dampings: list[float], options: Options
+) -> tuple[list[Array], Array, str]:
+    """For each damping and each of the rows b, the x that minimises ‖b − (H + damping·I) x‖.
+
+    Also those residuals, which are relative and measured by products of their own, and any shortfall.
+    """
+    tol, budget, starts, preconditioner = options
+    if len(starts) not in (0, len(dampings)) or any(start.shape != rows.shape for start in starts):
+        raise FunctransValueError("start must be an earlier result for the same columns and dampings.")
+    limit = (
+        min(_MOST_PRODUCTS, 200 + 20 * matrix.size) if budget is None else count(budget, "max_products", 1)
+    )
+    asked, each = tolerance(tol, 1e-8, 100 * matrix.eps), 9 + 4 * len(dampings)
+    room = matrix.room(each)
+    group = max(1, min(len(rows), _TOGETHER, room // (each + 8)))
+    xs, (residuals, allowed) = (
+        [np.empty_like(rows) for _ in dampings],
+        np.empty((2, len(dampings), len(rows))),
+    )
+
+    def column(i: int) -> Asks[None]:
+        length = norm(rows[i]) or 1
+        solver = _Solver(
+            matrix, rows[i] / length, max(asked, matrix.eps), limit, min(_BASIS, room // group - each)
         )
-    xs = [length * x for x, _ in answers]
-    if dampings.ndim:
-        return Solution(xs, residuals, converged, matrix.count, dampings), shortfall
-    return Solution(xs[0], float(residuals[0]), converged, matrix.count, float(dampings)), shortfall
+        guesses = [start[i] / length for start in starts]
+        for j, (x, residual) in enumerate((yield from solver.run(dampings, guesses, preconditioner))):
+            # Rounding x alone leaves a residual of eps·‖H‖·‖x‖, so the default rises with it, within reason.
+            rounding = 4 * matrix.eps * solver.scale * norm(x) if tol == 1e-8 and asked > tol else 0
+            residuals[j, i], allowed[j, i] = residual, max(asked, min(rounding, math.sqrt(matrix.eps)))
+            np.multiply(x, length, out=xs[j][i])
+
+    with matrix.progress("solve"):
+        for first in range(0, len(rows), group):
+            _together(matrix, list(map(column, range(len(rows))[first : first + group])))
+    if (residuals <= allowed).all():
+        return xs, residuals, ""
+    worst = np.unravel_index(np.argmax(residuals / allowed), residuals.shape)
+    shortfall = (
+        f"solve did not converge in {matrix.count} products: at damping {dampings[worst[0]]:g} the "
+        f"residual is {residuals[worst]:.1e} of ‖b‖, over tol={allowed[worst]:.1e}.\n"
+        "H + damping·I is singular, or too nearly so for its dtype. Raise damping, tol or max_products."
+    )
+    return xs, residuals, shortfall
+
+
+def _together(matrix: Products, solvers: list[Asks[None]]) -> None:
+    """Run them side by side, so that one pass over the data serves all."""
+    waiting = {solver: vector for solver in solvers if (vector := next(solver, None)) is not None}
+    while waiting:
+        vectors = list(waiting.values())
+        images = matrix.images(np.array(vectors) if vectors[1:] else vectors[0][None])
+        for solver, image in zip(list(waiting), images, strict=True):
+            try:
+                waiting[solver] = solver.send(image)
+            except StopIteration:
+                del waiting[solver]
 
 
 class _Minres:
@@ -100,9 +133,12 @@ class _Minres:
         pivot = math.hypot(diagonal, beta)
         self.rotations = ((cos, sin), (diagonal / pivot, beta / pivot))
         older, old = self.directions
-        direction = (vector - near * old - far * older) / pivot
+        direction = np.multiply(older, -far, out=older)
+        direction += vector
+        add_rows(direction, [-near], old[None])
+        direction /= pivot
         self.directions = (old, direction)
-        self.x += (self.residual * diagonal / pivot) * direction
+        add_rows(self.x, [self.residual * diagonal / pivot], direction[None])
         self.residual *= -beta / pivot
         self.beta = beta
         # Below the rounding of A x, the recurrence's residual no longer follows the true one.
@@ -111,39 +147,61 @@ class _Minres:
 
 
 class _Solver:
-    """Solves for a right-hand side of unit length."""
+    """Solves for a right-hand side of unit length, with up to `basis` vectors to orthogonalise against."""
 
-    def __init__(self, matrix: Products, b: Array, tol: float, limit: int) -> None:
-        self.matrix, self.b, self.tol, self.limit, self.scale = matrix, b, tol, limit, 0.0
+    def __init__(self, matrix: Products, b: Array, tol: float, limit: int, basis: int) -> None:
+        self.matrix, self.b, self.tol, self.left, self.scale = matrix, b, tol, limit, 0.0
+        self.basis = min(basis, len(b))
 
-    def run(self, dampings: list[float], starts: list[Array]) -> list[tuple[Array, float]]:
+    def run(
+        self, dampings: list[float], starts: list[Array], preconditioner: Callable[[float], Scaling] | None
+    ) -> Asks[list[tuple[Array, float]]]:
         if not self.b.any():
             return [(np.zeros_like(self.b), 0.0) for _ in dampings]
-        if starts:
-            return [self._refine(x, c, self._residual(x, c)) for x, c in zip(starts, dampings, strict=True)]
-        return [self._finish(system) for system in self._iterate(self.b, dampings, self.tol)]
+        answers = []
+        if not starts and preconditioner is None:
+            for system in (yield from self._iterate(self.b, dampings, self.tol, self._image)):
+                answers.append((yield from self._finish(system)))
+            return answers
+        for i, damping in enumerate(dampings):
+            x = starts[i] if starts else np.zeros_like(self.b)
+            residual = (yield from self._residual(x, damping)) if starts else self.b
+            scaling = None if preconditioner is None else preconditioner(damping)
+            answers.append((yield from self._refine(x, damping, residual, scaling)))
+        return answers
 
-    def _residual(self, x: Array, damping: float) -> Array:
-        return self.b - self.matrix.image(x) - damping * x
+    def _image(self, vector: Array) -> Asks[Array]:
+        self.left -= 1
+        image = yield vector
+        self.scale = max(self.scale, norm(image) / (norm(vector) or 1))
+        return image
 
-    def _iterate(self, b: Array, dampings: list[float], tol: float) -> list[_Minres]:
+    def _residual(self, x: Array, damping: float) -> Asks[Array]:
+        residual = yield from self._image(x)
+        add_rows(residual, [damping], x[None])
+        return np.subtract(self.b, residual, out=residual)
+
+    def _iterate(
+        self, b: Array, dampings: list[float], tol: float, image: Callable[[Array], Asks[Array]]
+    ) -> Asks[list[_Minres]]:
         """Feed one Lanczos recurrence from `b` to a system for each damping.
 
         Lost orthogonality makes Lanczos find the outlying eigenvalues again and again. So the first vectors
         are kept and orthogonalised against. When their room is full, the Ritz vectors that have converged stay.
         """
-        size, eps = len(b), self.matrix.eps
+        eps = self.matrix.eps
         running = systems = [_Minres(b, damping, 0.9 * tol, eps) for damping in dampings]
-        rows = np.empty((max(2, min(_BASIS, rows_that_fit(size, b.dtype), size)), size), b.dtype)
-        run, kept = Recurrence(b, eps, self.scale), 0
+        rows = np.empty((self.basis, len(b)), b.dtype)
+        run, kept = Recurrence(b, eps, self.scale if image == self._image else 0.0), 0
         while True:
             if len(run.alphas) < len(rows):
                 rows[kept] = run.vector
                 kept += 1
-            alpha, beta = run.advance(self.matrix.image(run.vector), rows[:kept])
-            self.scale, beta = run.scale, beta if beta > eps * run.scale else 0.0
+            alpha, beta = run.advance((yield from image(run.vector)), rows[:kept])
+            beta = beta if beta > eps * run.scale else 0.0
             running = [system for system in running if system.advance(run.previous, alpha, beta, run.scale)]
-            if not (running and beta) or self.matrix.count >= self.limit:
+            self.matrix.show(residual=max(abs(system.residual) for system in systems))
+            if not (running and beta) or self.left <= 0:
                 return systems
             if len(run.alphas) == len(rows):
                 _, vectors, residuals = run.ritz()
@@ -151,27 +209,43 @@ class _Solver:
                 recombine(rows, settled)
                 kept = len(settled)
 
-    def _finish(self, system: _Minres) -> tuple[Array, float]:
+    def _finish(self, system: _Minres) -> Asks[tuple[Array, float]]:
         """Measure the residual, and mend it where rounding has parted it from the recurrence's."""
         x, damping = system.x, system.damping
-        residual = self._residual(x, damping)
+        del system.directions
+        residual = yield from self._residual(x, damping)
         length = norm(residual)
         if length > self.tol and system.least_squares is not None:
             fitted = system.least_squares
-            unreachable = self._residual(fitted, damping)
+            unreachable = yield from self._residual(fitted, damping)
             if 0 < (least := norm(unreachable)) < 2 * length:
                 # What is left of b is a null vector, and the only one that x can contain.
                 null = unreachable / least
-                shortest = fitted - (null @ fitted) * null
-                left = norm(self._residual(shortest, damping))
+                shortest = fitted - dot(null, fitted) * null
+                left = norm((yield from self._residual(shortest, damping)))
                 return (shortest, left) if left <= 1.01 * least else (fitted, least)
-        return self._refine(x, damping, residual)
+        return (yield from self._refine(x, damping, residual, None))
 
-    def _refine(self, x: Array, damping: float, residual: Array) -> tuple[Array, float]:
+    def _correction(self, residual: Array, damping: float, scaling: Scaling | None) -> Asks[Array]:
         length = norm(residual)
-        while length > self.tol and self.matrix.count < self.limit:
-            better = x + self._iterate(residual, [damping], max(0.5 * self.tol, 1e-4 * length))[0].x
-            residual, before = self._residual(better, damping), length
+        share = max(0.5 * self.tol / length, 1e-4 if self.matrix.eps > 1e-10 else 1e-10)
+        if scaling is None:
+            return (yield from self._iterate(residual, [damping], share * length, self._image))[0].x
+
+        def image(vector: Array) -> Asks[Array]:
+            scaled = scaling(vector)
+            return scaling((yield from self._image(scaled)) + damping * scaled)
+
+        b = scaling(residual)
+        return scaling((yield from self._iterate(b, [0.0], 0.3 * share * norm(b), image))[0].x)
+
+    def _refine(
+        self, x: Array, damping: float, residual: Array, scaling: Scaling | None
+    ) -> Asks[tuple[Array, float]]:
+        length = norm(residual)
+        while length > self.tol and self.left > 0:
+            better = x + (yield from self._correction(residual, damping, scaling))
+            residual, before = (yield from self._residual(better, damping)), length
             if norm(residual) < length:
                 x, length = better, norm(residual)
             if length > before / 2:

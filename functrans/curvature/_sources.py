@@ -1,35 +1,64 @@
 """Where an operator's products come from: a user's function, part of another source, or a sum of them."""
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from functrans._src.tree.selectors import Flag
 from functrans.curvature._checks import real_array
-from functrans.curvature._layout import Tree
-from functrans.curvature._vectors import Array
+from functrans.curvature._layout import Tree, TreeLayout
+from functrans.curvature._vectors import Array, is_finite
 from functrans.errors import FunctransTypeError, FunctransValueError
 
 
-class Source(Protocol):
+class Source:
     """A symmetric matrix that multiplies flat vectors."""
 
     name: str
-    is_stream: bool
+    is_stream = False
 
     def multiply(self, rows: Array) -> Array:
         """A new (k, size) array of finite products, one for each row. `rows` is left as it is."""
+        raise NotImplementedError
 
-    def at(self, params: Tree) -> "Source":
-        """The same matrix at other parameters."""
+    def at(self, params: Tree, data: object) -> "Source":
+        """The same matrix at other parameters, and on other data if that is not None."""
+        raise FunctransTypeError(
+            "An Operator made from a matvec has no parameters to move.\n"
+            "Make a new Operator, or use curvature.hessian, gauss_newton or empirical_fisher."
+        )
+
+    def block(self, layout: TreeLayout, flags: Sequence[Flag]) -> "Source":
+        """The principal block of the picked entries."""
+        return PrincipalBlock(self, layout.size, layout.dtype, layout.positions(flags))
+
+    def product_at(self, params: Tree, vector: Tree) -> Tree:
+        """The product of `at(params)` with one flat vector, where both may be traced."""
+        raise FunctransTypeError(
+            f"The {self.name} has no derivative in its parameters.\nPass stop_gradient(params)."
+        )
+
+    def diagonal(self) -> Array:
+        raise FunctransTypeError(
+            f"Only Gauss-Newton, Fisher and K-FAC operators have an exact diagonal, and this is the {self.name}.\n"
+            "Leave exact out, or give as many products as there are parameters."
+        )
+
+    def spectrum(self) -> Array | None:
+        """All its eigenvalues, if it knows them. Then `spectral` works too."""
+        return None
+
+    def spectral(self, values: Array, rows: Array) -> Array:
+        """The products of the matrix that has these `values` in place of its own."""
+        raise NotImplementedError
 
 
-class Matvec:
+class Matvec(Source):
     """A user's function of one plain vector."""
 
     name = "operator"
-    is_stream = False
 
     def __init__(self, matvec: Callable[[Array], ArrayLike]) -> None:
         self.matvec = matvec
@@ -46,20 +75,14 @@ class Matvec:
                 )
             with np.errstate(over="ignore"):
                 out[:] = product
-            if not np.isfinite(out).all():
+            if not is_finite(out):
                 raise FunctransValueError(
                     "matvec returned a product that is not finite.\nLook for a NaN or an overflow in it."
                 )
         return products
 
-    def at(self, params: Tree) -> Source:
-        raise FunctransTypeError(
-            "An Operator made from a matvec has no parameters to move.\n"
-            "Make a new Operator, or use curvature.hessian, gauss_newton or empirical_fisher."
-        )
 
-
-class PrincipalBlock:
+class PrincipalBlock(Source):
     """The principal block of another source at some positions."""
 
     def __init__(self, whole: Source, size: int, dtype: DTypeLike, positions: NDArray[np.intp]) -> None:
@@ -71,11 +94,19 @@ class PrincipalBlock:
         padded[:, self.positions] = rows
         return self.whole.multiply(padded).take(self.positions, axis=1).astype(rows.dtype, copy=False)
 
-    def at(self, params: Tree) -> Source:
-        return PrincipalBlock(self.whole.at(params), self.size, self.dtype, self.positions)
+    def at(self, params: Tree, data: object) -> Source:
+        return PrincipalBlock(self.whole.at(params, data), self.size, self.dtype, self.positions)
+
+    def product_at(self, params: Tree, vector: Tree) -> Tree:
+        padded = np.zeros_like(vector, self.dtype, shape=self.size)
+        padded[self.positions] = vector
+        return self.whole.product_at(params, padded)[self.positions]
+
+    def diagonal(self) -> Array:
+        return self.whole.diagonal()[self.positions]
 
 
-class Combination:
+class Combination(Source):
     """A weighted sum of sources of one size and dtype."""
 
     def __init__(self, terms: Sequence[tuple[float, Source]]) -> None:
@@ -94,12 +125,28 @@ class Combination:
         for weight, part in self.terms:
             products = part.multiply(rows)
             with np.errstate(over="ignore", invalid="ignore"):
-                total += weight * products
-        if not np.isfinite(total).all():
+                total += np.multiply(products, weight, out=products)
+        if not is_finite(total):
             raise FunctransValueError(
                 f"A product of {self.name} overflows {rows.dtype}.\nUse smaller factors."
             )
         return total
 
-    def at(self, params: Tree) -> Source:
-        return Combination([(weight, part.at(params)) for weight, part in self.terms])
+    def at(self, params: Tree, data: object) -> Source:
+        return Combination([(weight, part.at(params, data)) for weight, part in self.terms])
+
+    def block(self, layout: TreeLayout, flags: Sequence[Flag]) -> Source:
+        return Combination([(weight, part.block(layout, flags)) for weight, part in self.terms])
+
+    def product_at(self, params: Tree, vector: Tree) -> Tree:
+        return sum(weight * part.product_at(params, vector) for weight, part in self.terms)
+
+    def diagonal(self) -> Array:
+        return functools.reduce(np.add, [weight * part.diagonal() for weight, part in self.terms])
+
+    def spectrum(self) -> Array | None:
+        (weight, first), *rest = self.terms
+        return None if rest or (values := first.spectrum()) is None else weight * values
+
+    def spectral(self, values: Array, rows: Array) -> Array:
+        return self.terms[0][1].spectral(values, rows)

@@ -4,8 +4,10 @@ from typing import Any
 
 from functrans.curvature._batch_job import BatchJob
 from functrans.curvature._compiled import CompiledSource
+from functrans.curvature._kronecker import Block, Kronecker
 from functrans.curvature._layout import TreeLayout
 from functrans.curvature._sources import Combination, Matvec, PrincipalBlock, Source
+from functrans.curvature._tangent_kernel import TangentKernel
 from functrans.data._dataset import Dataset
 
 
@@ -16,6 +18,17 @@ def stored(source: Source) -> tuple[Any, ...]:
         return "block", stored(source.whole), source.size, source.dtype, source.positions
     if isinstance(source, Combination):
         return "sum", [(weight, stored(part)) for weight, part in source.terms]
+    if isinstance(source, Kronecker):
+        return (
+            "kfac",
+            list(map(tuple, source.blocks)),
+            source.functions,
+            source.layout.stored(),
+            source.kept,
+            source.data,
+        )
+    if isinstance(source, TangentKernel):
+        return "ntk", source.model, source.layout.stored(), source.params, source.inputs
     assert isinstance(source, CompiledSource)
     job, data = source.job, source.data.stored() if isinstance(source.data, Dataset) else source.data
     return (
@@ -26,6 +39,8 @@ def stored(source: Source) -> tuple[Any, ...]:
         data,
         source.executor,
         source.room,
+        job.varied,
+        source.cache_bytes,
     )
 
 
@@ -36,6 +51,13 @@ def restored(kind: str, *parts: Any) -> Source:
         return PrincipalBlock(restored(*parts[0]), *parts[1:])
     if kind == "sum":
         return Combination([(weight, restored(*part)) for weight, part in parts[0]])
-    functions, layout, params, data, executor, room = parts
+    if kind == "kfac":
+        return Kronecker([Block(*block) for block in parts[0]], parts[1], TreeLayout(*parts[2]), *parts[3:])
+    if kind == "ntk":
+        return TangentKernel(parts[0], TreeLayout(*parts[1]), *parts[2:])
+    functions, layout, params, data, executor, room, varied, cache_bytes = parts
     data = Dataset.restored(*data) if isinstance(data, tuple) else data
-    return CompiledSource(BatchJob(kind, functions, TreeLayout(*layout)), params, data, executor, room)
+    job = BatchJob(kind, functions, TreeLayout(*layout), varied, cache_bytes is None)
+    source = CompiledSource(job, params, data, executor, room)
+    source.cache_bytes = cache_bytes
+    return source

@@ -7,7 +7,7 @@ import numpy as np
 from functrans.curvature._checks import count
 from functrans.curvature._products import Products
 from functrans.curvature._results import StreamEigenpairs, student_factor
-from functrans.curvature._vectors import Array, norm, orthogonalise
+from functrans.curvature._vectors import Array, dot, dots, norm, orthogonalise
 from functrans.errors import FunctransValueError
 
 # The residual, relative to ‖H‖, up to which a vector counts as converged. The noise of batches allows little less.
@@ -47,6 +47,7 @@ def stream_eigs(
     # A spare vector at an end lets Rayleigh-Ritz part the last wanted eigenvalue from a close neighbour.
     has_spares = budget >= 100 * (wanted + 2) and size >= wanted + 2
     upper, lower = (end + (has_spares and end > 0) for end in (top, bottom))
+    matrix.room(3 * (upper + lower) + 4)
     block = rng.standard_normal((upper + lower, size), dtype=matrix.dtype)
     block /= math.sqrt(size)
     # Some noise stays in a warm start, or it could be blind to the eigenvector that is wanted.
@@ -124,17 +125,17 @@ class _Run:
         for step in range(steps):
             self.step(block, sides, 1 / (scale * math.sqrt(1 + step / 4)))
             # Within the span the rows may turn, and only the span is being averaged.
-            left, _, right = np.linalg.svd(total @ block.T)
-            total += (left @ right) @ block
+            left, _, right = np.linalg.svd([dots(block, row) for row in total])
+            total += (left @ right).astype(block.dtype) @ block
         self.orthonormalise(total)
         return total
 
     def measure(self, vector: Array, rounds: int) -> tuple[list[float], float]:
         """Samples of its Rayleigh quotient, and its squared residual, from products of different batches."""
-        quotients, total, squares = [], np.zeros(len(vector)), 0.0
+        quotients, total, squares = [], np.zeros_like(vector), 0.0
         for _ in range(rounds):
             image = self.matrix.image(vector)
-            quotients.append(float(vector @ image))
+            quotients.append(dot(vector, image))
             image -= quotients[-1] * vector
             total, squares = total + image, squares + norm(image) ** 2
         return quotients, (norm(total) ** 2 - squares) / (rounds * (rounds - 1))
@@ -143,7 +144,7 @@ class _Run:
         """The Ritz vectors of the block's span, in descending order of their values."""
         projected = np.zeros((len(block), len(block)))
         for _ in range(rounds):
-            projected += [block @ self.matrix.image(row) for row in block]
+            projected += [dots(block, self.matrix.image(row)) for row in block]
         turn = np.linalg.eigh(projected + projected.T)[1]
         vectors: Array = turn.T[::-1].astype(block.dtype) @ block
         return vectors

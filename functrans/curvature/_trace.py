@@ -11,9 +11,10 @@ import math
 import numpy as np
 
 from functrans.curvature._checks import Seed, count, generator, refuse_asymmetry
+from functrans.curvature._hutchinson import by_spans, deflated
 from functrans.curvature._products import Products
 from functrans.curvature._results import Estimate, student_factor
-from functrans.curvature._vectors import Array, norm, rows_that_fit, signs
+from functrans.curvature._vectors import Array, norm, signs
 
 # The samples are skewed, so a low estimate tends to come with a low spread. Those of the diagonal also share
 # their probes, which can double the variance. benchmarks/error_bars.py measures what these factors cover.
@@ -21,6 +22,8 @@ _TRACE_WIDENING = 1.3
 _DIAGONAL_WIDENING = 1.5
 # Two probes are the fewest that give an error bar.
 _FEWEST_PRODUCTS = 4
+# A sketch holds this many float64 vectors for each probe. If only a narrower one than this fits, none is made.
+_PER_PROBE, _NARROWEST = 9, 8
 
 
 def trace(matrix: Products, products: int, seed: Seed) -> Estimate[float]:
@@ -29,7 +32,10 @@ def trace(matrix: Products, products: int, seed: Seed) -> Estimate[float]:
     products, rng = count(products, "products", min(_FEWEST_PRODUCTS, size)), generator(seed)
     if products >= size:
         return Estimate("trace", float(_exact_diagonal(matrix).sum(dtype=np.float64)), 0.0, size)
-    widths, parts = np.array(_widths(size, products)), []
+    if not (widths := np.array(_widths(matrix, products))).size:
+        total, error = deflated(matrix, products, rng, by_spans([(0, size)]), "trace")
+        return Estimate("trace", float(total[0]), float(error[0]), matrix.count)
+    parts = []
     probes = int(widths.sum())
     with matrix.progress("trace", 2 * probes):
         for width in widths:
@@ -43,6 +49,20 @@ def trace(matrix: Products, products: int, seed: Seed) -> Estimate[float]:
     return Estimate("trace", value, math.hypot(sampling, rounding), 2 * probes)
 
 
+def trace_by_leaf(
+    matrix: Products, spans: list[tuple[int, int]], products: int, seed: Seed
+) -> Estimate[Array]:
+    """The sums of the diagonal over these stretches, from probes that they share."""
+    products, rng = count(products, "products", min(_FEWEST_PRODUCTS, matrix.size)), generator(seed)
+    if products < matrix.size:
+        value, stderr = deflated(matrix, products, rng, by_spans(spans), "trace")
+    else:
+        entries = _exact_diagonal(matrix)
+        value = np.array([entries[slice(*span)].sum(dtype=np.float64) for span in spans])
+        stderr = np.zeros(len(spans))
+    return Estimate("trace by leaf", value, stderr, matrix.count)
+
+
 def diagonal(matrix: Products, products: int, seed: Seed) -> Estimate[Array]:
     """XDiag, or the plain mean of ω ⊙ Hω over the same probes where that varies less.
 
@@ -51,34 +71,44 @@ def diagonal(matrix: Products, products: int, seed: Seed) -> Estimate[Array]:
     size = matrix.size
     products, rng = count(products, "products", min(_FEWEST_PRODUCTS, size)), generator(seed)
     if products >= size:
-        value, stderr = _exact_diagonal(matrix), np.zeros(size)
+        value = _exact_diagonal(matrix)
+        stderr = np.zeros_like(value)
+    elif not (widths := _widths(matrix, products)):
+        value, stderr = deflated(matrix, products, rng, np.multiply, "diagonal")
     else:
-        deflated, plain = _Moments(size), _Moments(size)
+        sketched, plain = _Moments(size), _Moments(size)
         with matrix.progress("diagonal", products // 2 * 2):
-            for width in _widths(size, products):
+            for width in widths:
                 sketch = _Sketch(matrix, signs(rng, width, size, np.float64))
                 plain.add(sketch.probes * sketch.images)
-                deflated.add(sketch.diagonal_samples())
+                sketched.add(sketch.diagonal_samples())
                 del sketch
-        best = min(deflated, plain, key=lambda moments: norm(moments.spread))
+        best = min(sketched, plain, key=lambda moments: norm(moments.spread))
         value = best.mean
-        widening = student_factor(best.samples) * (_DIAGONAL_WIDENING if best is deflated else 1.05)
+        widening = student_factor(best.samples) * (_DIAGONAL_WIDENING if best is sketched else 1.05)
         spread = best.spread / math.sqrt(best.samples * (best.samples - 1))
         stderr = np.hypot(widening * spread, 4 * matrix.eps * np.abs(value))
-    return Estimate("diagonal", value.astype(matrix.dtype), stderr.astype(matrix.dtype), matrix.count)
+    return Estimate(
+        "diagonal",
+        value.astype(matrix.dtype, copy=False),
+        stderr.astype(matrix.dtype, copy=False),
+        matrix.count,
+    )
 
 
 def _exact_diagonal(matrix: Products) -> Array:
     size = matrix.size
-    step = min(64, max(1, rows_that_fit(size, matrix.dtype) // 2))
+    step = min(64, matrix.room(4) // 4)
     with matrix.progress("diagonal", size):
         return np.concatenate([matrix.columns(i, step).diagonal(-i).copy() for i in range(0, size, step)])
 
 
-def _widths(size: int, products: int) -> list[int]:
-    """The probes in each of as few independent sketches as the memory allows."""
-    probes = products // 2
-    rounds = math.ceil(probes / min(500, max(16, rows_that_fit(size, np.float64) // 2)))
+def _widths(matrix: Products, products: int) -> list[int]:
+    """The probes in each of as few independent sketches as the memory allows, or none if it allows too few."""
+    probes, widest = products // 2, min(500, matrix.room(0) * matrix.dtype.itemsize // (8 * _PER_PROBE))
+    if widest < min(probes, _NARROWEST):
+        return []
+    rounds = math.ceil(probes / widest)
     return [(probes + i) // rounds for i in range(rounds)]
 
 

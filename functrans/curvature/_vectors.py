@@ -1,31 +1,60 @@
-"""Arithmetic on the flat vectors that the estimators keep, one to a row."""
+"""Arithmetic on the flat vectors that the estimators keep, one to a row.
+
+Long vectors go in pieces. That keeps the digits of float32 sums, and makes no temporary of a vector's size.
+"""
 
 import math
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 Array: TypeAlias = NDArray[np.floating[Any]]
 
-# The vectors that an estimator keeps take about this many bytes, unless it cannot work with so few.
-MEMORY = 2**28
-# Rows are recombined in place this many columns at a time, which stay in the cache.
-_CHUNK = 2048
+# The terms that are added in a vector's own dtype, and the entries that are updated together, within the cache.
+_RUN, _PIECE = 2**12, 2**15
+
+
+def dots(rows: Array, vector: Array) -> NDArray[np.float64]:
+    """`rows @ vector`."""
+    count, rest = divmod(len(vector), _RUN)
+    if count < 2 or vector.dtype == np.float64:
+        return (rows @ vector).astype(np.float64, copy=False)
+    whole = len(vector) - rest
+    runs = rows[:, :whole].reshape(len(rows), count, _RUN).transpose(1, 0, 2) @ vector[:whole].reshape(
+        count, _RUN, 1
+    )
+    total: NDArray[np.float64] = runs.sum((0, 2), np.float64) + rows[:, whole:] @ vector[whole:]
+    return total
+
+
+def dot(a: Array, b: Array) -> float:
+    return float(a @ b if len(a) < 2 * _RUN else dots(a[None], b)[0])
 
 
 def norm(vector: Array) -> float:
     """The Euclidean norm, also where the squares leave the range of the dtype."""
     with np.errstate(over="ignore", under="ignore"):
-        squared = float(vector @ vector)
+        squared = dot(vector, vector)
         if math.sqrt(np.finfo(vector.dtype).tiny) < squared < math.inf:
             return math.sqrt(squared)
-        largest = float(np.abs(vector).max(initial=0))
-        return largest and largest * float(np.linalg.norm(vector / largest))
+        if not (largest := float(max(vector.max(initial=0), -vector.min(initial=0)))):
+            return 0.0
+        scaled = vector / largest
+        return largest * math.sqrt(dot(scaled, scaled))
 
 
-def rows_that_fit(size: int, dtype: DTypeLike) -> int:
-    return MEMORY // (size * np.dtype(dtype).itemsize)
+def add_rows(vector: Array, weights: ArrayLike, rows: Array) -> None:
+    """`vector += weights @ rows`."""
+    factors = np.asarray(weights, vector.dtype)
+    for start in range(0, len(vector) if len(rows) else 0, _PIECE):
+        piece = rows[:, start : start + _PIECE]
+        vector[start : start + _PIECE] += factors[0] * piece[0] if len(rows) == 1 else factors @ piece
+
+
+def is_finite(array: Array) -> bool:
+    with np.errstate(all="ignore"):
+        return bool(np.isfinite(np.vdot(array, array)) or np.isfinite(array).all())
 
 
 def signs(rng: np.random.Generator, rows: int, size: int, dtype: DTypeLike) -> Array:
@@ -43,8 +72,8 @@ def orthogonalise(vector: Array, rows: Array) -> tuple[Array, float]:
     if not len(rows):
         return total, before
     for _ in range(3):
-        coefficients = rows @ vector
-        vector -= coefficients @ rows
+        coefficients = dots(rows, vector)
+        add_rows(vector, -coefficients, rows)
         total += coefficients
         after = norm(vector)
         if after > 0.7 * before:
@@ -56,6 +85,6 @@ def orthogonalise(vector: Array, rows: Array) -> tuple[Array, float]:
 def recombine(rows: Array, weights: Array) -> None:
     """Overwrite the first of `rows` with `weights @ rows`, without a second copy of them."""
     weights = weights.astype(rows.dtype)
-    for start in range(0, rows.shape[1], _CHUNK):
-        chunk = rows[:, start : start + _CHUNK]
+    for start in range(0, rows.shape[1], _RUN):
+        chunk = rows[:, start : start + _RUN]
         chunk[: len(weights)] = weights @ chunk

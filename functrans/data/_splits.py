@@ -68,7 +68,7 @@ def _is_float(x: object) -> bool:
 
 
 def refuse_dependence_on_split(f: Callable[[Any, Any], Any], params: Any, dataset: Dataset) -> None:
-    if dataset.weigh is not None:
+    if dataset.weigh is not None or (dataset.held is not None and len(dataset.held) == 1):
         return
     point = tree.map(_plain, params)
 

@@ -11,9 +11,10 @@ from functrans._src.array.axes import as_axes, as_axis
 from functrans._src.array.handle import Array
 from functrans._src.array.promotion import as_dtype, to_value
 from functrans._src.array.validation import invalid, require
-from functrans._src.core import Tracer, Value
+from functrans._src.core import Value, type_of
 from functrans._src.ir import INDEX
 from functrans._src.primitives.reduction import reduced_shape
+from functrans._src.primitives.requirement import require_p
 from functrans._src.usercode import user_line
 from functrans.errors import FunctransIndexError, FunctransTypeError
 from functrans.nn._operands import finish, real_value, working_value
@@ -92,34 +93,42 @@ def one_hot(labels: Array, num_classes: int, *, dtype: Any = float, axis: int = 
     return finish(hits, as_dtype(dtype))
 
 
-def _checked_labels(labels: Value, classes: int, axis: int) -> Value:
+def _checked_labels(labels: Value, classes: int) -> Value:
     """A negative label is refused too: it means padding more often than a class counted from the end."""
-    labels = ops.convert(labels, INDEX)
-    if isinstance(labels, Tracer):
-        return ops.check_index(ops.select(ops.less(labels, 0), classes, labels), classes, axis)
-    if (outside := (labels < 0) | (labels >= classes)).any():
-        raise FunctransIndexError(
-            f"The label {np.extract(outside, labels)[0]} is out of bounds for {classes} classes (at {user_line()}).\n"
-            'To ignore an example, give it any class, and weight the losses from reduction="none".'
-        )
+    message = (
+        f"The label {{}} is out of bounds for {classes} classes (at {user_line()}).\n"
+        "To leave such examples out, give that label as ignore_index."
+    )
+    require_p((labels >= 0) & (labels < classes), labels, error=FunctransIndexError, message=message)
     return labels
 
 
 def cross_entropy(
-    logits: Array, labels: Array, *, axis: int = -1, reduction: Literal["mean", "sum", "none"] = "mean"
+    logits: Array,
+    labels: Array,
+    *,
+    axis: int = -1,
+    reduction: Literal["mean", "sum", "none"] = "mean",
+    ignore_index: int | None = None,
 ) -> Array:
     """`-sum(p * log_softmax(logits), axis)`, averaged over the examples as in PyTorch.
 
     `labels` holds either integer classes, shaped like `logits` without `axis`, or the probabilities `p`, shaped
     like `logits`. A class of probability 0 adds nothing, even if its logit is −inf. `reduction="none"` gives
     one loss for each example, and `"sum"` their sum. A class that is negative or too large raises. The result has
-    the dtype of `logits`.
+    the dtype of `logits`. An example whose class is `ignore_index` has the loss 0, and does not count in the mean.
     """
     if reduction not in ("mean", "sum", "none"):
         raise invalid(f'The reduction must be "mean", "sum" or "none", not {reduction!r}')
     value, dtype = working_value(logits, "cross_entropy")
     target, axis = real_value(labels, "cross_entropy"), as_axis(axis, value.ndim)
     classes, examples = value.shape[axis], reduced_shape(value.shape, [axis], keepdims=False)
+    counted = None
+    if ignore_index is not None:
+        if target.shape != examples or target.dtype.kind == "f":
+            raise invalid(f"ignore_index needs integer labels of shape {examples}, not {type_of(target)}")
+        counted = ops.not_equal(ops.convert(target, INDEX), operator.index(ignore_index))
+        target = ops.select(counted, target, 0)
     _, shifted, _, total = _exponentials(value, [axis])
     if target.shape == value.shape:
         if target.dtype.kind != "f":
@@ -130,7 +139,7 @@ def cross_entropy(
             terms = ops.strong_multiply(ops.convert(target, value.dtype), ops.log(total) - shifted)
         losses = ops.reduce_sum(terms, [axis])
     elif target.shape == examples and target.dtype.kind != "f":
-        chosen = _is_class(_checked_labels(target, classes, axis), classes, axis)
+        chosen = _is_class(_checked_labels(ops.convert(target, INDEX), classes), classes, axis)
         losses = ops.reshape(ops.log(total), examples) - ops.reduce_sum(
             ops.select(chosen, shifted, 0), [axis]
         )
@@ -139,7 +148,11 @@ def cross_entropy(
             f"For logits of shape {value.shape}, the labels must be integers of shape {examples} or "
             f"probabilities of shape {value.shape}, not {target.dtype} of shape {target.shape}"
         )
+    count: Value | int = losses.size
+    if counted is not None:
+        losses = ops.select(counted, losses, 0)
+        count = ops.reduce_sum(ops.convert(counted, losses.dtype), range(losses.ndim))
     if reduction == "none":
         return finish(losses, dtype)
     summed = ops.reduce_sum(losses, range(losses.ndim))
-    return finish(summed / losses.size if reduction == "mean" else summed, dtype)
+    return finish(summed / count if reduction == "mean" else summed, dtype)

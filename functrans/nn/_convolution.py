@@ -1,10 +1,11 @@
 """Convolution layers."""
 
 import math
+import operator
 
 from functrans._src import primitives as ops
 from functrans._src.array.handle import Array
-from functrans._src.array.promotion import promote
+from functrans._src.array.promotion import asarray, promote
 from functrans._src.array.validation import invalid
 from functrans._src.core import Value
 from functrans.nn._geometry import Geometry, Padding, PerAxis
@@ -35,6 +36,20 @@ def _product(patches: Value, kernel: Value, geometry: Geometry, channels_last: b
     return ops.transpose(ops.reshape(product, shape), [made.index(axis) for axis in result])
 
 
+def _grouped_product(
+    patches: Value, kernel: Value, geometry: Geometry, channels_last: bool, groups: int
+) -> Value:
+    """A matrix product for each group."""
+    channel, (size, out) = patches.ndim - 1 if channels_last else geometry.axes[0] - 1, kernel.shape[-2:]
+    patches = ops.reshape(patches, (*patches.shape[:channel], groups, size, *patches.shape[channel + 1 :]))
+    kernel = ops.reshape(kernel, (*kernel.shape[:-1], groups, out // groups))
+    axes, taps = tuple(range(patches.ndim)), [axis + (axis > channel) for axis in geometry.tap_axes]
+    made = tuple([patches.ndim if axis == channel + 1 else axis for axis in axes if axis not in taps])
+    product = ops.contract(patches, kernel, axes, (*taps, channel + 1, channel, patches.ndim), made)
+    at = made.index(channel)
+    return ops.reshape(product, (*product.shape[:at], out, *product.shape[at + 2 :]))
+
+
 def conv(
     x: Array,
     kernel: Array,
@@ -43,6 +58,7 @@ def conv(
     dilation: PerAxis = 1,
     padding: Padding = "valid",
     channels_last: bool = True,
+    groups: int = 1,
 ) -> Array:
     """The convolution of deep learning, which does not flip the kernel, in 1 to 3 dimensions.
 
@@ -53,20 +69,29 @@ def conv(
     `"valid"`; for `"same"`, enough for `ceil(size / stride)` results, with an odd one at the end; or an integer
     for all sides; or, for each axis, an integer or a pair `(before, after)`. So `[(2, 0)]` makes a 1-D window
     of 3 causal.
+
+    With `groups`, the channels of the input and of the result are cut into that many runs, and each run of the result
+    sees only its own of the input. The kernel's `in` is then that of one group.
     """
+    stored = {asarray(x).dtype, asarray(kernel).dtype}
     x, kernel = promote([x, kernel])
-    dtype, window = x.dtype, kernel.shape[:-2]
+    dtype, window = stored.pop() if len(stored) == 1 else x.dtype, kernel.shape[:-2]
     if not 1 <= len(window) <= 3 or 0 in window:
         raise invalid(
             f"A kernel has the shape (*window, in, out), with 1 to 3 window axes that are not empty, not {kernel.shape}"
         )
     geometry = Geometry.of(x.shape, window, stride, dilation, padding, channels_last)
     channel = x.ndim - 1 if channels_last else geometry.axes[0] - 1
-    if x.shape[channel] != kernel.shape[-2]:
+    if operator.index(groups) < 1 or kernel.shape[-1] % groups:
+        raise invalid(f"The {kernel.shape[-1]} channels of the result cannot be cut into {groups} groups")
+    if x.shape[channel] != kernel.shape[-2] * groups:
         raise invalid(
-            f"A kernel of shape {kernel.shape}, read as (*window, in, out), takes {kernel.shape[-2]} channels, but "
-            f"an input of shape {x.shape} with channels_last={channels_last} has {x.shape[channel]}"
+            f"A kernel of shape {kernel.shape}, read as (*window, in, out), takes {kernel.shape[-2] * groups} "
+            f"channels, but an input of shape {x.shape} with channels_last={channels_last} has {x.shape[channel]}"
         )
     if dtype.char == "e":  # BLAS has no float16
         x, kernel = widened(x), widened(kernel)
-    return finish(_product(geometry.patches(x, 0), kernel, geometry, channels_last), dtype)
+    patches = geometry.patches(x, 0)
+    if groups > 1:
+        return finish(_grouped_product(patches, kernel, geometry, channels_last, groups), dtype)
+    return finish(_product(patches, kernel, geometry, channels_last), dtype)

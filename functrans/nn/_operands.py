@@ -4,15 +4,15 @@ import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.array.handle import Array, wrap
-from functrans._src.array.promotion import to_value
+from functrans._src.array.promotion import stored_value
 from functrans._src.core import Tracer, Value
-from functrans._src.ir import DType
+from functrans._src.ir import DType, is_inexact
 from functrans._src.usercode import user_line
 from functrans.errors import FunctransTypeError
 
 
 def real_value(x: Array, function: str) -> Value:
-    value = to_value(x)
+    value = stored_value(x)
     if value.dtype.kind == "c":
         raise FunctransTypeError(
             f"nn.{function} needs real numbers, but got {value.dtype} (at {user_line()}).\n"
@@ -22,7 +22,7 @@ def real_value(x: Array, function: str) -> Value:
 
 
 def inexact(dtype: DType) -> DType:
-    return dtype if dtype.kind in "fc" else np.dtype(float)
+    return dtype if is_inexact(dtype) else np.dtype(float)
 
 
 def widened(x: Value) -> Value:

@@ -9,8 +9,9 @@ import numpy as np
 from functrans import tree
 from functrans._src.array.handle import Array, TracedArray
 from functrans._src.array.promotion import asarray
+from functrans._src.array.row_sparse import RowSparse
 from functrans._src.array.validation import invalid
-from functrans._src.ir import DType
+from functrans._src.ir import DType, is_inexact
 from functrans._src.tree.structure import match, paths
 from functrans._src.usercode import user_line
 from functrans.errors import FunctransTypeError
@@ -49,8 +50,8 @@ def check_state(state: Any, fits: bool) -> None:
 
 def dtype_of(leaf: Array) -> DType:
     """An integer counts as float64, as it does for `grad`."""
-    dtype: DType = asarray(leaf).dtype
-    return dtype if dtype.kind in "fc" else np.dtype(float)
+    dtype: DType = (leaf if type(leaf) is RowSparse else asarray(leaf)).dtype
+    return dtype if is_inexact(dtype) else np.dtype(float)
 
 
 def working_dtype(leaf: Array) -> DType:
@@ -59,6 +60,8 @@ def working_dtype(leaf: Array) -> DType:
 
 
 def converted(x: Array, dtype: DType) -> Array:
+    if type(x) is RowSparse:
+        return x.astype(dtype)
     array = asarray(x)
     if array.dtype != dtype:
         array = array.astype(dtype)
@@ -79,6 +82,7 @@ def zeros(params: Tree, *, real: bool = False) -> Tree:
 
 
 def squared_magnitude(x: Array) -> Array:
+    x = x.dense() if type(x) is RowSparse else x
     return x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
 
 
@@ -99,7 +103,7 @@ def decayed_sum(old: Tree, decay: Array, new: Tree, weight: Array) -> Tree:
     """`decay * old + weight * new`, in the dtypes of `old`."""
 
     def combine(old: Array, new: Array) -> Array:
-        return factor(decay, old) * old + factor(weight, old) * converted(new, old.dtype)
+        return converted(new, old.dtype) * factor(weight, old) + factor(decay, old) * old
 
     return map_alike(combine, old, new, ("params", "grads"))
 
@@ -108,6 +112,6 @@ def apply_updates(params: Tree, updates: Tree) -> Tree:
     """`params + updates`, leaf by leaf, as a new tree with the dtypes of `params`."""
 
     def add(param: Array, update: Array) -> Array:
-        return converted(asarray(param) + update, dtype_of(param))
+        return converted(update + asarray(param), dtype_of(param))
 
     return map_alike(add, params, updates, ("params", "updates"))

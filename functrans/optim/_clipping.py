@@ -7,6 +7,7 @@ import numpy as np
 
 from functrans import tree
 from functrans._src.array.handle import Array
+from functrans._src.array.row_sparse import RowSparse, stored_parts
 from functrans._src.transforms.recompute import stop_gradient
 from functrans.optim._base import (
     Optimizer,
@@ -22,7 +23,8 @@ from functrans.optim._base import (
 
 def global_norm(grads: Tree) -> Array:
     """The Euclidean norm of all the leaves together, in at least float32. Its derivative at 0 is 0."""
-    leaves = [converted(leaf, working_dtype(leaf)) for leaf in tree.leaves(grads) if np.size(leaf)]
+    arrays = [stored_parts(leaf) if type(leaf) is RowSparse else leaf for leaf in tree.leaves(grads)]
+    leaves = [converted(leaf, working_dtype(leaf)) for leaf in arrays if np.size(leaf)]
     if not leaves:
         return np.float64(0)
     # Gradients are clipped because they explode, so their squares must not overflow.

@@ -53,7 +53,7 @@ def _rate_at(rate: Rate, step: Array) -> Array:
 def _downhill(grads: Tree, directions: Tree, rate: Array) -> Tree:
     """`-rate * directions`, with the structure and dtypes of `grads`."""
     backwards = -rate
-    return tree.map(lambda g, d: converted(factor(backwards, d) * d, dtype_of(g)), grads, directions)
+    return tree.map(lambda g, d: converted(d * factor(backwards, d), dtype_of(g)), grads, directions)
 
 
 def _check_not_negative(**settings: Any) -> None:

@@ -5,7 +5,7 @@ import pytest
 
 import functrans as ft
 from functrans import curvature
-from functrans.curvature import _vectors
+from functrans.curvature import _products
 from tests.curvature.planted import Counted, diagonal_operator, with_spectrum
 
 BULK = np.linspace(-1, 1, 150)
@@ -113,7 +113,7 @@ def test_the_seed_fixes_the_result():
 
 
 def test_memory_is_bounded_by_restarts(monkeypatch):
-    monkeypatch.setattr(_vectors, "MEMORY", 0)
+    monkeypatch.setattr(_products, "MEMORY", 0)
     values = np.r_[1.002, np.linspace(0, 1, 10_000)]
     operator = diagonal_operator(values)
     operator.shift(1).eigs(tol=0.1)

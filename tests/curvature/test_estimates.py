@@ -5,7 +5,7 @@ import pytest
 
 import functrans as ft
 from functrans import curvature
-from functrans.curvature import _vectors
+from functrans.curvature import _products
 from tests.curvature.planted import Counted, diagonal_operator, with_spectrum
 
 RANKS = np.arange(1, 201)
@@ -32,7 +32,7 @@ def test_two_stderr_cover_the_error_and_are_not_idle(method, seeds, name):
 
 @pytest.mark.parametrize("method", ["trace", "diagonal"])
 def test_several_sketches_in_little_memory(method, monkeypatch):
-    monkeypatch.setattr(_vectors, "MEMORY", 0)
+    monkeypatch.setattr(_products, "MEMORY", 0)
     errors, stderrs = errors_and_stderrs(with_spectrum(SPECTRA["decaying"]), method, 100, 30)
     assert np.mean(np.abs(errors) <= 2 * stderrs) >= 0.93
     assert np.mean(stderrs**2) <= 2.5**2 * np.mean(errors**2)

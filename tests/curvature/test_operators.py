@@ -135,7 +135,7 @@ def test_dtypes():
     single = curvature.hessian(loss, W.astype("f4"), [(X, Y)])
     assert single.dtype == (single @ V).dtype == np.float32
     close(single @ V, HESSIAN @ V, 1e-5)
-    mixed = curvature.hessian(lambda p: np.sum(p[0] ** 2) * p[1] ** 2, (np.ones(2, "f4"), 3))
+    mixed = curvature.hessian(lambda p: np.sum(p[0] ** 2) * p[1] ** 2, (np.ones(2, "f4"), 3.0))
     assert [leaf.dtype for leaf in mixed @ (np.ones(2), 1)] == [np.float32, np.float64]
     close(mixed.dense(), [[18, 0, 12], [0, 18, 12], [12, 12, 4]])
 
@@ -226,11 +226,10 @@ def with_nan():
     [
         (lambda h: h @ np.ones(4), ValueError, "size 5"),
         (lambda h: h @ np.ones((4, 2)), ValueError, "size 5"),
-        (lambda h: h @ {"w": np.ones(4), "b": 1.0}, ValueError, r'\["w"\] has shape \(4,\)'),
+        (lambda h: h @ {"w": np.ones(4), "b": 1.0}, ValueError, r"\.w has shape \(4,\)"),
         (lambda h: h @ {"w": np.eye(2)}, ValueError, "same structure as params"),
         (lambda h: h @ (V * 1j), TypeError, "real"),
         (lambda h: h @ (V * np.inf), ValueError, "infinity"),
-        (lambda h: ft.grad(lambda v: np.sum(h @ v))(V), TypeError, "use hvp"),
         (lambda h: h.dense(max_bytes=199), ValueError, "max_bytes"),
         (lambda h: h + 0.1, TypeError, r"H.shift\(c\)"),
         (lambda h: np.eye(5) - h, TypeError, "lambda v"),
@@ -254,11 +253,11 @@ def with_nan():
         (lambda h: h.shift(np.nan), ValueError, "finite"),
         (lambda h: h.block({"w": False, "b": False}), ValueError, "no parameter"),
         (lambda h: h.block({"w": 1, "b": 0}), TypeError, "True or False"),
-        (lambda h: h.at({"w": np.eye(2), "b": np.nan}), ValueError, r'params\["b"\]'),
+        (lambda h: h.at({"w": np.eye(2), "b": np.nan}), ValueError, r"params\.b"),
         (lambda _: curvature.hessian(loss, W, with_nan()) @ V, ValueError, "not finite on batch 1"),
         (lambda _: curvature.hessian(loss, W, iter(split())), TypeError, "stream"),
         (lambda _: curvature.hessian(loss, W, []), ValueError, "empty"),
-        (lambda _: curvature.hessian(loss, {"w": W, "name": "a"}, split()), TypeError, r'params\["name"\]'),
+        (lambda _: curvature.hessian(loss, {"w": W, "name": "a"}, split()), TypeError, r"params\.name"),
         (lambda _: curvature.hessian(loss, {}, split()), ValueError, "empty"),
         (lambda _: curvature.hessian(np.sin, W), TypeError, "scalar"),
         (lambda _: curvature.hessian(1.0, W), TypeError, "function"),

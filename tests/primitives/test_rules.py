@@ -26,7 +26,8 @@ from tests.primitives.strategies import EVERY_DTYPE
 
 
 def _import_every_primitive():
-    """SciPy's functions and their primitives are loaded on demand."""
+    """Some are loaded on demand."""
+    importlib.import_module("functrans.random")
     if importlib.util.find_spec("scipy") and importlib.util.find_spec("functrans.scipy"):
         package = importlib.import_module(f"{functrans.__name__}.scipy")
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):

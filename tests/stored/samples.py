@@ -479,8 +479,8 @@ add("operator", lambda eigs: eigs(2).values, method=lambda: hessian().eigs)
 
 def fields(result):
     found = {field.name: getattr(result, field.name) for field in dataclasses.fields(result)}
-    if isinstance(result, curvature.StreamEigenpairs):  # version 1 has no such field
-        found.pop("converged", None)
+    # Version 1 has no such fields.
+    found.pop("converged" if isinstance(result, curvature.StreamEigenpairs) else "resumable", None)
     return {name: len(value) if isinstance(value, str) else value for name, value in found.items()}
 
 

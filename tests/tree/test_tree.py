@@ -103,3 +103,32 @@ def test_bad_input():
         ft.tree.ravel([1.0])[1](np.zeros(2))
     with refuses(ValueError, "built-in"):
         ft.tree.register(list, list, list)
+
+
+@ft.tree.register
+class Dense:
+    def __init__(self, w, activation=np.tanh):
+        self.w, self.activation, self.width, self.order = w, activation, 2, np.array([1, 0])
+
+    def __call__(self, x):
+        return self.activation(x @ self.w)[self.order] / self.width
+
+
+@ft.tree.register
+class Stack:
+    def __init__(self, layers):
+        self.layers, self.name = layers, "stack"
+
+
+def test_an_ordinary_class_is_a_tree_of_its_float_arrays():
+    weights = [np.eye(2) + 1, np.eye(2) / 2]
+
+    def loss(model):
+        return model.layers[1](model.layers[0](np.ones(2))).sum()
+
+    model = Stack(list(map(Dense, weights)))
+    assert ft.tree.leaves(ft.tree.map_with_path(lambda path, _: path, model)) == ["layers.0.w", "layers.1.w"]
+    expected = ft.grad(lambda weights: loss(Stack(list(map(Dense, weights)))))(weights)
+    gradient = ft.jit(ft.grad(loss))(model)
+    assert (gradient.name, gradient.layers[0].width) == ("stack", 2)
+    np.testing.assert_allclose(ft.tree.leaves(gradient), expected)

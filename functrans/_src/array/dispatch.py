@@ -10,11 +10,22 @@ from typing import Any, TypeVar
 import numpy as np
 
 from functrans._src import primitives as ops
-from functrans._src.array.handle import Array, TracedArray, export, new_array, read, root_of, wrap, write
+from functrans._src.array.handle import (
+    Array,
+    TracedArray,
+    export,
+    is_weak,
+    new_array,
+    read,
+    root_of,
+    wrap,
+    write,
+)
 from functrans._src.array.labelled import Labelled, is_table, with_labels
 from functrans._src.array.layout import doubted, following
 from functrans._src.array.nan_checks import call_discarding
 from functrans._src.array.promotion import (
+    FLOAT32,
     as_dtype,
     as_python_ints,
     cast,
@@ -26,8 +37,8 @@ from functrans._src.array.promotion import (
     to_value,
 )
 from functrans._src.array.shortcuts import by_shortcut, find_elementwise, untraced
-from functrans._src.core import Tracer, bind, inside_transform
-from functrans._src.ir import BOOL
+from functrans._src.core import Tracer, Value, bind, inside_transform
+from functrans._src.ir import BOOL, is_bfloat16
 from functrans._src.primitives.operators import COMPARISONS
 from functrans._src.usercode import package_name, user_line
 from functrans.errors import ConcretizationError, FunctransValueError, UnsupportedError, unsupported
@@ -230,7 +241,15 @@ def apply_elementwise(primitive: ops.Elementwise, inputs: Sequence[Array]) -> Ar
         beyond = [(np.inf if x > 0 else -np.inf) if type(x) is int else x for x in as_python_ints(inputs)]
         operands = primitive.promote(*operands_of(beyond))
     result = bind(primitive, operands, {})
+    if result.dtype == FLOAT32:
+        result = _narrowed(result, inputs)
     return TracedArray(result, not result.type.shape) if isinstance(result, Tracer) else untraced(result)
+
+
+def _narrowed(result: Value, inputs: Sequence[Array]) -> Value:
+    """As in ml_dtypes, an elementwise function of bfloat16 is computed in float32 and then rounded."""
+    dtypes = {getattr(x, "dtype", FLOAT32) for x in inputs if not is_weak(x)} - {BOOL}
+    return ops.convert(result, *dtypes) if len(dtypes) == 1 and is_bfloat16(*dtypes) else result
 
 
 def ufunc_implementation(ufunc: np.ufunc) -> Callable[..., Any] | None:

@@ -10,12 +10,13 @@ from functrans._src import primitives as ops
 from functrans._src.array.handle import Array, TracedArray, holds_tracer, new_array, read, wrap
 from functrans._src.array.labelled import Labelled
 from functrans._src.core import Tracer, Value, concretize
-from functrans._src.ir import INDEX, DType
+from functrans._src.ir import INDEX, DType, is_bfloat16
 from functrans._src.primitives.pointwise import WEAK_KINDS, common_dtype
 from functrans._src.primitives.requirement import require_p
 from functrans._src.usercode import user_frame, user_line
 from functrans.errors import FunctransOverflowError, FunctransTypeError, FunctransValueError, UnsupportedError
 
+FLOAT32: DType = np.dtype(np.float32)
 _WEAK_BY_KIND = {"i": int, "f": float, "c": complex}
 _SUPPORTED = frozenset("?bBhHiIlLqQefdFD")
 _ONLY_STORAGE = frozenset(
@@ -72,9 +73,9 @@ def is_traced(item: Any) -> bool:
 
 
 def to_value(x: Array) -> Value:
-    """The value of a handle, an array, a number, or a nested sequence of those."""
+    """The value of a handle, an array, a number, or a nested sequence of those, in a dtype to compute with."""
     if type(x) is TracedArray:
-        return read(x)
+        return ops.convert(read(x), FLOAT32) if is_bfloat16(x._type.dtype) else read(x)
     if isinstance(x, Tracer):
         return x
     if type(x) is not np.ndarray and not isinstance(x, np.generic):
@@ -86,8 +87,20 @@ def to_value(x: Array) -> Value:
             raise foreign_error(x)
         x = np.asarray(x)
     if x.dtype.char not in _SUPPORTED or not x.dtype.isnative:
-        return _from_objects(x) if x.dtype == object else x.astype(as_dtype(x.dtype))
+        return (
+            _from_objects(x)
+            if x.dtype == object
+            else x.astype(np.float32 if is_bfloat16(x.dtype) else as_dtype(x.dtype))
+        )
     return x if x.ndim else x[()]  # type: ignore[no-any-return]
+
+
+def stored_value(x: Array) -> Value:
+    """Like `to_value`, but bfloat16 stays as it is."""
+    if type(x) is TracedArray:
+        return read(x)
+    is_stored = isinstance(x, np.ndarray | np.generic) and is_bfloat16(x.dtype)
+    return (x if x.ndim else x[()]) if is_stored else to_value(x)
 
 
 def _has_own_arithmetic(cls: type) -> bool:
@@ -133,7 +146,7 @@ def asarray(x: Array) -> Array:
     """`x` with the attributes and methods of an array. A handle stays itself, and a constant stays plain."""
     if type(x) is TracedArray:
         return wrap(read(x)) if x._weak else x
-    value = to_value(x)
+    value = stored_value(x)
     return wrap(value) if isinstance(value, Tracer) else np.asarray(value)
 
 
@@ -144,13 +157,14 @@ def without_derivative(x: Array) -> Array:
 
 def as_handle(x: Array) -> TracedArray:
     """`x` as a handle even if it is a constant, so that it can be indexed by traced values. It is not copied."""
-    return x if type(x) is TracedArray else TracedArray(to_value(x))
+    return x if type(x) is TracedArray else TracedArray(stored_value(x))
 
 
 def kind_of(x: Array) -> Any:
     """How `x` takes part in promotion: its dtype, or a Python type if it is weak."""
     if type(x) is TracedArray:
-        return _WEAK_BY_KIND.get(x._type.dtype.kind, x._type.dtype) if x._weak else x._type.dtype
+        dtype = x._type.dtype
+        return _WEAK_BY_KIND.get(dtype.kind, dtype) if x._weak else FLOAT32 if is_bfloat16(dtype) else dtype
     return WEAK_KINDS[type(x)] if type(x) in WEAK_KINDS else to_value(x).dtype
 
 
@@ -216,7 +230,7 @@ def cast(x: Array, dtype: DType, casting: Any = "unsafe") -> Value:
     kind = kind_of(x) if type(x) in WEAK_KINDS or type(x) is TracedArray else None
     value = to_value(x) if type(x) not in WEAK_KINDS else x
     source = common_dtype([kind, dtype]) if isinstance(kind, type) else kind or value.dtype
-    if casting != "unsafe" and not np.can_cast(source, dtype, casting):
+    if casting != "unsafe" and not np.can_cast(source, FLOAT32 if is_bfloat16(dtype) else dtype, casting):
         raise FunctransTypeError(
             f"Cannot cast {source} to {dtype} by the rule {casting!r} (at {user_line()}).\n"
             "Give the destination a wider dtype, or convert with astype."
@@ -231,4 +245,4 @@ def cast(x: Array, dtype: DType, casting: Any = "unsafe") -> Value:
 
 def copy_of(x: Array) -> Array:
     """A new array with the values of `x`."""
-    return new_array(to_value(x))
+    return new_array(stored_value(x))

@@ -61,6 +61,11 @@ def _bytes_of(array: NDArray[Any]) -> bytes | None:
     return base if type(base) is bytes and array.flags.forc and len(base) == array.nbytes else None
 
 
+def is_frozen(array: NDArray[Any]) -> bool:
+    """Whether it is a snapshot or a view of one, and so can never change."""
+    return type(getattr(array.base, "base", array.base)) is bytes
+
+
 def snapshot(array: NDArray[Any]) -> NDArray[Any]:
     """A read-only copy, whose `base` is its bytes. All who take one of an unchanged array share it."""
     if _bytes_of(array) is not None:
@@ -100,6 +105,8 @@ class Constants:
     def keep(self, array: NDArray[Any]) -> NDArray[Any]:
         if array.nbytes <= 256:
             return array.copy()
+        if is_frozen(array):
+            return array
         if 0 in array.strides and (core := unbroadcast(array)).size < array.size:
             return np.broadcast_to(self.keep(core), array.shape)
         is_small = array.nbytes <= SMALL_BYTES

@@ -14,7 +14,7 @@ from functrans._src.array.layout import following
 from functrans._src.array.promotion import as_dtype, cast, is_supported, promote, to_value, without_derivative
 from functrans._src.array.validation import require
 from functrans._src.core import Value
-from functrans._src.ir import BOOL
+from functrans._src.ir import BOOL, is_bfloat16
 from functrans._src.usercode import user_line
 from functrans.errors import FunctransTypeError, FunctransValueError
 
@@ -53,9 +53,10 @@ def copy(a: Array, order: str = "K", subok: bool = False) -> Array:
 def astype_method(
     self: Array, dtype: Any, order: str = "K", casting: str = "unsafe", subok: bool = True, copy: bool = True
 ) -> Array:
-    if not is_supported(np.dtype(dtype)) and not holds_tracer(self):
-        return export(self).astype(dtype, order, casting)
-    dtype = as_dtype(dtype)
+    if not is_bfloat16(dtype := np.dtype(dtype)):
+        if not is_supported(dtype) and not holds_tracer(self):
+            return export(self).astype(dtype, order, casting)
+        dtype = as_dtype(dtype)
     if not copy and dtype == self.dtype and not is_weak(self):
         return self
     value = cast(self, dtype, "unsafe" if casting == "same_value" else casting)

@@ -33,6 +33,7 @@ from functrans._src.ir.types import (
     Shape as Shape,
     Shaped as Shaped,
     broadcast_shapes as broadcast_shapes,
+    is_bfloat16 as is_bfloat16,
     is_inexact as is_inexact,
     real_dtype as real_dtype,
 )

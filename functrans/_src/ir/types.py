@@ -49,9 +49,14 @@ class ArrayType(NamedTuple):
         return f"{self.dtype.name}[{','.join(map(str, self.shape))}]"
 
 
+def is_bfloat16(dtype: DType) -> bool:
+    """That of ml_dtypes. Values are stored and moved in it, and widened to float32 for any arithmetic."""
+    return str(dtype.char) == "E"
+
+
 def is_inexact(dtype: DType) -> bool:
     """Whether values of this dtype can have a derivative."""
-    return dtype.kind in "fc"
+    return dtype.kind in "fc" or is_bfloat16(dtype)
 
 
 def real_dtype(dtype: DType) -> DType:

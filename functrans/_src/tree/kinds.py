@@ -4,9 +4,13 @@ import dataclasses
 import functools
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from functrans.errors import FunctransTypeError, FunctransValueError
+
+C = TypeVar("C", bound=type)
+
+_CHILDREN = "__tree_children__"
 
 
 class Kind(NamedTuple):
@@ -116,17 +120,51 @@ class _Kinds(dict[type, Kind | None]):
 KINDS = _Kinds()
 
 
-def register(
-    cls: type,
-    flatten: Callable[[Any], tuple[Iterable[Any], Any]],
-    unflatten: Callable[[Any, Any], Any],
-) -> None:
-    """Make instances of `cls` containers.
+def _holds_floats(item: object) -> bool:
+    if (kind := KINDS[type(item)]) is not None:
+        return any(map(_holds_floats, kind.split(item)[0]))
+    dtype = getattr(item, "dtype", None)
+    return getattr(dtype, "kind", "") in ("f", "c") or str(dtype) == "bfloat16"
 
-    `flatten(obj)` returns `(children, static)`, and `unflatten(static, children)` rebuilds the object.
+
+def _by_attributes(cls: type) -> Kind:
+    """Once taken apart, an object remembers which attributes were children, whatever is put in their place."""
+
+    def split(obj: Any) -> tuple[list[Any], Any]:
+        own = dict(_other_attributes(obj, frozenset([_CHILDREN])))
+        names = [
+            name for name, item in own.items() if name in vars(obj).get(_CHILDREN, ()) or _holds_floats(item)
+        ]
+        return [own.pop(name) for name in names], (tuple(names), tuple(own.items()))
+
+    def build(static: Any, children: list[Any]) -> Any:
+        obj: object = object.__new__(cls)
+        vars(obj).update([*zip(static[0], children, strict=True), *static[1]])
+        if not all(map(_holds_floats, children)):
+            vars(obj)[_CHILDREN] = static[0]
+        return obj
+
+    return Kind(split, build, lambda static, i: f".{static[0][i]}")
+
+
+def register(
+    cls: C,
+    flatten: Callable[[Any], tuple[Iterable[Any], Any]] | None = None,
+    unflatten: Callable[[Any, Any], Any] | None = None,
+) -> C:
+    """Make instances of `cls` containers, and return it, so that this works as a decorator.
+
+    By default, its children are the attributes that hold float arrays, at any depth, and the others are static.
+    Otherwise `flatten(obj)` returns `(children, static)`, and `unflatten(static, children)` rebuilds the object.
     """
+    if isinstance(cls, type) and flatten is None and unflatten is None and cls.__dictoffset__:
+        _REGISTERED[cls] = KINDS[cls] = _by_attributes(cls)
+        return cls
     if not isinstance(cls, type) or not callable(flatten) or not callable(unflatten):
-        raise FunctransTypeError("tree.register takes a class and two functions: (cls, flatten, unflatten).")
+        raise FunctransTypeError(
+            "tree.register takes a class whose objects have attributes, or a class and two functions: "
+            "(cls, flatten, unflatten)."
+        )
     if cls in (tuple, list, dict, type(None)):
         raise FunctransValueError(
             f"{cls.__name__} is a built-in container. Register a subclass of it instead."
@@ -144,3 +182,4 @@ def register(
     _REGISTERED[cls] = KINDS[cls] = Kind(
         split, lambda static, children: unflatten(static, tuple(children)), _position
     )
+    return cls

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from functrans._src import primitives as ops
-from functrans._src.control import CustomRule
+from functrans._src.control import CustomRule, System
 from functrans._src.core import evaluate, type_of
 from functrans._src.ir import ArrayType
 from functrans._src.rewrites import jvp_program
@@ -115,4 +115,26 @@ def forward_only(draw):
     return Sample(tuple(_operands(draw, 1)), {"rule": "a rule"}, lambda x: x)
 
 
-SAMPLES = {f.__name__: f() for f in (scan, while_loop, switch, custom_call, custom_linear, forward_only)}
+@st.composite
+def linear_solve(draw):
+    rng, size = draw(generators), draw(st.integers(1, 3))
+    matrix, b = (
+        values(rng, (size, size)) / 4 + 3 * np.eye(size),
+        values(rng, (*draw(shapes(max_rank=1)), size)),
+    )
+
+    def system(turn, adjoint):
+        product = stage(
+            lambda a, x: [ops.reduce_sum(turn(a) * x, [1])], [type_of(matrix), type_of(matrix[0])]
+        )
+        return System(product, lambda constants, rows: np.linalg.solve(turn(constants[0]), rows.T).T, adjoint)
+
+    backward = system(lambda a: a.mT, lambda: forward)
+    forward = system(lambda a: a, lambda: backward)
+    return Sample((b, matrix), {"system": forward}, lambda b, a: b @ np.linalg.inv(a).T, dtypes=())
+
+
+SAMPLES = {
+    f.__name__: f()
+    for f in (scan, while_loop, switch, custom_call, custom_linear, forward_only, linear_solve)
+}

@@ -136,10 +136,10 @@ def _accumulate(x: Concrete, part: Concrete, *indices: Concrete, axes: tuple[int
         )
         return x
     target = _to_front(x, axes)
-    if x.dtype.char != "e" or part.size <= 1:
+    if x.dtype.char not in "eE" or part.size <= 1:
         np.add.at(target, indices, part)
         return x
-    # A running sum in float16 would stall at 2048, so each entry's terms are first added in float32.
+    # A running sum in half precision would stall at 2048, so each entry's terms are first added in float32.
     sizes, rest = target.shape[: len(axes)], target.shape[len(axes) :]
     keys, which = np.unique(np.ravel(np.ravel_multi_index(indices, sizes)), return_inverse=True)
     touched = np.unravel_index(keys, sizes)

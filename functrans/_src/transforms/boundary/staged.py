@@ -7,6 +7,7 @@ import numpy as np
 
 from functrans import tree
 from functrans._src.array.handle import TracedArray, is_weak
+from functrans._src.array.row_sparse import Opened, RowSparse
 from functrans._src.core import Value, type_of
 from functrans._src.ir import Program
 from functrans._src.rewrites.masks import Mask, pick
@@ -67,6 +68,10 @@ def call_on_copies(
     copies = Copies(name_of(f), [*args, *kwargs.values()], inputs)
     output = call_user(f, args, kwargs)
     results, result_structure = tree.flatten(output)
+    if RowSparse in map(type, results):
+        results, result_structure = tree.flatten(
+            tree.map(lambda x: Opened(x) if type(x) is RowSparse else x, output)
+        )
     computed = tuple([isinstance(leaf, TracedArray | np.ndarray) and is_numeric(leaf) for leaf in results])
     constants = [None if flag else leaf for leaf, flag in zip(results, computed, strict=True)]
     outputs, effects = pick(results, computed), copies.effects(output, results)

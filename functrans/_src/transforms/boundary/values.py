@@ -12,9 +12,9 @@ from functrans._src import primitives as ops
 from functrans._src.array.handle import TracedArray, is_scalar, is_weak, new_array, wrap
 from functrans._src.array.labelled import without_labels
 from functrans._src.array.layout import doubted, is_surely_dense
-from functrans._src.array.promotion import has_handle, is_supported, to_value
+from functrans._src.array.promotion import has_handle, is_supported, stored_value
 from functrans._src.core import Tangent, Tracer, Value, innermost
-from functrans._src.ir import ArrayType, DType, is_inexact
+from functrans._src.ir import ArrayType, DType, is_bfloat16, is_inexact
 from functrans._src.tree.structure import Structure, match, paths
 from functrans.errors import FunctransTypeError, FunctransValueError
 
@@ -28,7 +28,9 @@ def is_numeric(leaf: Any) -> bool:
     if type(leaf) is TracedArray:
         return True
     if isinstance(leaf, _NUMPY_TYPES):
-        return is_supported(leaf.dtype) or (leaf.dtype == object and has_handle(leaf))
+        return (
+            is_supported(leaf.dtype) or is_bfloat16(leaf.dtype) or (leaf.dtype == object and has_handle(leaf))
+        )
     return isinstance(leaf, _PYTHON_NUMBERS)
 
 
@@ -40,7 +42,7 @@ def describe(leaf: Any) -> str:
 
 def value_of(leaf: Any) -> Value:
     """The value of a numeric leaf. Raises if it has escaped from a transform."""
-    value = to_value(leaf)
+    value = stored_value(leaf)
     if isinstance(value, Tracer):
         innermost((value,))
     return value
@@ -71,7 +73,7 @@ def differentiable_values(
             )
             raise FunctransTypeError(
                 f"Cannot differentiate with respect to {paths(structure, name())[i]}, which is {describe(leaf)}.\n"
-                f"Only float16, float32, float64 and complex values have derivatives. {advice}, pass it as "
+                f"Only bfloat16, float16, float32, float64 and complex values have derivatives. {advice}, pass it as "
                 'another argument, or make it a dataclass field with metadata={"static": True}.'
             )
         values.append(value if is_inexact(value.dtype) else ops.convert(value, FLOAT64))

@@ -63,21 +63,31 @@ def generic(t: ArrayType, seed: int = 0) -> Concrete:
 
 def is_linear(compute: Compute, operands: Sequence[Value | Linear]) -> bool | None:
     """Whether scaling the Linear operands scales the results, roughly, or None if the body refuses to be tried."""
-    points, scaled = [], []
-    for i, x in enumerate(operands):
-        t = ArrayType(x.shape, x.dtype)
-        point = generic(t, i) if isinstance(x, Linear) else example(x)
-        points.append(_stand_in(t, *_STAND_INS[0]) if point is None else point)
-        scaled.append(-64 * points[-1] if isinstance(x, Linear) else points[-1])
+    points = [
+        generic(ArrayType(*x), i) if isinstance(x, Linear) else example(x) for i, x in enumerate(operands)
+    ]
+
+    def results(scale: int) -> list[Concrete]:
+        args = [
+            _stand_in(ArrayType(x.shape, x.dtype), *_STAND_INS[0])
+            if point is None
+            else point * scale
+            if isinstance(x, Linear)
+            else point
+            for x, point in zip(operands, points, strict=True)
+        ]
+        return [y for y in map(np.asarray, compute(*args)) if is_inexact(y.dtype)]
+
     with np.errstate(all="ignore"):
         try:
-            pairs = list(
-                zip(map(np.asarray, compute(*points)), map(np.asarray, compute(*scaled)), strict=True)
-            )
+            once, scaled = results(1), results(-64)
+            # A made-up operand may stand for a tangent of 0, and then adds a constant.
+            offsets = results(0) if any(point is None for point in points) else [0 * y for y in once]
         except Exception:
             return None
         return not any(
-            (abs(b / 64 + a) > 0.01 * abs(a).max(initial=0)).any() for a, b in pairs if is_inexact(a.dtype)
+            (abs((b - c) / 64 + a - c) > 0.01 * abs(a).max(initial=0)).any()
+            for a, b, c in zip(once, scaled, offsets, strict=True)
         )
 
 

@@ -9,7 +9,9 @@ from functrans._src.array.handle import is_weak
 from functrans._src.backends.numpy.results import owned
 from functrans._src.core import Tangent, Tracer, Value, current_staging, type_of
 from functrans._src.interpreters import Tape
+from functrans._src.interpreters.tables import Reads, Table, Tables
 from functrans._src.ir import ArrayType
+from functrans._src.rewrites.masks import Mask
 from functrans._src.transforms.boundary.arguments import Chosen
 from functrans._src.transforms.boundary.calling import call_user
 from functrans._src.transforms.boundary.transformed import Function, name_of
@@ -23,7 +25,10 @@ from functrans._src.transforms.boundary.values import (
 
 
 class Recording:
-    """With `lasting`, it may be used after the call has returned, and so keeps copies of what it needs."""
+    """With `lasting`, it may be used after the call has returned, and so keeps copies of what it needs.
+
+    The inputs are the chosen values. But for those that are `tables`, they are the parts that `reads` lists.
+    """
 
     def __init__(
         self,
@@ -35,15 +40,18 @@ class Recording:
         has_aux: bool = False,
         lasting: bool = False,
         check: Function | None = None,
+        tables: Mask = (),
     ) -> None:
-        self.input_types = [type_of(value) for value in chosen.values]
+        self.input_types: list[ArrayType] = []
+        self._input_slots: list[int] = []
+        self.reads: list[Reads | None] = []
         self.traceable = chosen.traceable
         with Tape(transform, own_constants=lasting) as self.tape:
-            inputs = [self.tape.watch(value) for value in chosen.values]
-            self._input_slots = [x.slot for x in inputs]
-            output, aux = split_aux(
-                call_user(f, chosen.arguments(inputs), kwargs), has_aux, transform, name_of(f)
-            )
+            if tables:
+                called = self._call_with_tables(f, chosen, kwargs, tables)
+            else:
+                called = call_user(f, chosen.arguments([self._watch(x)[0] for x in chosen.values]), kwargs)
+            output, aux = split_aux(called, has_aux, transform, name_of(f))
             if check is not None:
                 check(output)
             leaves, self.structure = tree.flatten(output)
@@ -60,6 +68,21 @@ class Recording:
         self._outputs = [value for value, _ in pairs]
         self._output_slots = [slot for _, slot in pairs]
         self.output_types = [type_of(value) for value in self._outputs]
+
+    def _watch(self, value: Value) -> tuple[Value, int]:
+        variable = self.tape.watch(value)
+        self.input_types.append(variable.type)
+        self._input_slots.append(variable.slot)
+        return variable, len(self._input_slots) - 1
+
+    def _call_with_tables(self, f: Function, chosen: Chosen, kwargs: dict[str, Any], flags: Mask) -> Any:
+        with Tables(self.tape.name, self._watch) as tables:
+            inputs = [
+                Table(tables, x) if flag else self._watch(x)[0]
+                for x, flag in zip(chosen.values, flags, strict=True)
+            ]
+            self.reads = [x.reads if isinstance(x, Table) else None for x in inputs]
+            return release_aux(call_user(f, chosen.arguments(inputs), kwargs), tables.whole, True)
 
     def output(self) -> Any:
         pairs = zip(self._outputs, self._weak, strict=True)

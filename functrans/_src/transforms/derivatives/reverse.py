@@ -30,6 +30,8 @@ from functrans._src.transforms.boundary.values import (
     value_of,
 )
 from functrans._src.transforms.derivatives.recording import Recording, derivative_results
+from functrans._src.transforms.derivatives.sparse_rows import tables_among, with_sparse_rows
+from functrans._src.tree.selectors import Selector
 from functrans.errors import FunctransTypeError, FunctransValueError
 
 T = TypeVar("T")
@@ -57,7 +59,7 @@ def _check_real(name: str, f: Function, output: Any, *, scalar: bool) -> None:
 
 
 def _gradient(
-    name: str, f: Function, argnums: Argnums, has_aux: bool, unconnected: str
+    name: str, f: Function, argnums: Argnums, has_aux: bool, unconnected: str, sparse_rows: Selector
 ) -> Callable[..., tuple[Recording, Any]]:
     check_argnums(argnums)
     if unconnected not in ("zeros", "none"):
@@ -66,8 +68,12 @@ def _gradient(
 
     def call(args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Recording, Any]:
         chosen = Chosen(f, args, argnums)
-        recording = Recording(name, f, chosen, kwargs, has_aux=has_aux, check=check)
+        tables = () if sparse_rows is None else tables_among(chosen, sparse_rows)
+        recording = Recording(name, f, chosen, kwargs, has_aux=has_aux, check=check, tables=tables)
         cotangents = recording.pull_back([recording.output_types[0].dtype.type(1)], last=True)
+        if tables:
+            leaves = with_sparse_rows(cotangents, recording.reads, chosen, keeps_none=unconnected == "none")
+            return recording, chosen.like_arguments(leaves)
         weak = [is_weak(leaf) for leaf in chosen.leaves]
         leaves = derivative_results(cotangents, chosen.values, (), chosen.traceable, weak)
         if unconnected == "none":
@@ -80,9 +86,11 @@ def _gradient(
     return call
 
 
-def gradient_function(name: str, f: Function, argnums: Argnums, has_aux: bool, unconnected: str) -> Function:
+def gradient_function(
+    name: str, f: Function, argnums: Argnums, has_aux: bool, unconnected: str, sparse_rows: Selector = None
+) -> Function:
     """`grad`, with errors that speak of the transform `name`."""
-    differentiate = _gradient(name, f, argnums, has_aux, unconnected)
+    differentiate = _gradient(name, f, argnums, has_aux, unconnected, sparse_rows)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         recording, gradient = differentiate(args, kwargs)
@@ -95,37 +103,64 @@ def gradient_function(name: str, f: Function, argnums: Argnums, has_aux: bool, u
 def grad(f: Callable[Concatenate[T, P], object]) -> Callable[Concatenate[T, P], T]: ...
 @overload
 def grad(
-    f: Callable[P, object], argnums: Argnums = 0, *, has_aux: bool = False, unconnected: str = "zeros"
+    f: Callable[P, object],
+    argnums: Argnums = 0,
+    *,
+    has_aux: bool = False,
+    unconnected: str = "zeros",
+    sparse_rows: Selector = None,
 ) -> Callable[P, Any]: ...
 @overload
-def grad(*, argnums: Argnums = 0, has_aux: bool = False, unconnected: str = "zeros") -> Decorator: ...
+def grad(
+    *, argnums: Argnums = 0, has_aux: bool = False, unconnected: str = "zeros", sparse_rows: Selector = None
+) -> Decorator: ...
 @transform
-def grad(f: Function, argnums: Argnums = 0, *, has_aux: bool = False, unconnected: str = "zeros") -> Function:
+def grad(
+    f: Function,
+    argnums: Argnums = 0,
+    *,
+    has_aux: bool = False,
+    unconnected: str = "zeros",
+    sparse_rows: Selector = None,
+) -> Function:
     """The gradient of a function with a real scalar output.
 
     It has the structure, shapes and dtypes of the argument `argnums`, or is a tuple if `argnums` is one.
     With `has_aux`, `f` returns `(output, aux)` and the result is `(gradient, aux)`. With
     `unconnected="none"`, a leaf that the output does not depend on gets None in place of zeros.
+
+    `sparse_rows` selects leaves, as in `"embedding.*"`. Each that is only read by rows gets a `RowSparse` gradient,
+    at the cost of those rows. One that is also used in another way, or inside a rolled loop, gets a dense one.
     """
-    return gradient_function("grad", f, argnums, has_aux, unconnected)
+    return gradient_function("grad", f, argnums, has_aux, unconnected, sparse_rows)
 
 
 @overload
 def value_and_grad(f: Callable[Concatenate[T, P], R]) -> Callable[Concatenate[T, P], tuple[R, T]]: ...
 @overload
 def value_and_grad(
-    f: Callable[P, R], argnums: Argnums = 0, *, has_aux: bool = False, unconnected: str = "zeros"
+    f: Callable[P, R],
+    argnums: Argnums = 0,
+    *,
+    has_aux: bool = False,
+    unconnected: str = "zeros",
+    sparse_rows: Selector = None,
 ) -> Callable[P, tuple[R, Any]]: ...
 @overload
 def value_and_grad(
-    *, argnums: Argnums = 0, has_aux: bool = False, unconnected: str = "zeros"
+    *, argnums: Argnums = 0, has_aux: bool = False, unconnected: str = "zeros", sparse_rows: Selector = None
 ) -> Decorator: ...
 @transform
 def value_and_grad(
-    f: Function, argnums: Argnums = 0, *, has_aux: bool = False, unconnected: str = "zeros"
+    f: Function,
+    argnums: Argnums = 0,
+    *,
+    has_aux: bool = False,
+    unconnected: str = "zeros",
+    sparse_rows: Selector = None,
 ) -> Function:
     """Like `grad`, but returns `(value, gradient)`, or `((value, aux), gradient)`, from one call of `f`."""
-    differentiate = _gradient("value_and_grad", f, argnums, has_aux, unconnected)
+    differentiate = _gradient("value_and_grad", f, argnums, has_aux, unconnected, sparse_rows)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         recording, gradient = differentiate(args, kwargs)

@@ -3,7 +3,7 @@
 import dataclasses
 import warnings
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Concatenate, NamedTuple, ParamSpec, Protocol, Self, TypeVar, overload
+from typing import Any, Concatenate, NamedTuple, ParamSpec, Protocol, Self, TypeVar, cast, overload
 
 import numpy as np
 
@@ -14,11 +14,12 @@ from functrans._src.core import BoundedCache, Interpreter, current_staging, eval
 from functrans._src.core.interpreter import CHECKER
 from functrans._src.interpreters import compiled_call
 from functrans._src.interpreters.compiled import executable
+from functrans._src.ir import Program
 from functrans._src.rewrites.masks import Mask
 from functrans._src.singular.settle import without_settling
 from functrans._src.transforms.boundary.arguments import Argnums
 from functrans._src.transforms.boundary.staged import Staged, call_on_copies
-from functrans._src.transforms.boundary.transformed import Function, P, R, name_of, transform
+from functrans._src.transforms.boundary.transformed import Function, P, R, Transformed, name_of, transform
 from functrans._src.transforms.boundary.values import (
     copied,
     handle_like,
@@ -26,7 +27,7 @@ from functrans._src.transforms.boundary.values import (
 )
 from functrans._src.transforms.jit.results import result_builder
 from functrans._src.transforms.jit.signature import Signature, StaticArguments
-from functrans._src.transforms.jit.tracing import observed_trace
+from functrans._src.transforms.jit.tracing import Trace, observed_trace
 from functrans._src.usercode import user_frame
 from functrans._src.watch.checks import Watch
 from functrans.errors import GuardError
@@ -58,7 +59,7 @@ class _Variant:
     def __init__(self, staged: Staged, watch: Watch, backend: str) -> None:
         self.watch = watch
         self.calls = 0
-        self._program, self._outputs, self._backend = staged.program, staged.outputs, backend
+        self.program, self._outputs, self._backend = staged.program, staged.outputs, backend
         self._build = result_builder(staged.outputs, staged.program.output_types)
         self._writes = bool(staged.outputs.effects.written)
         # Under another transform only the transformed Program runs, so this one is compiled when needed.
@@ -69,10 +70,10 @@ class _Variant:
         if signature.has_handles or self._writes:
             leaves = tree.leaves((args, kwargs))
             self._outputs.effects.refuse_overlaps(leaves, self.watch.arrays)
-            results = compiled_call(*signature.values, program=self._program, backend=self._backend)
+            results = compiled_call(*signature.values, program=self.program, backend=self._backend)
             return self._outputs.build(results, leaves)
         if self._run is None:
-            self._run = executable(self._program, self._backend)
+            self._run = executable(self.program, self._backend)
         return self._build(self._run(signature.values))  # type: ignore[arg-type]
 
 
@@ -98,9 +99,7 @@ class Jitted:
         if current_staging() is not None:  # it becomes part of the Program that is being recorded
             return self._uncompiled(*self._take_apart(args, kwargs))
         signature = Signature(args, kwargs, self._static)
-        key = (CHECKER.get(), *signature.key)  # debug_nans has Programs of its own
-        entry = self._entries.get(key) or self._entries.remember(key, _Entry())
-        failed_at = ""
+        entry, failed_at = self._entry(signature), ""
         for variant in (variants := entry.variants):
             if variant.watch.unchanged():
                 try:
@@ -122,6 +121,32 @@ class Jitted:
         """What a call with these arguments compiles to: the back end, the kernels, and what is left to NumPy."""
         staged = observed_trace(self._f, *self._take_apart(args, kwargs)).staged
         return BACKENDS[self._backend].explain(without_settling(staged.program))
+
+    def _program(self, /, *args: Any) -> Program | None:
+        """The Program that a call would run, if it has one. The call itself then does not trace again."""
+        entry = self._entry(Signature(args, {}, self._static))
+        variant = next((variant for variant in entry.variants if variant.watch.unchanged()), None)
+        if variant is None and not entry.gave_up:
+            trace = observed_trace(self._f, *self._take_apart(args, {}))
+            variant = (
+                None if trace.staged.captured or trace.changed or trace.obstacle else self._keep(entry, trace)
+            )
+        return None if variant is None else variant.program
+
+    def _entry(self, signature: Signature) -> _Entry:
+        key = (CHECKER.get(), *signature.key)  # debug_nans has Programs of its own
+        return self._entries.get(key) or self._entries.remember(key, _Entry())
+
+    def _keep(self, entry: _Entry, trace: Trace) -> _Variant:
+        earlier = entry.variants
+        current = [variant for variant in earlier if variant.watch.unchanged()]
+        outdated = [variant for variant in earlier if variant not in current]
+        if not current:
+            entry.wasted = 1 if not earlier or earlier[0].calls >= WORTHWHILE_CALLS else entry.wasted + 1
+        # Checks must run in the order in which they were written, and native code may reorder them.
+        variant = _Variant(trace.staged, trace.watch, self._backend if CHECKER.get() is None else "numpy")
+        entry.variants = (variant, *current, *outdated[:MAX_OUTDATED])
+        return variant
 
     def clear_cache(self) -> None:
         """Forget what has been compiled, so that the next call traces again."""
@@ -156,7 +181,7 @@ class Jitted:
     def _add_variant(
         self, entry: _Entry, call: _Call, signature: Signature, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Any:
-        staged, watch, changed, obstacle, is_right = observed_trace(self._f, *call)
+        staged, watch, changed, obstacle, is_right = trace = observed_trace(self._f, *call)
         entry.unsettled = entry.unsettled + 1 if changed else 0
         if entry.unsettled >= MAX_UNSETTLED:
             obstacle = f"it changes `{changed}`, which it also reads"
@@ -171,15 +196,7 @@ class Jitted:
                 with np.errstate(all="ignore"):
                     results = evaluate(staged.program, signature.values + staged.captured)
                 return staged.outputs.build([copied(y) for y in results], call.leaves)
-            earlier = entry.variants
-            current = [variant for variant in earlier if variant.watch.unchanged()]
-            outdated = [variant for variant in earlier if variant not in current]
-            if not current:
-                entry.wasted = 1 if not earlier or earlier[0].calls >= WORTHWHILE_CALLS else entry.wasted + 1
-            # Checks must run in the order in which they were written, and native code may reorder them.
-            variant = _Variant(staged, watch, self._backend if CHECKER.get() is None else "numpy")
-            entry.variants = (variant, *current, *outdated[:MAX_OUTDATED])
-            return variant.call(signature, args, kwargs)
+            return self._keep(entry, trace).call(signature, args, kwargs)
         except (
             GuardError,
             IndexError,
@@ -197,6 +214,11 @@ class Jitted:
             ]
             values, outputs = call_on_copies(self._f, structure, inputs)
         return outputs.build([copied(y) for y in values], leaves, traceable=current_staging() is not None)
+
+
+def program_of(jitted: Function, *args: Any) -> Program | None:
+    """For the library's own use: the Program of a function from `jit`, on these arguments."""
+    return cast(Jitted, cast(Transformed, jitted)._call)._program(*args)
 
 
 class Compiled(Protocol[P, R_co]):
