@@ -7,6 +7,7 @@ shuffled and their signs flipped at random. A cell holds the share of the errors
 and in brackets the root mean square of stderr over that of the error, which is 1 for an exact error bar.
 """
 
+import functools
 import sys
 import warnings
 
@@ -15,6 +16,7 @@ import numpy as np
 from functrans import curvature
 
 SIZE = 1024
+LEAN = 12 * SIZE * 8  # the dozen vectors that a large model gets
 RANKS = np.arange(1, SIZE + 1)
 SPECTRA = {
     "flat, 1 to 2": np.linspace(1, 2, SIZE),
@@ -57,13 +59,16 @@ def cell(method, truth, seeds, products):
 
 
 def main(seeds=200, products=100):
-    print("| eigenvalues | `trace` | `diagonal` | `logdet` |\n|---|---|---|---|")
+    print("| eigenvalues | `trace` | `diagonal` | `logdet` | lean `trace` | lean `diagonal` |")
+    print("|---" * 6 + "|")
     for name, values in SPECTRA.items():
         operator, diagonal = operator_with(values)
         cells = [
             cell(operator.trace, values.sum(), seeds, products),
             cell(operator.diagonal, diagonal, 1 + seeds // 10, products),
             cell(operator.logdet, np.log(values).sum(), seeds, products),
+            cell(functools.partial(operator.trace, max_bytes=LEAN), values.sum(), seeds, products),
+            cell(functools.partial(operator.diagonal, max_bytes=LEAN), diagonal, 1 + seeds // 10, products),
         ]
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 

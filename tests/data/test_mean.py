@@ -121,3 +121,14 @@ def test_a_result_with_a_row_for_each_example_is_refused():
 def test_it_pickles():
     slope = pickle.loads(pickle.dumps(ft.grad(data.mean_over(loss, data.batches((X, Y), 25)))))
     close(slope(W), gradient(W))
+
+
+def test_a_compiled_mean_has_a_derivative_in_some_of_its_leaves():
+    x, w = np.linspace(-1, 1, 12).reshape(6, 2), np.array([0.3, -0.2])
+
+    def field(pair, x):
+        return np.cosh(x @ pair[0]) * (x @ pair[1]) @ x / len(x)
+
+    mean = data.mean_over(field, data.batches(x, 4))
+    found = ft.grad(ft.jit(lambda w, v: mean((w, v)).sum()))(w, w)
+    np.testing.assert_allclose(found, ft.grad(lambda u: field((u, w), x).sum())(w))

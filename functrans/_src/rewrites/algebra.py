@@ -7,6 +7,7 @@ import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.ir import ArrayType, Atom, Declaration, Equation, Literal, Shape
+from functrans._src.primitives.contraction import contract_p
 from functrans._src.primitives.indexing.gathering import scatter_add_p
 from functrans._src.primitives.indexing.slicing import add_slice_p
 from functrans._src.primitives.pointwise import convert_p
@@ -14,6 +15,7 @@ from functrans._src.primitives.shape import broadcast_p, inverse_permutation, re
 from functrans._src.rewrites.builder import Builder, Rewrite
 
 _MAX_SPARSE_STEPS = 8
+_LARGE_PRODUCT, _THIN = 2**20, 256
 
 
 def _reshape(b: Builder, x: Atom, shape: Shape) -> Atom:
@@ -54,6 +56,17 @@ def merge_transposes(b: Builder, result: ArrayType, x: Atom, *, order: tuple[int
             transpose_p, inner.inputs[0], order=tuple(inner.params["order"][axis] for axis in order)
         )
     return None
+
+
+def turn_product(b: Builder, result: ArrayType, x: Atom, *, order: tuple[int, ...]) -> Atom | None:
+    """A large product of thin factors is made in its new order for less than it costs to rearrange it."""
+    product = b.maker(x, contract_p)
+    if product is None or len(order) != 2 or result.size < _LARGE_PRODUCT:
+        return None
+    if product.inputs[0].type.size * product.inputs[1].type.size > _THIN**2 * result.size:
+        return None
+    left, right, made = product.params["labels"]
+    return b.emit(contract_p, *product.inputs, **product.params | {"labels": (left, right, made[::-1])})
 
 
 def merge_broadcasts(b: Builder, result: ArrayType, x: Atom, *, shape: Shape) -> Atom | None:
@@ -127,7 +140,7 @@ def accumulate_in_place(b: Builder, result: ArrayType, x: Atom, y: Atom) -> Atom
 
 _SPECIFIC: dict[Declaration, list[Rewrite]] = {
     reshape_p: [merge_reshapes],
-    transpose_p: [merge_transposes],
+    transpose_p: [merge_transposes, turn_product],
     broadcast_p: [merge_broadcasts],
     convert_p: [same_dtype],
     ops.multiply: [multiply_by_one],
