@@ -30,15 +30,18 @@ class RowSparse:
 
     @property
     def dtype(self) -> DType:
+        """The dtype of the entries."""
         dtype: DType = self._parts.dtype
         return dtype
 
     @property
     def indices(self) -> Array:
+        """The rows that are held, sorted, each once."""
         return self._rows[self._is_first()]
 
     @property
     def values(self) -> Array:
+        """The entries of those rows."""
         return self._parts[self._is_first()]
 
     def _is_first(self) -> Array:
@@ -49,6 +52,7 @@ class RowSparse:
         return self + np.zeros(self.shape, self.dtype)
 
     def astype(self, dtype: DTypeLike) -> "RowSparse":
+        """The same rows in another dtype."""
         return RowSparse(self._rows, self._parts.astype(dtype), self.shape)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Concrete:
