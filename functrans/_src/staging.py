@@ -1,7 +1,9 @@
 """Recording operations as a Program."""
 
+import itertools
+import operator
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -24,6 +26,9 @@ from functrans._src.ir import (
 from functrans._src.primitives.shape import broadcast_p
 from functrans._src.usercode import user_line
 from functrans.errors import ConcretizationError
+
+# A long loop is traced at the speed of these, and `map` spares a comprehension's call.
+_ATOM, _TYPE = operator.attrgetter("atom"), operator.attrgetter("type")
 
 
 class StagedTracer(Tracer):
@@ -73,6 +78,8 @@ class Staging(Interpreter):
         self._lifted: dict[int, tuple[Value, StagedTracer]] = {}
         self._uncomputed: deque[tuple[Equation, list[StagedTracer], list[StagedTracer]]] = deque()
         self._updated: set[Atom] = set()  # the results of updates, whose concrete values are our own buffers
+        # While a deferral listens: the ordinary equation that made each value, with its operands.
+        self.recent: dict[Atom, tuple[Equation, list[StagedTracer]]] | None = None
         self._overwriting: set[Atom] = set()  # those among them that may take over their operand's
 
     def __exit__(self, *exception: object) -> None:
@@ -94,18 +101,19 @@ class Staging(Interpreter):
         return Program(self._inputs + self._captures, self._equations, atoms)
 
     def process(self, primitive: Declaration, args: Sequence[Value], params: Params) -> Sequence[Value]:
-        operands = [self._lift(arg) for arg in args]
+        operands = list(map(self._lift, args))
         return self._record(
-            primitive, operands, params, primitive.result_types([x.type for x in operands], params)
+            primitive, operands, params, primitive.result_types(list(map(_TYPE, operands)), params)
         )
 
     def apply(self, program: Program, args: Sequence[Value]) -> Sequence[Value]:
-        def record(equation: Equation, operands: list[StagedTracer]) -> list[StagedTracer]:
-            return self._record(
-                equation.primitive, operands, equation.params, [v.type for v in equation.outputs]
-            )
-
         inputs = list(map(self._lift, args))
+        if (only := program.derived.get(_sole_operation) or _sole_operation(program))[0] is not None:
+            return self._record(only[0], inputs, only[1], only[2])
+
+        def record(equation: Equation, operands: list[StagedTracer]) -> list[StagedTracer]:
+            return self._record(equation.primitive, operands, equation.params, map(_TYPE, equation.outputs))
+
         results = walk(program, inputs, lambda literal: StagedTracer(self, literal, literal.value), record)
         if _is_donating_update(program) and inputs[0].atom in self._updated:
             self._overwriting.add(results[0].atom)
@@ -129,15 +137,18 @@ class Staging(Interpreter):
                 result.value = value
 
     def _record(
-        self, primitive: Declaration, operands: list[StagedTracer], params: Params, types: Sequence[ArrayType]
+        self, primitive: Declaration, operands: list[StagedTracer], params: Params, types: Iterable[ArrayType]
     ) -> list[StagedTracer]:
         if primitive.hint and not self.takes_constants:
             return operands
-        outputs = [Var(t) for t in types]
-        results = [StagedTracer(self, v) for v in outputs]
-        self._equations.append(Equation(primitive, [x.atom for x in operands], outputs, params))
+        outputs = list(map(Var, types))
+        results = list(map(StagedTracer, itertools.repeat(self), outputs))
+        equation = tuple.__new__(Equation, (primitive, list(map(_ATOM, operands)), outputs, params))
+        self._equations.append(equation)
         if not self.takes_constants and outputs:
-            self._uncomputed.append((self._equations[-1], operands, results))
+            self._uncomputed.append((equation, operands, results))
+            if self.recent is not None and not primitive.multiple:
+                self.recent[outputs[0]] = equation, operands
             if primitive.role is Role.WRITE and outputs[0].type.shape:
                 self._updated.add(outputs[0])
         return results
@@ -162,6 +173,15 @@ class Staging(Interpreter):
                 self.captured.append(value)
             self._lifted[id(value)] = (value, StagedTracer(self, atom, value))
         return self._lifted[id(value)][1]
+
+
+def _sole_operation(program: Program) -> tuple[Declaration | None, Params, list[ArrayType]]:
+    """The primitive, params and result types of a Program that is nothing but one equation."""
+    only = program.equations[0] if len(program.equations) == 1 else None
+    is_sole = only and tuple(only.inputs) == program.inputs and tuple(only.outputs) == program.outputs
+    found = (only.primitive, only.params, program.output_types) if only and is_sole else (None, {}, [])
+    program.derived[_sole_operation] = found
+    return found
 
 
 def _is_donating_update(program: Program) -> bool:

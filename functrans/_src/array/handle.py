@@ -16,6 +16,7 @@ from functrans._src import primitives as ops
 from functrans._src.array.apparent_class import apparent_class
 from functrans._src.array.views import Computed, Reshaped, Sliced, Step, Transposed, Update, strides_after
 from functrans._src.core import Interpreter, Tracer, Value, bind, current_staging, inside_transform, type_of
+from functrans._src.core.interpreter import running
 from functrans._src.interpreters import overwrite
 from functrans._src.ir import ArrayType, Concrete, DType, Shape
 from functrans._src.ir.types import contiguous_strides
@@ -65,7 +66,7 @@ class TracedArray:
         self._scalar = scalar
         self._weak = weak
         self._exclusive = exclusive
-        self._scope = current_staging()
+        self._scope = (inner := running()) and inner.staging
 
     # These are read all the time, and `attrgetter` spares a Python call.
     shape: Shape = property(operator.attrgetter("_type.shape"))  # type: ignore[assignment]

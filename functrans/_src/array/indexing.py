@@ -21,21 +21,24 @@ from functrans._src.array.handle import (
     wrap,
     write,
 )
+from functrans._src.array.hiding import hidden, may_hide
 from functrans._src.array.layout import doubted, following
 from functrans._src.array.promotion import cast, to_value
 from functrans._src.array.shortcuts import Shortcut, by_shortcut
 from functrans._src.array.views import Reshaped, Sliced, Transposed, Update
 from functrans._src.core import Primitive, Tracer, Value, concretize
 from functrans._src.core.interpreter import operation
-from functrans._src.ir import INDEX, ArrayType, Shape, broadcast_shapes
+from functrans._src.interpreters import run
+from functrans._src.ir import INDEX, ArrayType, Program, Shape, broadcast_shapes
 from functrans._src.primitives.indexing.gathering import scatter_p
 from functrans._src.primitives.indexing.masking import true_positions
-from functrans._src.primitives.indexing.slicing import ENTRY, axes_of, slice_p, window_shape
+from functrans._src.primitives.indexing.slicing import ENTRY, axes_of, slice_p, update_slice_p, window_shape
 from functrans._src.primitives.shape import inverse_permutation
 from functrans._src.usercode import user_line
 from functrans.errors import FunctransIndexError, FunctransValueError
 
 _ALL = slice(None)
+_INTEGERS = frozenset([int])
 _BOUNDS = frozenset([int, type(None)])
 # From this many entries that it does not pick, a selection skips the slice that it is made from.
 _MANY_UNPICKED = 4096
@@ -222,8 +225,12 @@ def nonzero(mask: Value) -> list[Value]:
 
 def _find_entry(primitive: Primitive, operands: Sequence[Any]) -> Shortcut:
     array, rank = operands[0], len(operands) - 1
-    program = operation(primitive, [array, *[((), INDEX)] * rank], {"window": (ENTRY,) * rank})
-    return Shortcut(program, [(i + 1, INDEX.type) for i in range(rank)], True)
+    return Shortcut(_entry_read(ArrayType(*array)), [(i + 1, INDEX.type) for i in range(rank)], True)
+
+
+@functools.lru_cache(maxsize=256)
+def _entry_read(array: ArrayType) -> Program:
+    return operation(slice_p, [array, *[((), INDEX)] * array.ndim], {"window": (ENTRY,) * array.ndim})
 
 
 @functools.lru_cache(maxsize=1024)
@@ -260,13 +267,19 @@ def _by_basic_index(array: TracedArray, items: tuple[Any, ...]) -> Array | None:
 
 
 def _entry(array: TracedArray, *starts: int) -> Array | None:
-    # Only a root that will never be written in place can give out an entry without a copy.
-    if array._root is not None or array._exclusive:
+    if array._root is not None:
         return None
-    return by_shortcut(_find_entry, slice_p, (array, *starts))
+    if not array._exclusive:
+        return by_shortcut(_find_entry, slice_p, (array, *starts))
+    if not isinstance(array._value, Tracer):
+        return array._value[starts]
+    (entry,) = run(_entry_read(array._type), (read_entries(array), *map(INDEX.type, starts)))
+    return wrap(ops.copy(entry))  # under vmap it is a view, of a buffer that may be written in place
 
 
 def getitem(array: TracedArray, index: Any) -> Array:
+    if sys.getprofile() and may_hide(index):
+        return hidden(getitem, array, index)
     shape = array._type.shape
     if type(index) is int and len(shape) == 1:
         found = _entry(array, _position(index, shape[0], 0))
@@ -330,6 +343,11 @@ def setitem(array: TracedArray, index: Any, new: Array) -> None:
             return write(array, ops.select(mask, fit(value, rest), read(array)))
     if type(index) is int and type(new) is TracedArray and new._root is root_of(array):
         refuse_foreign_shuffle(sys._getframe(1))
+    items = index if type(index) is tuple else (index,)
+    if array._root is None and len(items) == array.ndim > 0 and _INTEGERS.issuperset(map(type, items)):
+        starts = map(INDEX.type, map(_position, items, array.shape, range(len(items))))
+        operands = (fit(cast(new, array.dtype), ()), *starts)
+        return write(array, Update(update_slice_p, operands, {"window": (ENTRY,) * len(items)}))
     selection = select(array, index)
     if selection.indices:
         scatter(selection, scatter_p, cast(new, array.dtype))

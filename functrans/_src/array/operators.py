@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from sys import getprofile
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from functrans._src.array.dispatch import (
 )
 from functrans._src.array.foreign_errors import check_may_turn_complex
 from functrans._src.array.handle import Array, TracedArray, is_weak, read, wrap
+from functrans._src.array.hiding import hidden, may_hide
 from functrans._src.array.labelled import without_labels
 from functrans._src.array.layout import following
 from functrans._src.array.promotion import is_traced
@@ -84,6 +86,8 @@ def _fits_int64(name: str, ufunc: np.ufunc, operands: tuple[Any, ...]) -> bool:
 
 def _binary(name: str, ufunc: np.ufunc, reflected: bool = False) -> Method:
     def method(self: TracedArray, other: Any) -> Any:
+        if getprofile() and may_hide(other):
+            return hidden(method, self, other)
         operands = (other, self) if reflected else (self, other)
         if type(other) is TracedArray:
             if self._weak and other._weak:

@@ -8,12 +8,15 @@ import numpy as np
 from functrans._src import primitives as ops
 from functrans._src.array.handle import Array, TracedArray, read
 from functrans._src.array.promotion import is_supported
-from functrans._src.core import BoundedCache, Tracer, innermost, inside_transform
+from functrans._src.array.views import Sliced
+from functrans._src.core import BoundedCache, Tracer, Value, current_staging, innermost, inside_transform
 from functrans._src.core.caching import plan_for
 from functrans._src.core.interpreter import operation, running
+from functrans._src.interpreters.recorder import Recorder, recorder_for
 from functrans._src.interpreters.sweep import ReversePlan
 from functrans._src.interpreters.tape import Recorded, Tape
-from functrans._src.ir import ArrayType, Program
+from functrans._src.ir import ArrayType, Program, Role
+from functrans._src.primitives.indexing.slicing import Window, slice_p
 from functrans._src.primitives.pointwise import WEAK_KINDS
 from functrans._src.staging import stage
 
@@ -22,7 +25,7 @@ class Shortcut(NamedTuple):
     program: Program
     numbers: list[tuple[int, type]]  # the position of each Python number, and the scalar type that it takes
     is_scalar: bool
-    plan: ReversePlan | None = None  # for the operands that are on the running tape
+    record: Recorder | None = None  # for the operands that are on the running tape
 
 
 # (what is applied, the type of each operand: a pair, or a Python number's class) -> the Shortcut, if any
@@ -34,23 +37,25 @@ _FOUND: BoundedCache[tuple[Any, ...], Shortcut | None] = BoundedCache(2048)
 def by_shortcut(find: Finder, what: Hashable, inputs: Sequence[Array]) -> Array | None:
     """The result, or None if the operands need the general way. `what` must tell all finders' cases apart.
 
-    In a plain `grad`, the same look-up finds the tape's plan too, which saves a fifth of the time.
+    Under a tape that is not staged, the same look-up finds the code that records the operation.
     """
-    tape = inner if type(inner := running()) is Tape and inner.is_plain else None
+    tape = running()
+    if type(tape) is not Tape or tape.staging is not None or tape.checker is not None:
+        tape = None
     key: list[Any] = [what]  # then each operand's type, and whether it is on that tape
-    values, primals, slots = [], [], []
+    values, outer = [], None
     for x in inputs:
         kind = type(x)
         if kind is TracedArray and not x._weak:
-            value = x._value if x._root is None and not x._exclusive else read(x)
+            value = x._value if x._root is None and not x._exclusive else _read(x)
             values.append(value)
-            if type(value) is Recorded and value.interpreter is tape:
-                key += x._type, True
-                primals.append(value.primal)
-                slots.append(value.slot)
-            else:
+            if type(value) is not Recorded or tape is None or value.interpreter is not tape:
                 key += x._type, False
                 tape = None
+                continue
+            key += x._type, True
+            if not tape.is_plain and isinstance(primal := value.primal, Tracer):
+                outer = outer if outer and outer.level > primal.interpreter.level else primal.interpreter
             continue
         if kind in WEAK_KINDS:
             key += kind, False
@@ -59,15 +64,11 @@ def by_shortcut(find: Finder, what: Hashable, inputs: Sequence[Array]) -> Array 
         else:
             return None
         values.append(x)
-        primals.append(x)
     if (shortcut := _FOUND.get(tuple(key)) or _find(find, tuple(key))) is None:
         return None
-    program, numbers, is_scalar, plan = shortcut
-    # Reading a view may have brought in an outer transform.
-    if tape is not None and plan is not None and tape.is_plain:
-        for i, scalar_type in numbers:
-            primals[i] = scalar_type(primals[i])
-        return TracedArray(tape.record(plan, primals, slots)[0], is_scalar)
+    program, numbers, is_scalar, record = shortcut
+    if tape is not None and record is not None and (outer is None or outer.alive):
+        return TracedArray(record(tape, outer, *values), is_scalar)
     top = innermost(values)
     if top is None or top.checker is not None:
         return None
@@ -75,6 +76,24 @@ def by_shortcut(find: Finder, what: Hashable, inputs: Sequence[Array]) -> Array 
         values[i] = scalar_type(values[i])
     (result,) = top.apply(program, values)
     return TracedArray(result, is_scalar) if isinstance(result, Tracer) else untraced(result)
+
+
+def _read(x: TracedArray) -> Value:
+    """`read`, with a shortcut for the commonest view: a slice of a root that is not written in place."""
+    root = x._root
+    is_stale_slice = root is not None and x._parent is root and x._version != root._version
+    if root is None or not is_stale_slice or type(x._step) is not Sliced or root._exclusive:
+        return read(x)
+    window, starts = x._step.where
+    is_simple = starts and type(root._value) is Recorded and x._scope is None is current_staging()
+    if not is_simple or (part := by_shortcut(_find_window, window, (root, *starts))) is None:
+        return read(x)
+    x._value, x._version = part._value, root._version
+    return read(x)
+
+
+def _find_window(window: Window, operands: Sequence[Any]) -> Shortcut:
+    return Shortcut(operation(slice_p, operands, {"window": window}), [], False)
 
 
 def untraced(result: Any) -> Array:
@@ -90,7 +109,8 @@ def _find(find: Finder, key: tuple[Any, ...]) -> Shortcut | None:
     if (shortcut := find(key[0], operands) if is_usable else None) and True in active:
         program, plan_key = shortcut.program, (ReversePlan, *active)
         plan = program.derived.get(plan_key) or plan_for(program, plan_key)
-        shortcut = shortcut._replace(plan=None if plan.sole_type is None else plan)
+        if plan.sole_type is not None and plan.role in (None, Role.READ):
+            shortcut = shortcut._replace(record=recorder_for(plan, dict(shortcut.numbers)))
     return _FOUND.remember(key, shortcut)
 
 

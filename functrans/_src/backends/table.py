@@ -73,7 +73,7 @@ class NativeBackend(Backend):
             from functrans._src.backends.cpu import runtime
 
             flagged, labels = alarms_as_outputs(widen_long_sums(program))
-            run = runtime.Executable(flagged)
+            run = runtime.Executable(flagged).function()
 
         def ringing(args: Sequence[Concrete]) -> list[Concrete]:
             results = run(args)

@@ -64,6 +64,10 @@ class Interpreter:
         """The results of `program`. No argument belongs to a later interpreter than this one."""
         raise NotImplementedError
 
+    def settled(self, value: "Tracer") -> Value:
+        """One of its own values, as a transform's boundary should take it."""
+        return value
+
     def consume(self, program: Program, args: list[Value]) -> Sequence[Value]:
         """Like `apply`, but it may empty the list, and reuse the buffers that nothing else then holds."""
         return self.apply(program, args)

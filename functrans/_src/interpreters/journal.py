@@ -56,6 +56,10 @@ def _sample(array: Concrete) -> bytes:
     return array.flat[:: array.size // 31 + 1].tobytes()
 
 
+def kept_array(x: Concrete) -> "Concrete | _Borrowed":
+    return x.copy() if x.nbytes <= SMALL_BYTES else _Borrowed(x, _sample(x))
+
+
 # An operand without a tangent, or the slot of a Decision.
 Fixed: TypeAlias = "Value | _Borrowed | int"
 # The arguments of `Journal.write`, and what it returned.
@@ -88,9 +92,7 @@ class Journal:
             elif type(x) is not np.ndarray:
                 fixed.append(x)
             else:
-                fixed.append(
-                    x.copy() if x.nbytes <= SMALL_BYTES or operation.donates else _Borrowed(x, _sample(x))
-                )
+                fixed.append(x.copy() if operation.donates else kept_array(x))
         return fixed
 
     def write(

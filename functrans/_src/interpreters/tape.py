@@ -14,6 +14,7 @@ from functrans._src.core import Constants, Interpreter, Tangent, Tracer, Value, 
 from functrans._src.core.alarms import ALARMS
 from functrans._src.core.caching import plan_for
 from functrans._src.core.interpreter import operation, running
+from functrans._src.interpreters.deferral import Deferral
 from functrans._src.interpreters.execute import run
 from functrans._src.interpreters.forward import Forward
 from functrans._src.interpreters.journal import Decision, Journal, as_decisions
@@ -48,6 +49,7 @@ class Tape(Interpreter):
         self._moves: dict[int, tuple[int, Program]] = {}  # the slot that each rearranges, and how
         self._slots = 0
         self.journal = Journal(self)
+        self.deferral: Deferral | None = None
         self._under = outer if isinstance(outer := running(), Forward) and outer.of_gradient else None
         self.journal.is_open = self._under is None  # that pass settles its own results, and drops this one's
         # Whether no other transform is involved so far, so that every primal and residual is a plain array.
@@ -68,6 +70,8 @@ class Tape(Interpreter):
         return value.primal if isinstance(value, Decision) and value.interpreter is self else value, None
 
     def apply(self, program: Program, args: Sequence[Value]) -> Sequence[Value]:
+        if (deferral := self.deferral) is not None and deferral.takes(self._slots):
+            return deferral.apply(program, args)
         values: list[Value] = []
         slots, decisions = [], {}
         key: list[Any] = [ReversePlan]

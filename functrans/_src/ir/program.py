@@ -34,7 +34,7 @@ class Literal:
             else:
                 value = value[()]
         self.value: Concrete = value
-        self.type = ArrayType(value.shape, value.dtype)
+        self.type = tuple.__new__(ArrayType, (value.shape, value.dtype))  # its own constructor is slow
 
     @property
     def key(self) -> Hashable:

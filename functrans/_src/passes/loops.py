@@ -50,7 +50,7 @@ def scan_as_loop(equation: Equation) -> Program:
         return while_loop(
             lambda goes_on, *state: goes_on,
             step,
-            start + [ops.zeros(*y.type) for y in equation.outputs[carries:]],
+            start + [ops.blank(ops.zeros(*y.type)) for y in equation.outputs[carries:]],
         )[2:]
 
     return stage(function, [atom.type for atom in equation.inputs])

@@ -32,7 +32,12 @@ from functrans._src.primitives.arithmetic import (
     strong_divide as strong_divide,
     subtract as subtract,
 )
-from functrans._src.primitives.buffers import copy as copy, donate as donate, stop_gradient as stop_gradient
+from functrans._src.primitives.buffers import (
+    blank as blank,
+    copy as copy,
+    donate as donate,
+    stop_gradient as stop_gradient,
+)
 from functrans._src.primitives.contraction import contract as contract, matmul as matmul
 from functrans._src.primitives.indexing.gathering import (
     check_index as check_index,

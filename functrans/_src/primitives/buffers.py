@@ -18,3 +18,5 @@ stop_gradient = _identity("stop_gradient", jvp=no_derivative, transpose=None, ro
 copy = _identity("copy", impl=lambda x: x.copy(), hint=True)
 # Nothing else holds this buffer, so the next operation of the same Program may overwrite it.
 donate = _identity("donate", view=True, hint=True)
+# Every entry will be written before it is read, so a back end may leave these values out.
+blank = _identity("blank", view=True)

@@ -7,10 +7,11 @@ import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.ir import ArrayType, Atom, Declaration, Equation, Literal, Shape
+from functrans._src.primitives.arithmetic import imag_p
 from functrans._src.primitives.contraction import contract_p
 from functrans._src.primitives.indexing.gathering import scatter_add_p
 from functrans._src.primitives.indexing.slicing import add_slice_p
-from functrans._src.primitives.pointwise import convert_p
+from functrans._src.primitives.pointwise import convert_p, real_p
 from functrans._src.primitives.shape import broadcast_p, inverse_permutation, reshape_p, transpose_p
 from functrans._src.rewrites.builder import Builder, Rewrite
 
@@ -29,6 +30,12 @@ def _broadcast(b: Builder, x: Atom, shape: Shape) -> Atom:
 def _unbroadcast(b: Builder, x: Atom) -> Atom:
     maker = b.maker(x, broadcast_p)
     return x if maker is None else maker.inputs[0]
+
+
+def _unmoved(b: Builder, x: Atom) -> Atom:
+    while maker := b.maker(x, reshape_p) or b.maker(x, transpose_p):
+        x = maker.inputs[0]
+    return x
 
 
 def _number(atom: Atom) -> Any:
@@ -96,7 +103,8 @@ def multiply_by_one(b: Builder, result: ArrayType, x: Atom, y: Atom) -> Atom | N
 
 def weaken_product(b: Builder, result: ArrayType, x: Atom, y: Atom) -> Atom | None:
     """A factor that is finite and not 0 anywhere makes the strong product an ordinary one."""
-    if any(isinstance(a, Literal) and np.isfinite(a.value).all() and a.value.all() for a in (x, y)):
+    sources = [_unmoved(b, a) for a in (x, y)]
+    if any(isinstance(a, Literal) and np.isfinite(a.value).all() and a.value.all() for a in sources):
         return b.emit(ops.multiply, x, y)
     return None
 
@@ -104,6 +112,19 @@ def weaken_product(b: Builder, result: ArrayType, x: Atom, y: Atom) -> Atom | No
 def double_negative(b: Builder, result: ArrayType, x: Atom) -> Atom | None:
     inner = b.maker(x, ops.negative)
     return None if inner is None else inner.inputs[0]
+
+
+def part_of_made(position: int) -> Rewrite:
+    def rewrite(b: Builder, result: ArrayType, z: Atom) -> Atom | None:
+        made = b.maker(z, ops.make_complex)
+        return None if made is None else _broadcast(b, made.inputs[position], result.shape)
+
+    return rewrite
+
+
+def made_of_parts(b: Builder, result: ArrayType, re: Atom, im: Atom) -> Atom | None:
+    first, second = b.maker(re, real_p), b.maker(im, imag_p)
+    return first.inputs[0] if first and second and first.inputs[0] is second.inputs[0] else None
 
 
 def same_dtype(b: Builder, result: ArrayType, x: Atom, **params: Any) -> Atom | None:
@@ -147,11 +168,15 @@ _SPECIFIC: dict[Declaration, list[Rewrite]] = {
     ops.strong_multiply: [weaken_product],
     ops.negative: [double_negative],
     ops.add: [accumulate_in_place],
+    real_p: [part_of_made(0)],
+    imag_p: [part_of_made(1)],
+    ops.make_complex: [made_of_parts],
 }
 
 
 @functools.cache
 def algebra(primitive: Declaration) -> list[Rewrite]:
     """The rewrites to try on an equation of `primitive`, in order."""
-    shared = [broadcast_last(primitive)] if isinstance(primitive, ops.Elementwise) else []
-    return shared + _SPECIFIC.get(primitive, [])
+    # Complex numbers are broadcast by their parts, so `make_complex` must stay last.
+    is_shared = isinstance(primitive, ops.Elementwise) and primitive is not ops.make_complex
+    return [broadcast_last(primitive)] * is_shared + _SPECIFIC.get(primitive, [])

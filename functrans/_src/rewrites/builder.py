@@ -19,6 +19,7 @@ from functrans._src.ir import (
     Var,
     walk,
 )
+from functrans._src.primitives.shape import transpose_p
 
 # (builder, the result's type, *operands, **params) -> an equal atom, or None to keep the equation
 Rewrite: TypeAlias = Callable[..., Atom | None]
@@ -78,6 +79,8 @@ def _fold(
 ) -> list[Atom] | None:
     values = [atom.value for atom in inputs if isinstance(atom, Literal)]
     if len(values) < len(inputs) or primitive.role is Role.REPEAT or isinstance(primitive, ProgramPrimitive):
+        return None
+    if primitive is transpose_p and values[0].size > _MAX_FOLDED_SIZE:  # a second copy would crowd the cache
         return None
     if primitive is ops.alarm and values[0].any():  # it must ring in each call
         return None

@@ -45,7 +45,7 @@ def partial_eval(
     The known part computes only what its own outputs need. The rest works out anything else from those
     values, views included, so that no more is stored than the plain computation made. A slice of an array
     that is then updated is stored itself, or every version of that array would have to be kept.
-    So is a slice of one of the inputs `carries`, which a loop would have to store whole for each step.
+    So is a slice of one of the inputs `carries`, or of an update of one, which a loop would store whole at each step.
     """
     unknown: set[Atom] = set(pick(program.inputs, unknown_inputs))
     early, late = _separate(program, unknown)
@@ -57,7 +57,8 @@ def partial_eval(
     needed = eliminate_dead_code(Program(inputs, early, outputs), prune=False).equations
     stored: set[Atom] = {v for e in needed if not e.primitive.view for v in e.outputs}
     stored.update(v for reads in Aliases(needed).reads.values() for v in reads)
-    carried = {program.inputs[i] for i in carries}
+    carried: set[Atom] = {program.inputs[i] for i in carries}
+    carried.update(e.outputs[0] for e in needed if carries and e.primitive.role is Role.WRITE)
     stored.update(e.outputs[0] for e in needed if e.primitive.role is Role.READ and e.inputs[0] in carried)
     repeated = [e for e in early if e.outputs and e.outputs[0] not in stored]
     rest = eliminate_dead_code(Program((), repeated + late, pick(program.outputs, unknown_outputs)))

@@ -37,6 +37,7 @@ def _hook(observers: tuple["Observer", ...]) -> Callable[[FrameType, str, Any], 
             for observer in observers:
                 observer.see(frame, event, arg)
 
+    hook.is_the_watch = True  # type: ignore[attr-defined]
     return hook
 
 

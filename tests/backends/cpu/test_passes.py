@@ -60,8 +60,8 @@ def test_tiny_arrays_become_one_run_of_scalars():
 
 def test_long_scalar_code_passes_its_values_on_in_a_few_arrays():
     def f(x):
-        for _ in range(400):
-            x = np.sin(x) + 0.01
+        for choice in np.random.default_rng(0).integers(0, 4, 400):  # no loop to roll
+            x = (np.sin, np.cos, np.tanh, np.arctan)[choice](x) + 0.01
         return x
 
     kernels = steps_of(ft.grad(f), np.float64(0.3))

@@ -33,10 +33,32 @@ def test_a_failed_check_in_any_chunk_is_seen():
             gather(x, bad)
 
 
+@pytest.mark.parametrize("shape", [(), (256,)])
+def test_a_scatter_add_is_shared(shape):
+    def f(total, indices, parts):
+        total = total.copy()
+        np.add.at(total, indices, parts)
+        return total
+
+    count = 4000 if shape else 400_000
+    args = normal(500, *shape), np.random.default_rng(0).integers(0, 500, count), normal(count, *shape)
+    assert any(
+        "chunks" in kernel and "scatter_add" in kernel for kernel in ft.jit(f).explain(*args).split("kernel ")
+    )
+    assert_close(ft.jit(f)(*args), f(*args), 1e-9)
+
+
+def test_a_short_outer_loop_does_not_limit_the_chunks():
+    f, args = ft.jit(lambda x, y: np.sin(x * y)), (normal(3, 1), normal(300_000))
+    assert "in 64 chunks" in f.explain(*args)
+    assert_close(f(*args), np.sin(args[0] * args[1]))
+
+
 SCRIPT = """
 import os, threading, numpy as np, functrans as ft
 x = np.random.default_rng(0).normal(size=(701, 503))
-f = ft.jit(lambda x: (np.tanh(x).sum(), np.exp(x).sum(0), np.sin(x).max(1)))
+scattered = lambda x: ft.grad(lambda t: np.sum(t[np.arange(x.size) % 97] * x.ravel()))(x[0])
+f = ft.jit(lambda x: (np.tanh(x).sum(), np.exp(x).sum(0), np.sin(x).max(1), scattered(x)))
 def digest():
     return b"".join(y.tobytes() for y in f(x))
 first, seen = digest(), set()

@@ -8,7 +8,7 @@ from functrans._src.backends.fuser.kernel import Op
 from functrans._src.backends.fuser.target import Strategy, Target
 from functrans._src.control import while_p
 from functrans._src.core import evaluate
-from functrans._src.ir import Literal, Var
+from functrans._src.ir import Literal, Var, real_dtype
 from functrans._src.primitives.contraction import contract_p
 
 REQUIRED = {ops.select, ops.less, ops.not_equal, ops.invert, ops.bitwise_and, ops.bitwise_or}
@@ -18,6 +18,7 @@ REQUIRED |= {ops.add, ops.multiply, ops.maximum, ops.minimum}
 class FakeTarget(Target):
     dtype_chars = "?lqd"
     worth_repeating = (4, 4)
+    cache_bytes = 2**10
     small_domain = 0
 
     def __init__(self, instructions=(), functions=(), library=False, merges=True):
@@ -64,6 +65,9 @@ class Machine:
             return np.ravel(atom.value)
         return self.buffers.setdefault(atom, np.zeros(atom.type.size, atom.type.dtype))
 
+    def floats(self, atom):
+        return self.buffer(atom).view(real_dtype(atom.type.dtype))
+
     def run(self, plan):
         self.aliases.update(plan.aliases)
         for step in plan.steps:
@@ -109,7 +113,7 @@ class Machine:
             if op is Op.CONST:
                 value = np.frombuffer(data, dtype)[0]
             elif op is Op.LOAD:
-                value = self.buffer(data)[np.where(operands[0], index(at), 0) if args else index(at)]
+                value = self.floats(data)[np.where(operands[0], index(at), 0) if args else index(at)]
             elif op is Op.INSIDE:
                 value = (index(at) >= 0) & (index(at) < data)
             elif op is Op.CALL:
@@ -126,7 +130,7 @@ class Machine:
             if store.buffer is None:
                 assert not value.any()
             elif store.combine is None:
-                self.buffer(store.buffer)[at] = value
+                self.floats(store.buffer)[at] = value
             else:
                 ufunc, target = store.combine.ufunc, self.buffer(store.buffer)
                 if not store.accumulates:

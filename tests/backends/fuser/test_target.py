@@ -51,6 +51,16 @@ def test_a_plan_includes_the_bodies_of_loops_and_branches(target):
     )
 
 
+def test_complex_numbers_and_small_matrices_need_nothing_of_a_target():
+    def f(a, z):
+        return np.linalg.solve(a, z * z.conj() / (z + 2j)), np.linalg.det(a)
+
+    args = [normal(20, 3, 3), normal(20, 3, 1, dtype=complex)]
+    target = FakeTarget([*ARITHMETIC, ops.greater_equal, ops.less_equal, ops.bitwise_xor])
+    check(f, args, target)
+    assert not any(isinstance(step, ExternalCall) for step in fuse(program_of(f, *args), target).steps)
+
+
 def test_the_target_decides_what_a_kernel_holds():
     program = program_of(lambda a: np.sum(np.sin(a @ a) * a), normal(30, 30))
 

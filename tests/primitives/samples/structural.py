@@ -228,6 +228,7 @@ SAMPLES = {
     "stop_gradient": _identity,
     "copy": _identity,
     "donate": _identity,
+    "blank": _identity,
     "origin": _identity.map(lambda sample: sample._replace(params={"number": 0})),
     "branch_on": arrays(st.just("b")).map(lambda x: Sample((x,), {"line": "here"}, lambda x: x)),
     "alarm": arrays(st.just("b")).map(lambda x: Sample((x,), {}, lambda x: [])),

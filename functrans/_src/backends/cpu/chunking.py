@@ -1,4 +1,4 @@
-"""Cutting a large kernel's outermost loop into chunks for threads.
+"""Cutting a large kernel's loop over one axis into chunks for threads.
 
 The cut depends on the kernel alone, and partial sums are added in the chunks' order, so the result has the
 same bits with any number of threads.
@@ -11,6 +11,7 @@ import numpy as np
 from functrans._src.backends.cpu.code import CpuOp, Schedule
 from functrans._src.backends.fuser.kernel import (
     Affine,
+    Graph,
     Kernel,
     Node,
     Op,
@@ -23,8 +24,8 @@ from functrans._src.ir import ArrayType, Var
 
 # In instructions: a chunk takes some microseconds, against a fraction of one to hand it over.
 _CHUNK_WORK = 25_000
-_MIN_CHUNKS = 3
-_MAX_CHUNKS = 32
+_MIN_CHUNKS, _ENOUGH, _MAX_CHUNKS = 3, 16, 64
+_LINE = 64
 
 
 def _work(kernel: Kernel, loops: Schedule) -> int:
@@ -32,37 +33,62 @@ def _work(kernel: Kernel, loops: Schedule) -> int:
     innermost = [
         node for node, axes in zip(graph.nodes, graph.axes, strict=True) if axes >> loops.order[-1] & 1
     ]
-    each = sum(
-        5 * loops.lanes if node.op is Op.CALL else 4 if node.op is Op.LOAD else 1 for node in innermost
-    )
+
+    def cost(node: Node) -> int:
+        if node.op is not Op.LOAD or node.at is None:
+            return 5 * loops.lanes if node.op is Op.CALL else 1
+        return 4 if loops.vector is None or abs(node.at.stride(loops.vector)) <= 1 else 3 * loops.lanes
+
+    each = sum(map(cost, innermost))
     return (each + 4 * len(kernel.stores)) * math.prod(kernel.domain) // loops.lanes
 
 
 def _combiner(partial: Var, store: Store) -> Kernel:
     domain, index = domain_of(partial.type.shape)
     source = flat_index(index, (store.buffer.type.size, 1))
-    return copy_kernel(domain, (partial, source), (store.buffer, index[1]), store.combine)
+    kernel = copy_kernel(domain, (partial, source), (store.buffer, index[1]), store.combine)
+    kernel.stores = [kernel.stores[0]._replace(accumulates=store.accumulates)]
+    return kernel
 
 
-def cut(kernel: Kernel, loops: Schedule) -> tuple[Kernel, Schedule, list[Kernel]]:
-    """The kernel in chunks if that pays, and the kernels that then combine what the chunks have reduced."""
-    if not kernel.domain or kernel.ordered:
-        return kernel, loops, []
-    axis, graph = loops.order[0], kernel.graph
-    step = loops.lanes if axis == loops.vector else 1
-    shared = {
-        s.buffer: s for s in kernel.stores if s.buffer is not None and not s.at.axes(graph.axes) >> axis & 1
+def _zeros(partial: Var) -> Kernel:
+    graph = Graph((partial.type.size,))
+    return Kernel(graph, [Store(partial, Affine.of(0), graph.constant(0, partial.type.dtype))])
+
+
+def _shared(kernel: Kernel, axis: int) -> dict[Var, Store]:
+    """The buffers in which different places along the axis may write one entry."""
+    by_data = [kernel.graph.axes[number] for store in kernel.stores for number in store.at.nodes]
+    may_collide = kernel.ordered and any(axes >> axis & 1 for axes in by_data)
+    return {
+        s.buffer: s
+        for s in kernel.stores
+        if s.buffer is not None and (may_collide or not s.at.axes(kernel.graph.axes) >> axis & 1)
     }
+
+
+def _most_chunks(kernel: Kernel, loops: Schedule, axis: int) -> int:
+    shared, size = _shared(kernel, axis), kernel.domain[axis]
+    if any(store.combine is None for store in shared.values()):
+        return 0
     entries = sum(buffer.type.size for buffer in shared)
+    # Chunks of the innermost loop keep to cache lines of their own.
+    least = _LINE if axis == loops.order[-1] != loops.order[0] else loops.lanes if axis == loops.vector else 1
+    points_per_entry = 4 if kernel.ordered else 16
+    return min(size // least, math.prod(kernel.domain) // (points_per_entry * entries + 1))
+
+
+def cut(kernel: Kernel, loops: Schedule) -> tuple[list[Kernel], Kernel, Schedule, list[Kernel]]:
+    """The kernel in chunks if that pays, between the kernels that clear and combine what the chunks reduce."""
+    wanted = min(_MAX_CHUNKS, _work(kernel, loops) // _CHUNK_WORK) if kernel.domain else 0
+    if wanted < _MIN_CHUNKS:
+        return [], kernel, loops, []
+    # The outermost loop that gives enough of them.
+    axis = max(loops.order, key=lambda axis: min(_ENOUGH, wanted, _most_chunks(kernel, loops, axis)))
+    if (chunks := min(wanted, _most_chunks(kernel, loops, axis))) < _MIN_CHUNKS:
+        return [], kernel, loops, []
+    step, shared = loops.lanes if axis == loops.vector else 1, _shared(kernel, axis)
     trips = kernel.domain[axis] // step
-    chunks = min(
-        _MAX_CHUNKS,
-        trips,
-        _work(kernel, loops) // _CHUNK_WORK,
-        math.prod(kernel.domain) // (16 * entries + 1),
-    )
-    if chunks < _MIN_CHUNKS or any(store.accumulates for store in shared.values()):
-        return kernel, loops, []
     length = -(-trips // (chunks - chunks % 2))  # most machines have an even number of threads
     chunks = -(-trips // length)
 
@@ -75,5 +101,9 @@ def cut(kernel: Kernel, loops: Schedule) -> tuple[Kernel, Schedule, list[Kernel]
         else s
         for s in kernel.stores
     ]
-    combiners = [_combiner(partials[buffer], store) for buffer, store in shared.items()]
-    return kernel, loops._replace(chunks=chunks, chunk_length=length * step), combiners
+    return (
+        [_zeros(partials[buffer]) for buffer, store in shared.items() if store.accumulates],
+        kernel,
+        loops._replace(chunks=chunks, chunk_axis=axis, chunk_length=length * step),
+        [_combiner(partials[buffer], store) for buffer, store in shared.items()],
+    )

@@ -25,7 +25,8 @@ class Schedule(NamedTuple):
     order: tuple[int, ...]  # the axes, from the outermost loop inwards
     vector: int | None  # the axis that is taken `lanes` points at a time
     lanes: int
-    chunks: int = 1  # the outermost loop is cut into this many calls, which threads share
+    chunks: int = 1  # the loop over one axis is cut into this many calls, which threads share
+    chunk_axis: int | None = None
     chunk_length: int = 0
 
 
@@ -53,8 +54,9 @@ def detach(kernel: Kernel, schedule: Schedule) -> tuple[Code, list[tuple[Atom, i
     found: dict[Atom, tuple[int, int]] = {}  # the parameter's number, and the first entry that is used
 
     def parameter(buffer: Atom, index: Affine) -> tuple[int, Affine]:
-        number, start = found.setdefault(buffer, (len(found), index.constant))
-        return number, index.shifted(-start)
+        parts = 2 if buffer.type.dtype.kind == "c" else 1
+        number, start = found.setdefault(buffer, (len(found), index.constant // parts))
+        return number, index.shifted(-start * parts)
 
     nodes = [
         Node(n.op, n.dtype, n.args, *parameter(n.data, n.at)) if n.at is not None and n.op is Op.LOAD else n

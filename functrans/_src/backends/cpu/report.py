@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from functrans._src.backends.cpu.llvm import machine
+from functrans._src.backends.cpu.matrices.forms import FACTORISATIONS
 from functrans._src.backends.cpu.matrices.products import is_tiled
 from functrans._src.backends.cpu.scheduling import schedule
 from functrans._src.backends.cpu.target import CpuTarget
@@ -24,7 +25,7 @@ def _operations(equations: Sequence[Equation]) -> str:
 def _loops(kernel: Kernel) -> str:
     if not kernel.domain:
         return "scalar code"
-    final, (order, vector, lanes, chunks, _) = next(
+    final, (order, vector, lanes, chunks, *_) = next(
         pair for pair in schedule(kernel, machine.host().vector_bytes) if pair[0].equations
     )
     loops = [f"{final.domain[axis]}{f' ({lanes} lanes)' if axis == vector else ''}" for axis in order]
@@ -40,8 +41,12 @@ def _describe(step: Step) -> str:
         if primitive is contract_p:
             way = "tiled product" if is_tiled(inputs[1].type) else "BLAS"
             return f"{way} {inputs[0].type} @ {inputs[1].type} -> {results}"
-        return f"LAPACK {primitive.name} {inputs[0].type} -> {results}"
+        return f"{'LAPACK' if primitive in FACTORISATIONS else 'FFT'} {primitive.name} {inputs[0].type} -> {results}"
     return f"NumPy {_operations(step.equations)} -> {results or 'checks'}"
+
+
+def _is_for_matrices(call: ExternalCall) -> bool:
+    return call.strategy is Strategy.LIBRARY and call.equations[0].primitive in (contract_p, *FACTORISATIONS)
 
 
 def _outline(plan: FusionPlan, indent: str = "") -> Iterator[tuple[str, Step | str]]:
@@ -63,7 +68,7 @@ def report(program: Program) -> str:
         [
             f"back end: native ({processor.cpu or 'baseline CPU'}, {8 * processor.vector_bytes}-bit vectors)",
             f"kernels: {sum(isinstance(step, Kernel) for _, step in outline)}",
-            f"matrix products and factorisations: {sum(call.strategy is Strategy.LIBRARY for call in calls)}",
+            f"matrix products and factorisations: {sum(map(_is_for_matrices, calls))}",
             f"left to NumPy: {_operations(left) or 'nothing'}",
             "",
             *[

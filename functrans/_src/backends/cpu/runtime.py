@@ -16,12 +16,30 @@ from functrans._src.backends.fuser.fusion import ExternalCall, fuse
 from functrans._src.backends.fuser.memory import ALIGNMENT, lay_out
 from functrans._src.backends.fuser.placement import Strided
 from functrans._src.backends.numpy.heap import expect_arrays
+from functrans._src.backends.numpy.results import owned
 from functrans._src.backends.numpy.source import numpy_function
 from functrans._src.core import guard
 from functrans._src.core.guards import guard_failure
 from functrans._src.ir import ArrayType, Atom, Concrete, Equation, Literal, Program, Shape, Var
+from functrans._src.usercode import define
 
 _STATUS_MASK = (1 << STATUS_BITS) - 1
+_CALL = """
+def call(args):
+    arrays = ({arrays})
+    {start}
+    try:
+        workspace = free.pop()
+    except IndexError:
+        workspace = new()
+    try:
+        stop = run({table}, workspace[0], arrays, 1)
+        return stop != {done} and go_on(stop, workspace, arrays) or [{results}]
+    except SystemError as error:  # a ufunc's loop has raised, as SciPy's do under its errstate
+        raise error.__cause__ or error from None
+    finally:
+        free.append(workspace)
+"""
 
 
 class _Workspace(NamedTuple):
@@ -53,7 +71,7 @@ class _PythonCall(NamedTuple):
 
 
 class Executable:
-    """Call it with plain arrays. Slots hold the inputs, the outputs, the temporaries' block, then the constants."""
+    """Slots hold the inputs, the outputs, the temporaries' block, then the constants."""
 
     def __init__(self, program: Program) -> None:
         processor = machine.host()
@@ -62,7 +80,6 @@ class Executable:
         self._source = program.copy()
         self._output_types = program.output_types
         expect_arrays(self._output_types)
-        self._scalar_outputs = [i for i, t in enumerate(self._output_types) if not t.shape]
         self._constants: list[Concrete] = []
         self._run, _ = driver()
         self._free: list[_Workspace] = []
@@ -113,45 +130,48 @@ class Executable:
         slots = np.array([*[0] * self._block_slot, block.ctypes.data, *self._constant_addresses], np.uintp)
         return _Workspace(slots.ctypes.data, slots, block)
 
-    def __call__(self, args: Sequence[Concrete]) -> list[Concrete]:
-        results = [np.empty(shape, dtype) for shape, dtype in self._output_types]
-        arrays = (*[np.asarray(arg, None, "C") for arg in args], *results)
-        if self._is_shared and not WORKERS.are_started:
-            WORKERS.start()
-        try:
-            workspace = self._free.pop()
-        except IndexError:
-            workspace = self._new_workspace()
-        try:
-            stop = self._run(self._table_address, workspace.address, arrays, 1)
-            while stop != self._done:
-                step = self._attend(stop, (*arrays, workspace.block, *self._constants))
-                stop = self._run(self._table_address, workspace.address, (), step)
-        except SystemError as error:  # a ufunc's loop has raised, as SciPy's do under its errstate
-            raise error.__cause__ or error from None
-        finally:
-            self._free.append(workspace)
-        for i in self._scalar_outputs:
-            results[i] = results[i][()]
-        return results
+    def function(self) -> Callable[[Sequence[Concrete]], list[Concrete]]:
+        """From plain arrays to the results. It is straight-line code for as long as the driver runs on."""
+        namespace: dict[str, object] = {"asarray": np.asarray, "empty": np.empty, "WORKERS": WORKERS}
+        namespace |= {"run": self._run, "free": self._free, "new": self._new_workspace, "go_on": self._go_on}
+        namespace |= {f"d{i}": t.dtype for i, t in enumerate(self._output_types)}
+        results = list(enumerate(self._output_types))
+        source = _CALL.format(
+            arrays="".join(
+                [f"asarray(args[{i}], None, 'C'), " for i in range(len(self._source.inputs))]
+                + [f"(r{i} := empty({t.shape}, d{i})), " for i, t in results]
+            ),
+            start="WORKERS.are_started or WORKERS.start()" if self._is_shared else "",
+            table=self._table_address,
+            done=self._done,
+            results=", ".join(f"r{i}" if t.shape else f"r{i}[()]" for i, t in results),
+        )
+        return define("call", source, namespace)
 
-    def _attend(self, stop: int, arrays: Sequence[Concrete]) -> int:
-        """Do what made the driver return, and give the step to go on from."""
-        if stop & _STATUS_MASK == PAUSED:  # only so that Python can see a Ctrl-C
-            return stop >> STATUS_BITS
-        following, call, checks = self._stops[stop >> STATUS_BITS]
-        with np.errstate(all="ignore"):
-            if call is not None:
-                results = numpy_function(call.program)(*[view.array(arrays) for view in call.operands])
-                for target, result in zip(call.results, results, strict=True):
-                    target.array(arrays)[...] = result
-                return following
-            failed = checks[(stop & _STATUS_MASK) - 1]
-            if failed.primitive is guard:
-                raise guard_failure(failed.params["line"])
-            # This raises the error, with its details.
-            numpy_function(self._source)(*arrays[: len(self._source.inputs)])
-        raise AssertionError(f"{failed.primitive.name} failed in machine code, but not in NumPy")
+    def _go_on(self, stop: int, workspace: _Workspace, bound: Sequence[Concrete]) -> list[Concrete] | None:
+        """Do what makes the driver return, until it is done. If a check has failed, this gives NumPy's results."""
+        arrays = (*bound, workspace.block, *self._constants)
+        while stop != self._done:
+            step = stop >> STATUS_BITS
+            if stop & _STATUS_MASK != PAUSED:  # a pause only lets Python see a Ctrl-C
+                step, call, checks = self._stops[step]
+                with np.errstate(all="ignore"):
+                    if call is None:
+                        return self._after(
+                            checks[(stop & _STATUS_MASK) - 1], bound[: len(self._source.inputs)]
+                        )
+                    results = numpy_function(call.program)(*[view.array(arrays) for view in call.operands])
+                    for target, result in zip(call.results, results, strict=True):
+                        target.array(arrays)[...] = result
+            stop = self._run(self._table_address, workspace.address, (), step)
+        return None
+
+    def _after(self, failed: Equation, args: Sequence[Concrete]) -> list[Concrete]:
+        if failed.primitive is guard:
+            raise guard_failure(failed.params["line"])
+        return owned(
+            numpy_function(self._source)(*[x[()] for x in args]), args
+        )  # or its error, with the details
 
 
 def _python_call(call: ExternalCall, places: dict[Atom, _Place]) -> _PythonCall:

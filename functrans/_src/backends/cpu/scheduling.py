@@ -17,7 +17,7 @@ from functrans._src.backends.fuser.kernel import (
     copy_kernel,
     flat_index,
 )
-from functrans._src.ir import ArrayType, Var
+from functrans._src.ir import ArrayType, Var, real_dtype
 from functrans._src.ir.types import contiguous_strides
 
 # A buffer is worth laying out anew for a kernel that visits each of its entries this often.
@@ -25,6 +25,8 @@ _REUSE = 4
 _MAX_UNROLLED_AXIS = 16
 _MAX_UNROLLED_NODES = 500
 _MIN_UNROLLED_POINTS = 256
+_JAM, _MAX_JAMMED_NODES = 4, 16
+_FAR = 512  # entries; points that lie so far apart in every buffer share nothing, and contend for the cache
 
 
 def _indices(kernel: Kernel) -> list[Affine]:
@@ -115,7 +117,10 @@ def pack(kernel: Kernel, vector: int) -> tuple[list[Kernel], Kernel, list[Kernel
     def packed(buffer: Var, index: Affine, copies: list[Kernel]) -> tuple[Var, Affine]:
         axes = sorted(_own_axes(index), key=lambda axis: axis == vector)
         shape = tuple(kernel.domain[axis] for axis in axes)
-        scratch, own = Var(ArrayType(shape, buffer.type.dtype)), [Affine.of(i) for i in range(len(axes))]
+        scratch, own = (
+            Var(ArrayType(shape, real_dtype(buffer.type.dtype))),
+            [Affine.of(i) for i in range(len(axes))],
+        )
         ends = (
             (buffer, flat_index(own, [index.stride(a) for a in axes], index.constant)),
             (scratch, flat_index(own, contiguous_strides(shape))),
@@ -145,6 +150,21 @@ def pack(kernel: Kernel, vector: int) -> tuple[list[Kernel], Kernel, list[Kernel
     return before, result, after
 
 
+def jam(kernel: Kernel, vector: int) -> Kernel:
+    """Give a small reduction a last axis of a few rows to unroll. They share loads, and their sums run side by side."""
+    domain, nodes = kernel.domain, kernel.graph.nodes
+    rows = [axis for axis, size in enumerate(domain) if axis != vector and size > _MAX_UNROLLED_AXIS]
+    is_small = len(nodes) <= _MAX_JAMMED_NODES and all(node.op is not Op.CALL for node in nodes)
+    if len(domain) != 2 or not rows or domain[rows[0]] % _JAM or kernel.ordered or not is_small:
+        return kernel
+    if not any(store.combine for store in kernel.stores) or math.prod(domain) < _JAM * _MIN_UNROLLED_POINTS:
+        return kernel
+    shape = [size if axis == vector else size // _JAM for axis, size in enumerate(domain)]
+    return kernel.rebuilt(
+        (*shape, _JAM), {vector: Affine.of(vector), rows[0]: Affine(0, ((rows[0], _JAM), (2, 1)))}
+    )
+
+
 def unroll(kernel: Kernel, vector: int) -> tuple[Kernel, int]:
     """Write out short axes, so that their points share work. Returns the vector axis's new number too."""
     domain, unrolled = kernel.domain, []
@@ -152,6 +172,7 @@ def unroll(kernel: Kernel, vector: int) -> tuple[Kernel, int]:
     for axis in sorted(range(len(domain)), key=domain.__getitem__):
         if (
             axis != vector
+            and any(abs(index.stride(axis)) < _FAR for index in _indices(kernel))
             and domain[axis] <= _MAX_UNROLLED_AXIS
             and nodes * domain[axis] <= _MAX_UNROLLED_NODES
         ):
@@ -188,15 +209,19 @@ def schedule(kernel: Kernel, vector_bytes: int) -> list[tuple[Kernel, Schedule]]
     """The kernel with its loops chosen, among any copies that it needs before and after."""
     kernel = coalesce(kernel)
     vector = choose_vector_axis(kernel, vector_bytes)
+    before: list[Kernel] = []
+    after: list[Kernel] = []
     if vector is None:
-        return [(kernel, Schedule(tuple(range(len(kernel.domain))), None, 1))]
-    lanes = _lanes(kernel, vector, vector_bytes)
-    before, kernel, after = pack(kernel, vector)
-    kernel, vector = unroll(kernel, vector)
-    kernel = inline_math(kernel, vector)
-    kernel, loops, combiners = cut(kernel, Schedule(loop_order(kernel, vector, lanes), vector, lanes))
+        loops = Schedule(tuple(range(len(kernel.domain))), None, 1)
+    else:
+        lanes = _lanes(kernel, vector, vector_bytes)
+        before, kernel, after = pack(kernel, vector)
+        kernel, vector = unroll(jam(kernel, vector), vector)
+        kernel = inline_math(kernel, vector)
+        loops = Schedule(loop_order(kernel, vector, lanes), vector, lanes)
+    clearers, kernel, loops, combiners = cut(kernel, loops)
     around = [
         [step for other in group for step in schedule(other, vector_bytes)]
-        for group in (before, combiners + after)
+        for group in (before + clearers, combiners + after)
     ]
     return [*around[0], (kernel, loops), *around[1]]

@@ -1,6 +1,7 @@
 """The CPU's answers to the fuser."""
 
 from functrans._src import primitives as ops
+from functrans._src.backends.cpu import fourier
 from functrans._src.backends.cpu.llvm.instructions import has_instruction
 from functrans._src.backends.cpu.matrices import forms
 from functrans._src.backends.cpu.numpy_loops import numpy_loop
@@ -18,6 +19,7 @@ _MAX_SCALAR_NODES = 1000
 class CpuTarget(Target):
     dtype_chars = "?bBhHiIlLqQfd"
     worth_repeating = (11, 11, 2, 0)
+    cache_bytes = 2**20
     small_domain = 4096
     has_instruction = staticmethod(has_instruction)
     accepts_strides = staticmethod(forms.accepts_strides)
@@ -28,9 +30,11 @@ class CpuTarget(Target):
     def offload(self, equation: Equation) -> Strategy | None:
         if equation.primitive in forms.FACTORISATIONS or forms.is_blas(equation):
             return Strategy.LIBRARY if forms.loop_for(equation) else Strategy.NUMPY
-        return None
+        return Strategy.LIBRARY if fourier.loop_for(equation) else None
 
     def library_form(self, equation: Equation) -> Program | None:
+        if fourier.loop_for(equation):
+            return fourier.as_rows(equation)
         if equation.primitive is contract_p:
             return None if equation.params["labels"] == forms.MATMUL_LABELS else forms.as_matmul(equation)
         return forms.as_stack(equation) if forms.loop_for(equation) else None

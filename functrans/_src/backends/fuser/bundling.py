@@ -17,7 +17,7 @@ def _entries(kernels: Sequence[Kernel], pinned: Collection[Atom]) -> dict[Atom, 
     for kernel in kernels:
         by_dtype: dict[DType, list[Atom]] = {}
         for buffer in kernel.writes:
-            if not buffer.type.shape and buffer not in pinned:
+            if not buffer.type.shape and buffer not in pinned and buffer.type.dtype.kind != "c":
                 by_dtype.setdefault(buffer.type.dtype, []).append(buffer)
         for dtype, scalars in by_dtype.items():
             if len(scalars) >= _MIN_SCALARS:

@@ -16,10 +16,13 @@ from functrans._src.backends.fuser.target import Strategy
 from functrans._src.core import guard
 from functrans._src.ir import BOOL, Atom, Equation, Literal, Role, Shape
 from functrans._src.ir.types import contiguous_strides
+from functrans._src.primitives.arithmetic import imag_p
 from functrans._src.primitives.indexing.gathering import scatter_add_p, scatter_p
 from functrans._src.primitives.indexing.slicing import ENTRY, add_slice_p, axes_of, slice_p, update_slice_p
 from functrans._src.primitives.joining import concatenate_p
+from functrans._src.primitives.pointwise import real_p
 from functrans._src.primitives.reduction import Reduction, reduced_shape
+from functrans._src.primitives.requirement import require_p
 from functrans._src.primitives.shape import reshape_p, transpose_p
 
 Index: TypeAlias = tuple[Affine, ...]
@@ -28,7 +31,7 @@ Conditions: TypeAlias = tuple[int, ...]
 
 _ZERO = Affine()
 # The operand whose entries a kernel walks, where it does not walk the result's.
-_WALKED = {Strategy.UPDATE: 1, Strategy.REDUCE: 0, Strategy.CHECK: 0}
+_WALKED = {Strategy.UPDATE: 1, Strategy.REDUCE: 0, Strategy.CHECK: 0, Strategy.JOIN: 0}
 # By a reduction's ufunc. The operands of the logical ones are bools already.
 _COMBINE = ops.BY_UFUNC | {np.logical_or: ops.bitwise_or, np.logical_and: ops.bitwise_and}
 
@@ -37,6 +40,10 @@ def _broadcast_index(index: Index, shape: Shape) -> Index:
     return tuple(
         [_ZERO if size == 1 else i for i, size in zip(index[len(index) - len(shape) :], shape, strict=True)]
     )
+
+
+def _in_complex(index: Index, shape: Shape, is_imaginary: bool) -> Affine:
+    return flat_index(index, [2 * stride for stride in contiguous_strides(shape)], is_imaginary + 0)
 
 
 class _Expressions:
@@ -77,6 +84,9 @@ class _Expressions:
         """The node for one entry of the equation's result."""
         primitive, inputs, outputs, params = equation
         self.equations[id(equation)] = equation
+        if primitive in (real_p, imag_p):
+            position = _in_complex(index, inputs[0].type.shape, primitive is imag_p)
+            return self.graph.load(inputs[0], position, *[self._all(wanted)] if wanted else ())
         if isinstance(primitive, ops.Elementwise):
             args = tuple([self.value(x, _broadcast_index(index, x.type.shape), wanted) for x in inputs])
             if self.placement.target.has_instruction(primitive, inputs[-1].type.dtype):
@@ -198,6 +208,21 @@ class _Expressions:
             position = flat_index(self._picked(equation, index, ()), strides)
             combine = ops.add if primitive in (add_slice_p, scatter_add_p) else None
             return [Store(y, position, self.value(inputs[1], index), combine, accumulates=bool(combine))]
+        if primitive is ops.make_complex:
+            parts = [self.value(x, _broadcast_index(index, x.type.shape)) for x in inputs]
+            return [Store(y, _in_complex(index, y.type.shape, k == 1), part) for k, part in enumerate(parts)]
+        if strategy is Strategy.JOIN:
+            gap = inputs[0].type.shape[params["axis"]] * strides[params["axis"]]
+            return [
+                Store(y, flat_index(index, strides, k * gap), self.value(x, index))
+                for k, x in enumerate(inputs)
+            ]
+        if primitive is require_p:
+            holds = self.value(inputs[0], index)
+            return [
+                Store(y, flat_index(index, strides), holds),
+                Store.check(self.graph.apply(ops.invert, holds)),
+            ]
         if strategy is Strategy.CHECK:
             checked, outside = self._checked_index(self.value(inputs[0], index), params["size"])
             return [Store(y, flat_index(index, strides), checked), Store.check(outside)]
@@ -220,11 +245,11 @@ class _Expressions:
 
 
 def kernel_for(equation: Equation, strategy: Strategy, placement: Placement) -> Kernel:
-    walked = _WALKED.get(strategy)
+    walked = None if equation.primitive is ops.make_complex else _WALKED.get(strategy)
     shape = (equation.outputs[0] if walked is None else equation.inputs[walked]).type.shape
     domain, point = domain_of(shape)
     points = [point]
-    if strategy in (Strategy.VIEW, Strategy.MAP, Strategy.CHECK) and math.prod(shape) <= TINY:
+    if strategy not in (Strategy.UPDATE, Strategy.REDUCE) and math.prod(shape) <= TINY:
         domain, points = (), [tuple(map(Affine, entry)) for entry in np.ndindex(shape)]
     expressions = _Expressions(placement, Graph(domain))
     stores = [store for point in points for store in expressions.stores(equation, strategy, point)]

@@ -13,7 +13,7 @@ from functrans._src.backends.fuser.lowering import lower, overwritten
 from functrans._src.backends.fuser.placement import Placement, Strided
 from functrans._src.backends.fuser.target import Strategy, Target
 from functrans._src.control import while_p
-from functrans._src.ir import Atom, Equation, Program, Var
+from functrans._src.ir import Atom, Equation, Literal, Program, Var
 
 # How many steps back a kernel may move to join another. A longer way would keep more buffers alive.
 _REACH = 8
@@ -48,6 +48,7 @@ class FusionPlan:
     steps: list[Step]
     outputs: list[Atom]  # a buffer for each output, which holds its entries in C order
     aliases: dict[Atom, Atom]  # a variable that takes over the buffer of an earlier one
+    steady: int = 0  # so many of a loop's first steps do the same each time, and may run once, before it
 
 
 class _Group:
@@ -85,8 +86,10 @@ class _Group:
 
 
 class _Sequence:
-    def __init__(self, placement: Placement, donated: Sequence[Var]) -> None:
+    def __init__(self, placement: Placement, donated: Sequence[Var], fixed: Collection[Var]) -> None:
         self.placement, self.target = placement, placement.target
+        self.steady: list[Kernel] = []
+        self._fixed, self._outputs = set[Atom](fixed), set(placement.outputs)
         self.steps: list[Step] = []
         self.aliases: dict[Atom, Atom] = {}
         self.copies: dict[int, tuple[Atom, Atom]] = {}  # by step: a whole buffer, and its copy for an update
@@ -103,6 +106,12 @@ class _Sequence:
         if strategy is Strategy.UPDATE:
             self.aliases[equation.outputs[0]] = equation.inputs[0]
             self._append(kernel)
+            return
+        is_fixed = self._fixed and all(x in self._fixed or isinstance(x, Literal) for x in kernel.reads)
+        is_scratch = equation.primitive is not ops.copy and self._outputs.isdisjoint(kernel.writes)
+        if is_fixed and is_scratch and not kernel.checks:
+            self.steady.append(kernel)
+            self._fixed.update(kernel.writes)
             return
         if equation.primitive is ops.copy and equation.inputs[0] in self._made_in and kernel.domain:
             self.copies[self._append(kernel)] = (equation.inputs[0], equation.outputs[0])
@@ -139,7 +148,8 @@ def _plan_bodies(equation: Equation, updated: Collection[int], target: Target) -
     plans = []
     for body in bodies:
         inputs = [Var(v.type) for v in body.inputs]  # new ones, since several equations may hold one body
-        plans.append(_plan(lower(body, inputs, target), target, [inputs[i - first] for i in updated]))
+        donated, fixed = [inputs[i - first] for i in updated], inputs[: params.get("consts", 0)]
+        plans.append(_plan(lower(body, inputs, target), target, donated, fixed))
         plans[-1].aliases.update(zip(inputs, operands[first:], strict=True))
     return plans
 
@@ -182,20 +192,25 @@ def _with_bundled_scalars(plan: FusionPlan) -> FusionPlan:
     return dataclasses.replace(plan, steps=[bundled.get(i, step) for i, step in enumerate(plan.steps)])
 
 
-def _plan(program: Program, target: Target, donated: Sequence[Var]) -> FusionPlan:
-    """The steps of a lowered Program. It may overwrite the `donated` inputs, and return their buffers."""
+def _plan(program: Program, target: Target, donated: Sequence[Var], fixed: Sequence[Var]) -> FusionPlan:
+    """The steps of a lowered Program. It may overwrite the `donated` inputs, and return their buffers.
+
+    In a loop, the `fixed` inputs are the same at each step.
+    """
     placement = Placement(program, target, donated)
-    sequence = _Sequence(placement, donated)
+    sequence = _Sequence(placement, donated, fixed)
     for equation, strategy in placement.work:
         if strategy in (Strategy.LIBRARY, Strategy.CONTROL, Strategy.NUMPY):
             sequence.add_call(equation, strategy)
-        elif strategy is Strategy.CHECK or equation.outputs[0] in placement.stored:
+        elif strategy is Strategy.CHECK or (
+            strategy is not Strategy.BLANK and equation.outputs[0] in placement.stored
+        ):
             sequence.add_kernel(equation, strategy)
     _drop_unread_results(sequence, placement.outputs)
-    steps = _elide_copies(sequence, placement.outputs)
-    return _with_bundled_scalars(FusionPlan(steps, placement.outputs, sequence.aliases))
+    steps = [*sequence.steady, *_elide_copies(sequence, placement.outputs)]
+    return _with_bundled_scalars(FusionPlan(steps, placement.outputs, sequence.aliases, len(sequence.steady)))
 
 
 def fuse(program: Program, target: Target) -> FusionPlan:
     """The steps that compute the Program on this target. Every loop among them tests its first carry."""
-    return _plan(lower(program, program.inputs, target), target, ())
+    return _plan(lower(program, program.inputs, target), target, (), ())

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from functrans._src import primitives as ops
-from functrans._src.ir import BOOL, Atom, DType, Equation, Shape, Var
+from functrans._src.ir import BOOL, Atom, DType, Equation, Shape, Var, real_dtype
 
 
 class Affine(NamedTuple):
@@ -127,7 +127,7 @@ class Graph:
         return self.add(Node(Op.CONST, dtype, data=dtype.type(value).tobytes()))
 
     def load(self, buffer: Atom, at: Affine, *condition: int) -> int:
-        return self.add(Node(Op.LOAD, buffer.type.dtype, condition, buffer, at))
+        return self.add(Node(Op.LOAD, real_dtype(buffer.type.dtype), condition, buffer, at))
 
     def apply(self, op: Operation, *args: int, dtype: DType | None = None) -> int:
         """An instruction, whose result is like its last argument unless `dtype` is given."""
@@ -240,7 +240,7 @@ def copy_kernel(
     combine: ops.Elementwise | None = None,
 ) -> Kernel:
     """Moves entries from one buffer to another, and converts them to its dtype."""
-    graph, dtype = Graph(domain), target[0].type.dtype
+    graph, dtype = Graph(domain), real_dtype(target[0].type.dtype)
     entry = graph.load(*source)
-    entry = entry if source[0].type.dtype == dtype else graph.apply(ops.convert_p, entry, dtype=dtype)
+    entry = entry if graph.nodes[entry].dtype == dtype else graph.apply(ops.convert_p, entry, dtype=dtype)
     return Kernel(graph, [Store(*target, entry, combine)])

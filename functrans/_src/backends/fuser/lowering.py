@@ -7,12 +7,27 @@ from functrans._src import primitives as ops
 from functrans._src.backends.fuser.target import Strategy, Target
 from functrans._src.control import recompute, scan_p, switch_p, while_p
 from functrans._src.core import ProgramPrimitive, Value, guard
-from functrans._src.ir import ArrayType, Atom, Declaration, Equation, Literal, Params, Program, Var
+from functrans._src.ir import (
+    ArrayType,
+    Atom,
+    Declaration,
+    Equation,
+    Literal,
+    Params,
+    Program,
+    Var,
+    real_dtype,
+)
+from functrans._src.passes.complex_parts import by_parts, has_complex
 from functrans._src.passes.loops import as_flagged_loop, scan_as_loop
+from functrans._src.passes.small_matrices import written_out
+from functrans._src.primitives.arithmetic import imag_p
 from functrans._src.primitives.indexing.gathering import check_index_p, gather_p, scatter_add_p, scatter_p
 from functrans._src.primitives.indexing.slicing import add_slice_p, slice_p, update_slice_p
 from functrans._src.primitives.joining import concatenate_p
+from functrans._src.primitives.pointwise import real_p
 from functrans._src.primitives.reduction import Reduction
+from functrans._src.primitives.requirement import require_p
 from functrans._src.primitives.shape import broadcast_p, reshape_p, transpose_p
 from functrans._src.primitives.signal.windowing import windows
 from functrans._src.rewrites import eliminate_dead_code, inline_calls
@@ -23,19 +38,25 @@ from functrans._src.staging import stage
 
 # Arrays up to this size are taken apart into scalars, which live in registers.
 TINY = 9
-_MAX_FUSED_PARTS = 4
+_MAX_FUSED_PARTS, _MAX_JOINED_PARTS = 4, 64
 
 _STRATEGIES: dict[Declaration, Strategy] = {
     **dict.fromkeys([reshape_p, transpose_p, broadcast_p, windows], Strategy.VIEW),
     **dict.fromkeys([concatenate_p, ops.copy, gather_p], Strategy.MAP),
     **dict.fromkeys([scatter_p, scatter_add_p], Strategy.UPDATE),
-    guard: Strategy.CHECK,
+    **dict.fromkeys([guard, require_p], Strategy.CHECK),
+    ops.blank: Strategy.BLANK,
+}
+_OF_COMPLEX: dict[Declaration, Strategy] = {
+    real_p: Strategy.MAP,
+    imag_p: Strategy.MAP,
+    ops.make_complex: Strategy.JOIN,
 }
 
 
 def _fits_kernels(equation: Equation, target: Target) -> bool:
     types = [atom.type for atom in (*equation.inputs, *equation.outputs)]
-    return all(t.dtype.char in target.dtype_chars and 0 not in t.shape for t in types)
+    return all(real_dtype(t.dtype).char in target.dtype_chars and 0 not in t.shape for t in types)
 
 
 def _is_fused_write(equation: Equation) -> bool:
@@ -46,6 +67,10 @@ def _is_fused_write(equation: Equation) -> bool:
     return is_dense and is_large and all(isinstance(start, Literal) for start in starts)
 
 
+def _is_joined(parts: Sequence[Atom]) -> bool:
+    return _MAX_FUSED_PARTS < len(parts) <= _MAX_JOINED_PARTS and len({part.type for part in parts}) == 1
+
+
 def strategy_of(equation: Equation, target: Target) -> Strategy:
     primitive, inputs, outputs, params = equation
     if primitive is while_p or primitive is switch_p:
@@ -54,6 +79,10 @@ def strategy_of(equation: Equation, target: Target) -> Strategy:
         return Strategy.NUMPY
     if offloaded := target.offload(equation):
         return offloaded
+    if has_complex(equation):
+        return _OF_COMPLEX.get(primitive, Strategy.NUMPY)
+    if primitive is concatenate_p and _is_joined(inputs):
+        return Strategy.JOIN
     if isinstance(primitive, ops.Elementwise):
         dtypes = tuple([atom.type.dtype for atom in (*inputs, *outputs)])
         is_scalar = target.has_instruction(primitive, dtypes[-2]) or target.has_function(primitive, dtypes)
@@ -90,16 +119,22 @@ def _as_updates(equation: Equation) -> Program:
 def _simpler(equation: Equation, target: Target) -> Program | None:
     """The equation in other primitives, if kernels or a library are better off with those."""
     primitive, inputs, outputs, _ = equation
+    if primitive in (while_p, switch_p) and has_complex(equation):
+        return by_parts(equation)
     if primitive is scan_p or primitive is while_p:
         return scan_as_loop(equation) if primitive is scan_p else as_flagged_loop(equation)
     if isinstance(primitive, ProgramPrimitive):
         return expansion(equation)
     if not _fits_kernels(equation, target):
         return None
+    if (entrywise := written_out(equation)) is not None:
+        return entrywise
     if target.offload(equation):
         return target.library_form(equation)
+    if has_complex(equation):
+        return by_parts(equation)
     if primitive is concatenate_p and len(inputs) > _MAX_FUSED_PARTS and outputs[0].type.size > TINY:
-        return _as_updates(equation)
+        return None if _is_joined(inputs) else _as_updates(equation)
     if isinstance(primitive, ops.Elementwise):
         return None if target.has_instruction(primitive, inputs[-1].type.dtype) else expansion(equation)
     return expansion(equation) if strategy_of(equation, target) is Strategy.NUMPY else None
@@ -117,7 +152,7 @@ class _Lowering(Builder):
     def __init__(self, target: Target) -> None:
         super().__init__(algebra)
         self._target = target
-        self._replacing: Declaration | None = None  # the primitive whose simpler form is being added
+        self._replacing: Declaration | None = None  # the primitive whose library form is being added
         self._simpler: dict[Hashable, Program | None] = {}
 
     def add(
@@ -140,7 +175,7 @@ class _Lowering(Builder):
             self._simpler[key] = _simpler(equation, self._target)
         if (simpler := self._simpler[key]) is None:
             return super().add(primitive, inputs, params, types)
-        outer, self._replacing = self._replacing, primitive
+        outer, self._replacing = self._replacing, primitive if self._target.offload(equation) else None
         results = self.inline(simpler, inputs)
         self._replacing = outer
         return results
@@ -168,10 +203,12 @@ def lower(program: Program, inputs: Sequence[Var], target: Target) -> Program:
     """The flat Program, of `inputs`, that kernels are built from. Each update or loop gets copies to work on."""
     program = inline_calls(_expand(program, inputs, target))
     equations: list[Equation] = []
+    blanks = {e.outputs[0] for e in program.equations if e.primitive is ops.blank}
     for equation in program.equations:
         operands = list(equation.inputs)
         for position in overwritten(equation, strategy_of(equation, target)):
-            equations.append(copy_equation(operands[position]))
+            copy = copy_equation(operands[position])
+            equations.append(copy._replace(primitive=ops.blank) if operands[position] in blanks else copy)
             operands[position] = equations[-1].outputs[0]
         equations.append(equation._replace(inputs=operands))
     return Program(inputs, equations, program.outputs)

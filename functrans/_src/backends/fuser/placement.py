@@ -1,6 +1,6 @@
 """Choosing which values get a buffer. Every other value is computed where it is used, inside a kernel."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -152,6 +152,7 @@ class Placement:
     def _store_costly_values(self) -> None:
         """Store what is used more than once, unless computing it again costs less than memory does."""
         uses, limits = self._count_uses(), self.target.worth_repeating
+        consumers = self._consumers()
         costs: dict[Atom, tuple[int, int, frozenset[Atom]]] = {}  # cost, depth, large arrays read
 
         for equation, strategy in self.work:
@@ -165,12 +166,24 @@ class Placement:
             cost = repeats * (own + sum(part[0] for part in parts))
             depth = 1 + max(part[1] for part in parts)
             arrays = frozenset(x for part in parts for x in part[2] if 2 * x.type.size > y.type.size)
-            is_cheap = cost <= limits[min(len(arrays), len(limits) - 1)]
+            # A single kernel reads those arrays once, however often it computes from them.
+            passes = 1 if len(consumers[y]) == 1 and y.type.nbytes > self.target.cache_bytes else len(arrays)
+            is_cheap = cost <= limits[min(passes, len(limits) - 1)]
             is_shared = strategy is Strategy.MAP and uses[y] > 1
             if cost > _MAX_COST or depth > _MAX_DEPTH or (is_shared and not is_cheap):
                 self.stored.add(y)
             else:
                 costs[y] = (cost, depth, arrays)
+
+    def _consumers(self) -> dict[Atom, list[Equation]]:
+        """For each value, up to two of the equations with stored results that it goes into."""
+        found: dict[Atom, list[Equation]] = defaultdict(list)
+        for equation, _ in reversed(self.work):
+            is_stored = not equation.outputs or equation.outputs[0] in self.stored
+            own = [equation] if is_stored else found[equation.outputs[0]]
+            for x in equation.inputs:
+                found[x] = list({id(e): e for e in found[x] + own}.values())[:2]
+        return found
 
     def _count_uses(self) -> Counter[Atom]:
         """By how many equations each value is read, directly or through views."""

@@ -15,7 +15,9 @@ class Strategy(enum.Enum):
     VIEW = enum.auto()  # only changes the index
     MAP = enum.auto()  # each entry of the result is an expression in its index
     REDUCE = enum.auto()
-    CHECK = enum.auto()
+    JOIN = enum.auto()  # each operand goes to its own places in the result
+    CHECK = enum.auto()  # if it fails, and is no guard, NumPy makes the whole call
+    BLANK = enum.auto()  # a buffer, with nothing in it yet
     UPDATE = enum.auto()  # changes some entries of a buffer in place
     CONTROL = enum.auto()  # a loop or a branch
     LIBRARY = enum.auto()  # a call of the target's own, such as one to BLAS
@@ -29,9 +31,10 @@ class Target(Protocol):
     Costs are in simple instructions for each entry.
     """
 
-    dtype_chars: str  # of the dtypes that kernels can hold
+    dtype_chars: str  # of the dtypes that kernels can hold; they see a complex buffer as twice as many floats
     # The cost that is less than that of storing and loading a value, by the number of large arrays that it reads.
     worth_repeating: Sequence[int]
+    cache_bytes: int  # a larger buffer comes back from slow memory
     small_domain: int  # up to this many points, saving a call is reason enough to merge two kernels
 
     def has_instruction(self, primitive: Elementwise, dtype: DType) -> bool:

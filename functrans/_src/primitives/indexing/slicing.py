@@ -5,6 +5,7 @@ and always in range. The rest is the param `window`, with one entry for each axi
 which has no start; `ENTRY` for one entry, which drops the axis; or `(length, step)`.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -17,11 +18,11 @@ from functrans._src.primitives.indexing.gathering import gather, scatter, scatte
 from functrans._src.primitives.rules import batch_all
 from functrans._src.primitives.shape import inverse_permutation, transpose
 from functrans._src.primitives.tangents import linear, zeros
+from functrans._src.usercode import define
 from functrans.errors import FunctransTypeError
 
 Window: TypeAlias = tuple[tuple[int, int] | None, ...]
 ENTRY = (1, 0)
-_WHOLE = slice(None)
 
 
 class Slice(NamedTuple):
@@ -79,19 +80,21 @@ def window_shape(shape: Shape, window: Window) -> Shape:
     )
 
 
-def _numpy_index(window: Window, starts: Sequence[Any]) -> tuple[Any, ...]:
-    index: list[Any] = []
-    remaining = iter(starts)
-    for axis in window:
-        if axis is None:
-            index.append(_WHOLE)
-        elif axis == ENTRY:
-            index.append(int(next(remaining)))
-        else:
-            start = int(next(remaining))
-            stop = start + axis[0] * axis[1]
-            index.append(slice(start, stop if stop >= 0 else None, axis[1]))
-    return tuple(index)
+@functools.lru_cache(maxsize=1024)
+def _on_window(window: Window, statement: str) -> Callable[..., Concrete]:
+    """The function `(x, *operands, *starts)` that runs a statement, with the window's index for its {}."""
+    items = [":" if axis is None else f"s{i}" for i, axis in enumerate(window)]
+    starts = [item for item in items if item != ":"]
+    for i, axis in enumerate(window):
+        if axis == ENTRY:
+            items[i] = f"int(s{i})"
+        elif axis is not None:
+            stop = f"i + {axis[0] * axis[1]}"
+            items[i] = (
+                f"(i := int(s{i})):{stop if axis[1] > 0 else f'({stop} if {stop} >= 0 else None)'}:{axis[1]}"
+            )
+    names = ", ".join(["x", *["part"] * ("part" in statement), *starts])
+    return define("act", f"def act({names}): {statement.format(', '.join(items) or '()')}", {})
 
 
 def _slice_type(x: ArrayType, *starts: ArrayType, window: Window) -> ArrayType:
@@ -129,21 +132,12 @@ def _slice_batch(batched: Sequence[bool], x: Value, *starts: Value, window: Wind
     return None if any(batched[1:]) else slice_p(x, *starts, window=(None, *window))
 
 
-def _specialize_slice(x: ArrayType, *starts: ArrayType, window: Window) -> Rule:
-    if len(starts) == 1 and window[0] is not None and window[0][1] == 1:
-        length = window[0][0]
-        return lambda x, start: x[(first := int(start)) : first + length]
-    if len(starts) == 1 and window[0] == ENTRY:
-        return lambda x, start: x[int(start)]
-    if window[: len(starts)] == (ENTRY,) * len(starts):
-        return lambda x, *starts: x[tuple(map(int, starts))]
-    return lambda x, *starts: x[_numpy_index(window, starts)]
-
+_READ = "return x[{}]"
 
 slice_p = Primitive(
     "slice",
-    impl=lambda x, *starts, window: x[_numpy_index(window, starts)],
-    specialize=_specialize_slice,
+    impl=lambda *operands, window: _on_window(window, _READ)(*operands),
+    specialize=lambda *types, window: _on_window(window, _READ),
     role=Role.READ,
     view=True,
     type_rule=_slice_type,
@@ -180,13 +174,12 @@ def _writer(name: str, in_place: Rule, scatter: Callable[..., Value], transpose_
 
 def _overwrite(x: Concrete, part: Concrete, *starts: Concrete, window: Window) -> Concrete:
     # NumPy misses an overlap between vectors whose strides differ, such as a row and a column.
-    x[_numpy_index(window, starts)] = part.copy() if part.ndim and np.may_share_memory(x, part) else part
-    return x
+    part = part.copy() if part.ndim and np.may_share_memory(x, part) else part
+    return _on_window(window, "x[{}] = part; return x")(x, part, *starts)
 
 
 def _accumulate(x: Concrete, part: Concrete, *starts: Concrete, window: Window) -> Concrete:
-    x[_numpy_index(window, starts) if part.ndim else starts] += part
-    return x
+    return _on_window(window, "x[{}] += part; return x")(x, part, *starts)
 
 
 def _update_transpose(

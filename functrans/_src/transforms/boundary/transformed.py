@@ -71,11 +71,13 @@ class Transformed(Wrapper):
         if hasattr(call, "__signature__"):  # it takes other arguments than `f`
             self.__signature__ = call.__signature__
         self._recipe, self._args, self._call = recipe, args, call
+        # Python calls a method sooner than an instance.
+        self._enter = call if isinstance(call, types.FunctionType) else getattr(call, "__call__", call)  # noqa: B004
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         before = copy_context()
         try:
-            return self._call(*args, **kwargs)
+            return self._enter(*args, **kwargs)
         except FunctransError as error:
             shorten_traceback(error)
             raise

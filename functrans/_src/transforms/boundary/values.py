@@ -9,10 +9,10 @@ import numpy as np
 
 from functrans import tree
 from functrans._src import primitives as ops
-from functrans._src.array.handle import TracedArray, is_scalar, is_weak, new_array, wrap
+from functrans._src.array.handle import TracedArray, is_scalar, is_weak, new_array, read, wrap
 from functrans._src.array.labelled import without_labels
 from functrans._src.array.layout import doubted, is_surely_dense
-from functrans._src.array.promotion import has_handle, is_supported, stored_value
+from functrans._src.array.promotion import handles_in, has_handle, is_supported, stored_value
 from functrans._src.core import Tangent, Tracer, Value, innermost
 from functrans._src.ir import ArrayType, DType, is_bfloat16, is_inexact
 from functrans._src.tree.structure import Structure, match, paths
@@ -43,7 +43,7 @@ def describe(leaf: Any) -> str:
 def value_of(leaf: Any) -> Value:
     """The value of a numeric leaf. Raises if it has escaped from a transform."""
     value = stored_value(leaf)
-    if isinstance(value, Tracer):
+    if isinstance(value, Tracer) and isinstance(value := value.interpreter.settled(value), Tracer):
         innermost((value,))
     return value
 
@@ -176,6 +176,11 @@ def release_aux(aux: Any, untrace: Callable[[Value], Value], traceable: bool) ->
     while objects:
         _mend_object(objects.pop(), mend)
     return released
+
+
+def values_in(output: Any) -> list[Value]:
+    """Those of all the handles in a result."""
+    return [read(handle) for handle in handles_in(tree.leaves(output))]
 
 
 def _mend_object(obj: Any, mend: Callable[[Any], Any]) -> None:

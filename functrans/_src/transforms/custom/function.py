@@ -16,6 +16,7 @@ from functrans._src.control import CustomRule, custom_call
 from functrans._src.control.forward_only import nonlinear_error
 from functrans._src.core import Linear, Tangent, Tracer, Value, innermost, inside_transform, type_of
 from functrans._src.interpreters import Forward, Tape, run
+from functrans._src.interpreters.deferral import Deferral
 from functrans._src.interpreters.journal import Decision, Operation
 from functrans._src.ir import ArrayType, Equation, Program, Var
 from functrans._src.rewrites.masks import Mask, compact, pick, present, spread
@@ -96,6 +97,12 @@ class Custom(Wrapper):
     def _apply(self, call: Call, values: list[Value]) -> Sequence[Value]:
         call.values = values
         top = innermost(values)
+        deferral = top.deferral if isinstance(top, Tape) else top if isinstance(top, Deferral) else None
+        if deferral is not None and (
+            deferral is top or deferral.may_take
+        ):  # a rule may ask for its operands' values
+            with deferral.paused():
+                return self._apply(call, deferral.force(values))
         if top is None:
             is_read(self.__wrapped__)
             return call.compute(*values)

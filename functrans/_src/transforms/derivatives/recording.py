@@ -9,9 +9,11 @@ from functrans._src.array.handle import is_weak
 from functrans._src.backends.numpy.results import owned
 from functrans._src.core import Tangent, Tracer, Value, current_staging, type_of
 from functrans._src.interpreters import Tape
+from functrans._src.interpreters.deferral import Deferral
 from functrans._src.interpreters.tables import Reads, Table, Tables
 from functrans._src.ir import ArrayType
 from functrans._src.rewrites.masks import Mask
+from functrans._src.staging import Staging
 from functrans._src.transforms.boundary.arguments import Chosen
 from functrans._src.transforms.boundary.calling import call_user
 from functrans._src.transforms.boundary.transformed import Function, name_of
@@ -21,6 +23,7 @@ from functrans._src.transforms.boundary.values import (
     release_aux,
     result,
     split_aux,
+    values_in,
 )
 
 
@@ -50,7 +53,7 @@ class Recording:
             if tables:
                 called = self._call_with_tables(f, chosen, kwargs, tables)
             else:
-                called = call_user(f, chosen.arguments([self._watch(x)[0] for x in chosen.values]), kwargs)
+                called = self._call(f, chosen.arguments([self._watch(x)[0] for x in chosen.values]), kwargs)
             output, aux = split_aux(called, has_aux, transform, name_of(f))
             if check is not None:
                 check(output)
@@ -74,6 +77,20 @@ class Recording:
         self.input_types.append(variable.type)
         self._input_slots.append(variable.slot)
         return variable, len(self._input_slots) - 1
+
+    def _call(self, f: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        tape, outer = self.tape, self.tape.staging
+        if not isinstance(outer, Staging) or outer.takes_constants or tape.checker is not None:
+            return call_user(f, args, kwargs)
+        tape.deferral = deferral = Deferral(tape.name, outer, len(self._input_slots))
+        try:
+            output = call_user(f, args, kwargs)
+            if deferral.is_open:  # all at once, or each would roll the loops again
+                deferral.force(values_in(output))
+            return output
+        finally:
+            deferral.close()
+            tape.deferral = None
 
     def _call_with_tables(self, f: Function, chosen: Chosen, kwargs: dict[str, Any], flags: Mask) -> Any:
         with Tables(self.tape.name, self._watch) as tables:

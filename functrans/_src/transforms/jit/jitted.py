@@ -25,9 +25,10 @@ from functrans._src.transforms.boundary.values import (
     handle_like,
     value_of,
 )
+from functrans._src.transforms.jit.matching import MISSED, Shortcut, shortcut_for
 from functrans._src.transforms.jit.results import result_builder
 from functrans._src.transforms.jit.signature import Signature, StaticArguments
-from functrans._src.transforms.jit.tracing import Trace, observed_trace
+from functrans._src.transforms.jit.tracing import Trace, collecting_seldom, observed_trace
 from functrans._src.usercode import user_frame
 from functrans._src.watch.checks import Watch
 from functrans.errors import GuardError
@@ -64,6 +65,7 @@ class _Variant:
         self._writes = bool(staged.outputs.effects.written)
         # Under another transform only the transformed Program runs, so this one is compiled when needed.
         self._run: Callable[[Sequence[Any]], list[Any]] | None = None
+        self.shortcut: Shortcut | None = None
 
     def call(self, signature: Signature, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         self.calls += 1
@@ -74,6 +76,8 @@ class _Variant:
             return self._outputs.build(results, leaves)
         if self._run is None:
             self._run = executable(self.program, self._backend)
+        if self.calls == WORTHWHILE_CALLS and not kwargs:
+            self.shortcut = shortcut_for(tuple(args), self.watch.unchanged, self._run, self._build)
         return self._build(self._run(signature.values))  # type: ignore[arg-type]
 
 
@@ -94,8 +98,13 @@ class Jitted:
         self._backend = backend
         self._entries: BoundedCache[Hashable, _Entry] = BoundedCache(MAX_SIGNATURES)
         self._warned: set[str] = set()
+        self._shortcut: Shortcut | None = None  # the last variant's, if its signature has no other
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._shortcut is not None and not kwargs:
+            if (output := self._shortcut(args)) is not MISSED:
+                return output
+            self._shortcut = None
         if current_staging() is not None:  # it becomes part of the Program that is being recorded
             return self._uncompiled(*self._take_apart(args, kwargs))
         signature = Signature(args, kwargs, self._static)
@@ -111,11 +120,14 @@ class Jitted:
                     return self._uncompiled(*self._take_apart(args, kwargs))
                 if variant is not variants[0]:
                     entry.variants = (variant, *[other for other in variants if other is not variant])
+                elif len(variants) == 1 and not self._static.numbers | self._static.names:
+                    self._shortcut = variant.shortcut if CHECKER.get() is None else None
                 return output
         call = self._take_apart(args, kwargs)
         if entry.gave_up or self._gives_up(entry, failed_at):
             return self._uncompiled(*call)
-        return self._add_variant(entry, call, signature, args, kwargs)
+        with collecting_seldom():
+            return self._add_variant(entry, call, signature, args, kwargs)
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """What a call with these arguments compiles to: the back end, the kernels, and what is left to NumPy."""
@@ -151,6 +163,7 @@ class Jitted:
     def clear_cache(self) -> None:
         """Forget what has been compiled, so that the next call traces again."""
         self._entries.clear()
+        self._shortcut = None
 
     def _take_apart(self, args: Sequence[Any], kwargs: dict[str, Any]) -> _Call:
         leaves, structure = tree.flatten((args, kwargs))

@@ -6,7 +6,7 @@ pass has to run.
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -35,15 +35,17 @@ _STORED = Op.LOAD  # in the key of a value that is stored at once, and so never 
 
 
 class KernelFrame(Frame):
-    def __init__(self, code: Code) -> None:
-        super().__init__(code.parameters)
-        self.code = code
+    def kernel(self, code: Code, buffers: Sequence[str]) -> Register:
+        """Write the code, with these pointers for its parameters. Gives the number of the first failed check, or 0."""
+        self.code, self.buffers = code, buffers
         self.order, self.vector, self.lanes = code.schedule[:3]
         self.values: dict[int, Register] = {}
         self.counters: dict[int, Register] = {}
         self.starts: dict[int, Register] = {}  # the first value of each counter
         self.passed: list[int] = []  # the tests that are known to be true here
         self.tail: Register | None = None  # the lanes in use, in the last step of the vector axis
+        self.used = self.lanes  # how many lanes that can be
+        self.is_ragged = False  # whether the tail may also be empty
         self.failures: dict[int, Register] = {}
         self.nodes_at: dict[int, list[int]] = {}
         self.stores_at: dict[int, list[int]] = {}
@@ -56,7 +58,7 @@ class KernelFrame(Frame):
         status = constant(0, I64)
         for count, number in reversed(list(enumerate(sorted(self.failures), 1))):
             status = self.apply(ops.select, self.failures[number], constant(count, I64), status)
-        self.status = status.name
+        return status
 
     def _depth(self, axes: int) -> int:
         """How many loops must have been entered before something that depends on these axes."""
@@ -108,7 +110,8 @@ class KernelFrame(Frame):
             for n in self.stores_at.get(d, ())
         )
         start, stop, trips, is_last = constant(0, I64), constant(whole, I64), whole // step, None
-        if depth == 0 and (length := self.code.schedule.chunk_length):
+        if axis == self.code.schedule.chunk_axis:
+            length = self.code.schedule.chunk_length
             start, trips = self.apply(ops.multiply, CHUNK, constant(length, I64)), length // step
             stop = self.apply(ops.minimum, self.apply(ops.add, start, constant(length, I64)), stop)
             is_last = self.apply(ops.equal, stop, constant(whole, I64))
@@ -117,8 +120,9 @@ class KernelFrame(Frame):
         if whole < size:
             self.tail = vector_constant([lane < size - whole for lane in range(step)], BOOL)
             self.tail = self.tail if is_last is None else self.apply(ops.bitwise_and, self.tail, is_last)
+            self.used, self.is_ragged = size - whole, is_last is not None
             rest = body(constant(whole, I64))
-            self.tail = None
+            self.tail, self.used, self.is_ragged = None, self.lanes, False
             partials = {key: self.apply(key[1], partials[key], x) if whole else x for key, x in rest.items()}
         return partials
 
@@ -256,8 +260,45 @@ class KernelFrame(Frame):
         is_dense = lanes == 1 or (self.vector is not None and index.stride(self.vector) == 1 and not by_data)
         position = self._position(index) if is_dense else self._positions(index, lanes)
         return self.assign(
-            f"getelementptr {type_name(dtype)}, ptr {self.pointers[buffer]}, {position}"
+            f"getelementptr {type_name(dtype)}, ptr {self.buffers[buffer]}, {position}"
         ), is_dense
+
+    def _spacing(self, index: Affine, lanes: int) -> int:
+        """The distance between lanes that lie evenly, or else 0. Masks and gathers would be slow for those."""
+        if lanes == 1 or self.vector is None or any(self.values[n].lanes > 1 for n in index.nodes):
+            return 0
+        return index.stride(self.vector)
+
+    def _entries(self, buffer: int, index: Affine, dtype: DType, offsets: Iterable[int]) -> list[str]:
+        first, _ = self._address(buffer, index, dtype, 1)
+        return [self.assign(f"getelementptr {type_name(dtype)}, ptr {first}, i64 {n}") for n in offsets]
+
+    def _load_spaced(self, buffer: int, index: Affine, dtype: DType, lanes: int, stride: int) -> Register:
+        offsets = range(0, self.used * stride, stride)
+        if abs(stride) <= 2 and self.used > 1:
+            (address,), width = self._entries(buffer, index, dtype, [min(offsets)]), abs(offsets[-1]) + 1
+            whole = self.value(f"load {type_name(dtype, width)}, ptr {address}, align 1", dtype, width)
+            picks = [n - min(offsets) for n in offsets]
+            return (
+                whole
+                if picks == list(range(lanes))
+                else self.shuffle(whole, picks + picks[-1:] * (lanes - self.used))
+            )
+        result = Register("zeroinitializer", dtype, lanes)
+        for lane, address in enumerate(self._entries(buffer, index, dtype, offsets)):
+            entry = self.value(f"load {type_name(dtype)}, ptr {address}, align 1", dtype)
+            result = self.value(f"insertelement {result}, {entry}, i32 {lane}", dtype, lanes)
+        return result
+
+    def _store_spaced(self, store: Store, value: Register, stride: int) -> None:
+        if stride == 1 and self.used > 1:
+            parts = [value if self.used == value.lanes else self.shuffle(value, list(range(self.used)))]
+        else:
+            parts = [self.value(f"extractelement {value}, i32 {i}", value.dtype) for i in range(self.used)]
+        addresses = self._entries(store.buffer, store.at, value.dtype, range(0, len(parts) * stride, stride))
+        self.lines += [
+            f"store {x}, ptr {address}, align 1" for x, address in zip(parts, addresses, strict=True)
+        ]
 
     def _mask(self, condition: Register | None, lanes: int) -> Register | None:
         if condition is None or self.tail is None:
@@ -267,9 +308,11 @@ class KernelFrame(Frame):
     def _load(
         self, buffer: int, index: Affine, dtype: DType, lanes: int, condition: Register | None
     ) -> Register:
-        stored = _in_memory(dtype)
+        stored, mask = _in_memory(dtype), None if lanes == 1 else self._mask(condition, lanes)
+        is_plain = condition is None and not self.is_ragged
+        if is_plain and (stride := self._spacing(index, lanes)):
+            return self.convert(self._load_spaced(buffer, index, stored, lanes, stride), dtype)
         type, (address, is_dense) = type_name(stored, lanes), self._address(buffer, index, stored, lanes)
-        mask = None if lanes == 1 else self._mask(condition, lanes)
         if lanes == 1 and condition is not None:  # where it is not wanted, read something harmless
             address = self.assign(f"select {condition}, ptr {address}, ptr %slots")
         # Floats fit a register, but wider integers beside them may take two. If LLVM can tell that the mask
@@ -306,14 +349,22 @@ class KernelFrame(Frame):
             value = self.apply(store.combine, old, value)
 
         value = self.convert(value, _in_memory(value.dtype))
-        address, is_dense = self._address(store.buffer, store.at, value.dtype, value.lanes)
         mask = None if value.lanes == 1 else self.tail
+        if not self.is_ragged and (stride := self._spacing(store.at, value.lanes)):
+            return self._store_spaced(store, value, stride)
+        address, is_dense = self._address(store.buffer, store.at, value.dtype, value.lanes)
         if is_dense and mask is None:
             self.lines.append(f"store {value}, ptr {address}, align 1")
         else:
             kind, pointer = _masked("store", "scatter", is_dense, value.dtype, value.lanes)
             operands = (value.type, value.name), (pointer, address), ("i32", "1"), _all_or(mask, value.lanes)
             self.intrinsic(kind, "void", *operands)
+
+
+def kernel_frame(code: Code) -> Frame:
+    frame = KernelFrame(code.parameters)
+    frame.status = frame.kernel(code, frame.pointers).name
+    return frame
 
 
 def _in_memory(dtype: DType) -> DType:

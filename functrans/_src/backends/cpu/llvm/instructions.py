@@ -141,6 +141,9 @@ class FunctionBody:
             return x
         if not x.name.startswith("%"):
             return Register(f"splat ({x})", x.dtype, lanes)
+        if x.dtype == BOOL:  # a vector of bits would be unpacked anew at each use
+            wide = np.dtype(np.int64 if lanes <= 4 else np.int32)
+            return self.apply(ops.less, self.widen(self._cast("sext", x, wide), lanes), constant(0, wide))
         first = self.value(f"insertelement {type_name(x.dtype, lanes)} poison, {x}, i32 0", x.dtype, lanes)
         return self.value(
             f"shufflevector {first}, {first.type} poison, <{lanes} x i32> zeroinitializer", x.dtype, lanes
@@ -157,7 +160,7 @@ class FunctionBody:
         if op in _COMPARISONS:
             return self.value(f"{_comparison(op, dtype)} {x}, {args[1].name}", BOOL, lanes)
         if op is ops.strong_multiply:
-            return self._strong_product(*operands)
+            return self._strong_product(*args)
         if op in (logic.left_shift, logic.right_shift):
             return self._shift(op is logic.left_shift, *args)
         if op is ops.select:

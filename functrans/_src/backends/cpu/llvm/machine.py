@@ -7,7 +7,7 @@ from typing import NamedTuple
 import llvmlite.binding as llvm
 
 from functrans._src.backends.cpu.code import Code
-from functrans._src.backends.cpu.llvm.emit import KernelFrame
+from functrans._src.backends.cpu.llvm.emit import kernel_frame
 from functrans._src.backends.cpu.llvm.function import Routine
 from functrans._src.core import BoundedCache
 
@@ -53,6 +53,10 @@ class Library:
         self._context = llvm.create_context()  # its own, or every constant ever compiled would stay in memory
         module = llvm.parse_assembly(text, self._context)
         module.verify()
+        if "memcpy" in text:  # a machine loop's local variables
+            passes = llvm.create_new_module_pass_manager()
+            passes.add_sroa_pass()
+            passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
         self._engine = llvm.create_mcjit_compiler(module, machine)
         self._engine.finalize_object()
 
@@ -75,7 +79,7 @@ _COMPILED: BoundedCache[tuple[Processor, Code | Routine], Function] = BoundedCac
 def _compile_together(
     codes: list[Code | Routine], processor: Processor, optimise: bool
 ) -> dict[Code | Routine, Function]:
-    frames = [KernelFrame(code) if isinstance(code, Code) else code.emit() for code in codes]
+    frames = [kernel_frame(code) if isinstance(code, Code) else code.emit() for code in codes]
     texts = [frame.text(f"kernel{i}") for i, frame in enumerate(frames)]
     declarations = sorted({line for frame in frames for line in frame.declarations})
     bits = 8 * processor.vector_bytes

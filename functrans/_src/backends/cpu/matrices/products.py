@@ -66,7 +66,7 @@ class TiledProduct(NamedTuple):
     @property
     def chunks(self) -> int:
         tiles = self.sizes[0] * math.ceil(self.sizes[1] / self.tile.rows)
-        count = min(32, math.prod(self.sizes) // _CHUNK_PRODUCTS, tiles)
+        count = min(64, math.prod(self.sizes) // _CHUNK_PRODUCTS, tiles)
         return max(1, count - count % 2)
 
     @property

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from functrans._src.backends.cpu.llvm.function import Frame
+from functrans._src.backends.cpu.llvm.function import CHUNK, Frame
 from functrans._src.backends.cpu.numpy_loops import numpy_loop
 from functrans._src.ir import DType
 
@@ -14,14 +14,20 @@ class LoopCall(NamedTuple):
 
     ufunc: np.ufunc
     dtypes: tuple[DType, ...]
-    sizes: tuple[int, ...]  # of the stack, then of the core axes
+    sizes: tuple[int, ...]  # of one chunk's part of the stack, then of the core axes
     strides: tuple[int, ...]  # in bytes: each array's along the stack, then each one's own
     work: int
     chunks: int = 1
 
     def emit(self) -> Frame:
         frame = Frame(len(self.dtypes))
-        frame.call_loop(numpy_loop(self.ufunc, self.dtypes), frame.pointers, self.sizes, self.strides)
+        pointers = [
+            frame.assign(
+                f"getelementptr i8, ptr {pointer}, i64 {frame.assign(f'mul {CHUNK}, {self.sizes[0] * stride}')}"
+            )
+            for pointer, stride in zip(frame.pointers, self.strides, strict=False)
+        ]
+        frame.call_loop(numpy_loop(self.ufunc, self.dtypes), pointers, self.sizes, self.strides)
         return frame
 
 
