@@ -17,9 +17,10 @@ from functrans.errors import (
 __version__ = "0.1.0"
 
 # Each of these loads on first use, so that a program waits only for what it uses, and needs no other extra.
-_SUBMODULES = ("curvature", "data", "nn", "numpy", "optim", "random", "scipy", "testing")
+_SUBMODULES = ("curvature", "data", "math", "nn", "numpy", "optim", "random", "scipy", "testing")
 _NAMES_BY_MODULE = {
     "_src.array.row_sparse": "RowSparse",
+    "_src.solvers.roots": "custom_root",
     "_src.transforms.control.branches": "cond switch",
     "_src.transforms.control.loops": "fori_loop scan while_loop",
     "_src.transforms.custom.forward": "custom_jvp",
@@ -28,9 +29,11 @@ _NAMES_BY_MODULE = {
     "_src.transforms.derivatives.dense": "hessian jacfwd jacobian jacrev",
     "_src.transforms.derivatives.forward": "hvp jvp linearize",
     "_src.transforms.derivatives.reverse": "elementwise_grad grad value_and_grad vjp",
+    "_src.transforms.derivatives.sparse": "sparse_hessian sparse_jacobian",
     "_src.transforms.jit.jitted": "jit",
     "_src.transforms.recompute": "checkpoint recompute_grad stop_gradient",
     "_src.transforms.trace": "Program trace",
+    "_src.transforms.traceable": "traceable",
     "_src.transforms.vmap": "vmap",
     "testing": "WrongDerivativeError check_grads",
 }

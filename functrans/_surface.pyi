@@ -3,6 +3,7 @@
 from functrans import (
     curvature as curvature,
     data as data,
+    math as math,
     nn as nn,
     numpy as numpy,
     optim as optim,
@@ -11,6 +12,7 @@ from functrans import (
     testing as testing,
 )
 from functrans._src.array.row_sparse import RowSparse as RowSparse
+from functrans._src.solvers.roots import custom_root as custom_root
 from functrans._src.transforms.control.branches import cond as cond, switch as switch
 from functrans._src.transforms.control.loops import (
     fori_loop as fori_loop,
@@ -36,6 +38,10 @@ from functrans._src.transforms.derivatives.reverse import (
     value_and_grad as value_and_grad,
     vjp as vjp,
 )
+from functrans._src.transforms.derivatives.sparse import (
+    sparse_hessian as sparse_hessian,
+    sparse_jacobian as sparse_jacobian,
+)
 from functrans._src.transforms.jit.jitted import jit as jit
 from functrans._src.transforms.recompute import (
     checkpoint as checkpoint,
@@ -43,5 +49,6 @@ from functrans._src.transforms.recompute import (
     stop_gradient as stop_gradient,
 )
 from functrans._src.transforms.trace import Program as Program, trace as trace
+from functrans._src.transforms.traceable import traceable as traceable
 from functrans._src.transforms.vmap import vmap as vmap
 from functrans.testing import WrongDerivativeError as WrongDerivativeError, check_grads as check_grads

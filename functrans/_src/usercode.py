@@ -7,8 +7,8 @@ import os
 import sys
 import sysconfig
 from collections.abc import Callable, Mapping
-from types import FrameType, TracebackType
-from typing import Any
+from types import CodeType, FrameType, TracebackType
+from typing import Any, NamedTuple
 
 # functrans, and the libraries that call it back through NumPy's hooks. All other code is the user's.
 LIBRARIES = frozenset(["functrans", "numpy", "scipy", "pandas"])
@@ -59,6 +59,16 @@ def author_of(namespace: Mapping[str, object]) -> Author:
 def author_of_class(cls: type) -> Author:
     module = sys.modules.get(cls.__module__)
     return author_of({"__name__": cls.__module__} if module is None else vars(module))
+
+
+class Origin(NamedTuple):
+    """The last constant of recompiled code: the code that it stands for."""
+
+    code: CodeType
+
+
+def original_code(code: CodeType) -> CodeType:
+    return last.code if code.co_consts and type(last := code.co_consts[-1]) is Origin else code
 
 
 def define(name: str, source: str, namespace: dict[str, Any]) -> Callable[..., Any]:

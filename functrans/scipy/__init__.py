@@ -1,9 +1,9 @@
-"""SciPy's namespace, with `special`, `linalg`, `stats` and `signal` working on traced values.
+"""SciPy's namespace, with the names that `differentiable` lists working on traced values.
 
-Every other name is SciPy's own.
+Where nothing is traced, each function is SciPy's own.
 """
 
-from functrans._src.mirror.modules import mirror as _mirror
+from functrans._src.mirror.modules import SCIPY_MODULES as _MODULES, mirror as _mirror
 from functrans._src.scipy.namespace import supported as _supported
 from functrans.errors import missing_extra as _missing_extra
 
@@ -14,5 +14,5 @@ except ModuleNotFoundError as _error:
 
 
 def differentiable() -> dict[str, dict[str, str]]:
-    """For each of the four modules, the names that take traced values, each with its limits or ""."""
-    return {name: _supported(f"scipy.{name}") for name in ("special", "linalg", "stats", "signal")}
+    """For each module, the names that take traced values, each with its limits or ""."""
+    return {name: _supported(f"scipy.{name}") for name in _MODULES}

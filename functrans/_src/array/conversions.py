@@ -49,7 +49,10 @@ def to_bool(x: TracedArray) -> bool:
             f"The truth value of a {x._type} array is ambiguous (at {user_line()}).\n"
             "Use a.any() or a.all(), or np.where to choose entry by entry."
         )
-    return bool(concretize(ops.convert(_only_entry(x, "bool"), BOOL)))
+    truth, staging = ops.convert(_only_entry(x, "bool"), BOOL), current_staging()
+    if staging is not None and staging.decide and isinstance(truth, Tracer) and not truth.is_known():
+        return staging.decide(truth)
+    return bool(concretize(truth))
 
 
 def rounding_to_int(ufunc: np.ufunc) -> Callable[[TracedArray], int]:
@@ -89,6 +92,8 @@ def to_rounded(x: TracedArray, digits: int | None = None) -> Any:
 def to_array(x: TracedArray, dtype: Any = None, copy: bool | None = None) -> Any:
     if not holds_tracer(x):
         return np.array(export(x), dtype, copy=copy)
+    if sys._getframe(2).f_globals.get("__name__") == "scipy.sparse._base":
+        return np.array(None)  # SciPy's sign to leave the operator to us
     if not is_inexact(x.dtype):  # as an index or a mask of a plain array
         plain = np.array(concretize(read(x)), dtype)
         plain.flags.writeable = bool(copy)
@@ -103,9 +108,8 @@ def to_array(x: TracedArray, dtype: Any = None, copy: bool | None = None) -> Any
         f"A traced {x._type} cannot become a plain NumPy array (at {user_line()}).\n"
         "NumPy has no hook for np.array, np.asarray, assigning into a plain array or a plain array's "
         "methods, nor for most of SciPy.\n"
-        "- Use `import functrans.numpy as np`; or np.stack, np.zeros_like(x) and `A @ x`.\n"
-        "- `functrans.scipy` covers special, linalg, stats and signal. The rest of SciPy needs custom_jvp.\n"
-        "- For a pandas table or a sparse matrix in a product, write `table.to_numpy() @ x` or `A.toarray() @ x`.\n"
+        "- Wrap the function in `functrans.traceable`. Copy an array from outside it before writing to it.\n"
+        "- Or use `import functrans.numpy as np` and `functrans.scipy`. What those lack needs a custom rule.\n"
         "- If no derivative is needed there, pass stop_gradient(x), outside jit and vmap."
     )
 

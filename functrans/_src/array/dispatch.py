@@ -36,6 +36,7 @@ from functrans._src.array.promotion import (
     operands_of,
     to_value,
 )
+from functrans._src.array.selected import Selected
 from functrans._src.array.shortcuts import by_shortcut, find_elementwise, untraced
 from functrans._src.core import Tracer, Value, bind, inside_transform
 from functrans._src.ir import BOOL, is_bfloat16
@@ -128,8 +129,8 @@ def as_objects(x: Array) -> Any:
 def plain_destination_error() -> ConcretizationError:
     return ConcretizationError(
         f"A traced value cannot be written into a plain NumPy array (at {user_line()}).\n"
-        "Write `a = a + x` in place of `a += x`, make the array with np.zeros_like(x), or use "
-        "`import functrans.numpy as np`, whose arrays accept traced values."
+        "Wrap the function in `functrans.traceable`, and make the array inside it. Or write `a = a + x` in place of "
+        "`a += x`, make the array with np.zeros_like(x), or use `import functrans.numpy as np`."
     )
 
 
@@ -202,7 +203,7 @@ def _signature_mismatch(
 def array_function(
     self: TracedArray, function: Any, types: Any, args: Sequence[Any], kwargs: dict[str, Any]
 ) -> Any:
-    if len(types) > 1 and Labelled in types:
+    if len(types) > 1 and (Labelled in types or Selected in types):
         return NotImplemented
     result = _call(lambda: name_of(function), FUNCTIONS.get(function), function, args, kwargs)
     if type(result) is not TracedArray or len(result._type.shape) < 2 or function in _IN_C_ORDER:
@@ -224,6 +225,8 @@ def with_foreign(ufunc: Callable[..., Array], inputs: Sequence[Array]) -> Array 
     if any(map(is_table, inputs)):
         return with_labels(ufunc, inputs)
     for x in inputs:
+        if type(x) is Selected:
+            return x.__array_ufunc__(ufunc, "__call__", *inputs)  # type: ignore[arg-type]
         is_foreign = not isinstance(x, TracedArray | np.ndarray) and hasattr(type(x), "__array_ufunc__")
         if is_foreign and package_name(type(x).__module__) != "pandas":  # an Index or a column's own array
             raise foreign_error(x)

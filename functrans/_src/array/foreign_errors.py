@@ -24,7 +24,8 @@ _ABOUT_OBJECTS = re.compile(
     r"|[Uu]nsupported (data ?)?d?type|TracedArray|'(int|float)' object has no attribute"
 )
 _BUILD_IT_TRACED = (
-    "Build the array with np.stack, or use `import functrans.numpy as np` and `functrans.scipy`."
+    "Wrap the function in `functrans.traceable`. Or build the array with np.stack, or use "
+    "`import functrans.numpy as np` and `functrans.scipy`."
 )
 
 

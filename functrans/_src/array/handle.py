@@ -85,6 +85,13 @@ class TracedArray:
         def __getattr__(self, name: str) -> Any: ...
 
 
+class Composite:
+    """An object of ours, such as a sparse matrix, that is traced if one of its `parts` is."""
+
+    def parts(self) -> list[Array]:
+        raise NotImplementedError
+
+
 def wrap(value: Value, *, weak: bool = False) -> Array:
     """A computed value for the user. Like NumPy's results, one without axes is a scalar."""
     if isinstance(value, Tracer):

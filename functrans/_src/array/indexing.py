@@ -14,6 +14,7 @@ from functrans._src.array.foreign_errors import refuse_foreign_shuffle
 from functrans._src.array.handle import (
     Array,
     TracedArray,
+    holds_tracer,
     make_view,
     read,
     read_entries,
@@ -24,9 +25,11 @@ from functrans._src.array.handle import (
 from functrans._src.array.hiding import hidden, may_hide
 from functrans._src.array.layout import doubted, following
 from functrans._src.array.promotion import cast, to_value
+from functrans._src.array.selected import Selected
 from functrans._src.array.shortcuts import Shortcut, by_shortcut
 from functrans._src.array.views import Reshaped, Sliced, Transposed, Update
 from functrans._src.core import Primitive, Tracer, Value, concretize
+from functrans._src.core.guards import is_flexible
 from functrans._src.core.interpreter import operation
 from functrans._src.interpreters import run
 from functrans._src.ir import INDEX, ArrayType, Program, Shape, broadcast_shapes
@@ -277,6 +280,10 @@ def _entry(array: TracedArray, *starts: int) -> Array | None:
     return wrap(ops.copy(entry))  # under vmap it is a view, of a buffer that may be written in place
 
 
+def _is_leading_mask(index: Any, array: TracedArray) -> bool:
+    return type(index) is TracedArray and index.dtype == bool and index.shape == array.shape[: index.ndim]
+
+
 def getitem(array: TracedArray, index: Any) -> Array:
     if sys.getprofile() and may_hide(index):
         return hidden(getitem, array, index)
@@ -290,6 +297,8 @@ def getitem(array: TracedArray, index: Any) -> Array:
         found = None if array._scalar else _by_basic_index(array, index if type(index) is tuple else (index,))
     if found is not None:
         return found
+    if _is_leading_mask(index, array) and index.size and index.ndim and holds_tracer(index) and is_flexible():
+        return Selected.of(array, index)
     view, indices, axes, order, is_entry = select(array, index)
     if indices:
         result = wrap(ops.transpose(ops.gather(read_entries(view), indices, axes), order))
@@ -335,7 +344,11 @@ def _same_start(i: Value, j: Value) -> bool:
 def setitem(array: TracedArray, index: Any, new: Array) -> None:
     if array._scalar:
         write(array, read(array))  # raises: scalars are immutable
-    if type(index) is TracedArray and index.dtype == bool and index.shape == array.shape[: index.ndim]:
+    if _is_leading_mask(index, array):
+        if type(new) is Selected and new.rows.shape[1:] == array.shape[index.ndim :]:
+            whole = cast(new.rows_under(index).reshape(array.shape), array.dtype)
+            where = ops.reshape(read(index), index.shape + (1,) * (array.ndim - index.ndim))
+            return write(array, ops.select(where, whole, read(array)))
         # Where the value does not depend on the position, no size does, so jit needs no guard and vmap works.
         value, rest = cast(new, array.dtype), array.shape[index.ndim :]
         if value.ndim <= len(rest) and isinstance(mask := read(index), Tracer):

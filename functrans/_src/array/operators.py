@@ -31,6 +31,9 @@ from functrans.errors import FunctransOverflowError, FunctransZeroDivisionError,
 
 Method = Callable[..., Any]
 
+# By the package of the other operand's class: `(the operator's name, *operands) -> result`.
+FOREIGN_OPERATORS: dict[str, Method] = {}
+
 
 def _is_integer(x: Any) -> bool:
     return x.dtype.kind in "bi" if type(x) is TracedArray else isinstance(x, int)
@@ -100,6 +103,8 @@ def _binary(name: str, ufunc: np.ufunc, reflected: bool = False) -> Method:
                 check_may_turn_complex()
             if self._weak and is_weak(other):
                 return _between_numbers(name, ufunc, *operands)
+            if type(other).__module__.startswith("scipy.sparse."):
+                return FOREIGN_OPERATORS["scipy.sparse"](name, *operands)
             if _defers_to(other) or (isinstance(other, list | tuple) and _acts_on_sequences(name, self)):
                 return NotImplemented
             if (result := with_foreign(ufunc, operands)) is not None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from functrans._src import primitives as ops
-from functrans._src.array.handle import Array, TracedArray, holds_tracer, new_array, read, wrap
+from functrans._src.array.handle import Array, Composite, TracedArray, holds_tracer, new_array, read, wrap
 from functrans._src.array.labelled import Labelled
 from functrans._src.core import Tracer, Value, concretize
 from functrans._src.ir import INDEX, DType, is_bfloat16
@@ -59,6 +59,8 @@ def handles_in(item: Any) -> Iterator[TracedArray]:
             pending += item
         elif isinstance(item, dict):
             pending += item.values()
+        elif isinstance(item, Composite):
+            pending += item.parts()
         elif isinstance(item, np.ndarray) and item.dtype == object:
             pending += item.flat
 

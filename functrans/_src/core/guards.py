@@ -1,5 +1,7 @@
 """Giving Python the plain value of a traced one, and checking on later calls that it is the same."""
 
+import dataclasses
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,27 @@ from functrans._src.core.primitive import MultiPrimitive
 from functrans._src.ir import ArrayType
 from functrans._src.usercode import user_line
 from functrans.errors import ConcretizationError, FunctransTypeError, GuardError
+
+
+@dataclasses.dataclass
+class Flexible:
+    """The lines whose guards keep failing, which a trace should do without. `is_used` once it has."""
+
+    lines: frozenset[str]
+    every_mask: bool  # since masks on different lines must agree with one another
+    is_used: bool = False
+
+
+FLEXIBLE: ContextVar[Flexible | None] = ContextVar("flexible", default=None)
+
+
+def is_flexible(*lines: str) -> bool:
+    """Whether a loop with exits at these lines, or else the indexing on the user's line, should take no guard."""
+    if (flexible := FLEXIBLE.get()) is None:
+        return False
+    has_failed = not flexible.lines.isdisjoint(lines or [user_line()])
+    flexible.is_used |= has_failed
+    return has_failed or (flexible.every_mask and not lines)
 
 
 def guard_failure(line: str) -> GuardError:
@@ -44,6 +67,7 @@ def _refuse_derivative(*args: Any, line: str) -> None:
     raise ConcretizationError(
         f"A traced value is turned into a plain number at {line}, which would lose its derivative.\n"
         "That is what float(x), x.item(), the math module and assignment into a plain array do.\n"
+        "- Wrap the function in `functrans.traceable`, which keeps the derivative through those.\n"
         "- To return it, leave float() out, and write x.reshape(()) for x.item().\n"
         "- To compute with it, use NumPy's functions, and make arrays with np.zeros_like(x) or "
         "`import functrans.numpy as np`.\n"

@@ -31,6 +31,9 @@ class Interpreter:
 
     # Whether operations on plain values alone come here too; only stagings can ask for that.
     takes_constants = False
+    # What answers `bool` for a value that is not known, where each answer will be traced in turn.
+    decide: Callable[[Value], bool] | None = None
+    on_exit: Callable[[], None] | None = None
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -49,6 +52,8 @@ class Interpreter:
         self.alive = False
         _RUNNING.set(self._outer)
         self._outer = self.staging = None
+        if self.on_exit is not None:
+            self.on_exit()
 
     def handle(self, primitive: Declaration, args: Sequence[Value], params: Params) -> Sequence[Value]:
         if self.checker is None:
@@ -181,6 +186,13 @@ def suspended() -> Iterator[None]:
             yield
     finally:
         _RUNNING.reset(token)
+
+
+def outermost() -> Interpreter | None:
+    found = running()
+    while found is not None and found._outer is not None:
+        found = found._outer
+    return found
 
 
 def current_staging() -> Interpreter | None:

@@ -55,6 +55,7 @@ def array(
     if newer:
         raise unsupported(f"np.array with `{next(iter(newer))}=`", "Leave that keyword out.")
     result: Array = object
+    copy = None if copy is np._CopyMode.IF_NEEDED else copy if copy is None else bool(copy)  # type: ignore[comparison-overlap]
     fits = type(object) is TracedArray and not is_scalar(object) and _has_order(object, order)
     if copy or not fits or (dtype is not None and np.dtype(dtype) != object.dtype):
         if copy is False:

@@ -13,7 +13,7 @@ from functrans._src.ir import ArrayType, Atom, Concrete, Equation, Program, Var,
 from functrans._src.primitives import Elementwise
 from functrans._src.rewrites.masks import Mask, compact, omit, pick, present, spread
 from functrans._src.singular.derivative import Derivative
-from functrans._src.singular.settle import is_singular, settle
+from functrans._src.singular.settle import has_nans, is_singular, settle
 from functrans.errors import FunctransValueError
 
 
@@ -141,7 +141,10 @@ class Journal:
             (e.params["backend"] for e in all_equations(function) if e.params.get("backend")), None
         )
         self._is_plain = not any(isinstance(x, Tracer) for x in self._args)
-        if self._is_plain and not is_singular(derivative, list(map(peek, self._args)), self._backend):
+        self._is_shut = self._is_plain and not is_singular(
+            derivative, list(map(peek, self._args)), self._backend
+        )
+        if self._is_shut and lasting:
             return
         if lasting:
             self._args = [x.copy() if isinstance(x, np.ndarray) else x for x in self._args]
@@ -152,6 +155,8 @@ class Journal:
     ) -> list[Tangent]:
         """The derivatives for these seeds, given the `usual` ones. Forward, there is a seed for each origin."""
         if self._derivative is None:
+            return list(usual)
+        if self._is_shut and not has_nans([y for y in compact(usual) if not isinstance(y, Tracer)]):
             return list(usual)
         seeds = pick(seeds, self._varied) if is_reverse else seeds
         wanted = present(usual if is_reverse else pick(usual, self._varied))

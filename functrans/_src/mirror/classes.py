@@ -30,7 +30,7 @@ class StandInType(type):
         return not is_weak(instance) and issubclass(like, cls.__base__)
 
     def __subclasscheck__(cls, subclass: type) -> bool:
-        return issubclass(subclass, cls.__base__)
+        return type.__subclasscheck__(cls.__base__, subclass)  # an abstract base would ask us back
 
     def __eq__(cls, other: object) -> Any:
         return True if other is cls else cls.__base__ == other

@@ -15,7 +15,22 @@ from typing import Any, TypeAlias
 Adapter: TypeAlias = Callable[[str, Any], Any]
 
 # From a library's name to the package that stands in for it.
-MIRRORS = {"numpy": "functrans.numpy", "scipy": "functrans.scipy"}
+MIRRORS = {"numpy": "functrans.numpy", "scipy": "functrans.scipy", "math": "functrans.math"}
+# Those of SciPy's modules that have a file in `functrans.scipy`.
+SCIPY_MODULES = (
+    *(
+        "special",
+        "linalg",
+        "stats",
+        "signal",
+        "sparse",
+        "sparse.linalg",
+        "integrate",
+        "optimize",
+        "interpolate",
+    ),
+    *("spatial", "spatial.distance", "spatial.transform", "fft", "fftpack", "ndimage"),
+)
 
 _PREFIXES = tuple([f"{package}." for package in MIRRORS.values()])
 _SPECIAL_NAMES = ("__version__", "__array_api_version__", "__array_namespace_info__", "_NoValue")
@@ -73,7 +88,7 @@ def mirror(our_name: str, adapt: Adapter | None = None, subpackages: Sequence[st
     namespace.update(__getattr__=lookup, __dir__=lambda: [*{*dir(original), *namespace}])
     if adapt is not None:
         _SUBPACKAGES.update({f"{original.__name__}.{name}": adapt for name in subpackages})
-    if _HOOK not in sys.meta_path:
+    if hasattr(original, "__path__") and _HOOK not in sys.meta_path:
         # First, or Python would load a library's file a second time, under our name.
         sys.meta_path.insert(0, _HOOK)
 

@@ -17,6 +17,8 @@ from functrans._src.primitives.pointwise import (
 )
 
 _TOLERANCE = 1e-3
+# Two numbers this close, relatively, may be the last steps of a search such as bisection.
+CLOSE = 1e-7
 
 
 def _constant(ufunc: np.ufunc, **fields: Any) -> Elementwise:
@@ -33,7 +35,8 @@ def are_tied(varies: Sequence[bool], y: Value, a: Value, b: Value) -> Value:
 
 def _comparison_ties(varies: Sequence[bool], y: Value, a: Value, b: Value) -> Value:
     """A value within a small tolerance counts too, as in `abs(residual) > 1e-12`: that is a test for zero."""
-    tied = a == b
+    is_scalar = not y.shape and a.dtype.kind == "f"
+    tied = (a == b) | (abs(a - b) < CLOSE * abs(b)) if is_scalar else a == b
     for x, bound, flag in (a, b, varies[0]), (b, a, varies[1]):
         if flag:
             tied = tied | (abs(x) <= select(abs(bound) <= _TOLERANCE, abs(bound), -1))

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functrans._src import primitives as ops
 from functrans._src.core import Value, derived, guard
 from functrans._src.ir import Atom, Concrete, Equation, Program, all_equations, is_inexact, programs_in
+from functrans._src.primitives.logic import CLOSE
 from functrans._src.rewrites import eliminate_dead_code
 from functrans._src.singular.neighbours import OPENS, Near, Neighbours, may_hold
 from functrans._src.singular.running import run_look
@@ -67,9 +68,15 @@ def _up_to_branches(program: Program) -> tuple[Program, dict[Atom, str]]:
 
 @dataclasses.dataclass
 class _Slivers(Neighbours):
-    """Rings a branch's line where its comparison flips at every neighbour."""
+    """Rings a branch's line where its comparison flips at every neighbour.
+
+    A bisection flips another one on each side. So one that is nearly tied also rings `(line, side)` for one side.
+    """
 
     lines: dict[Atom, str] = dataclasses.field(default_factory=dict)
+
+    def _is_near(self, a: Near, b: Near) -> Value:
+        return (a.here != b.here) & (abs(a.here - b.here) < CLOSE * abs(b.here))
 
     def _jump(
         self, equation: Equation, tied: Value, operands: list[Near], y: Value, others: list[Value]
@@ -80,6 +87,10 @@ class _Slivers(Neighbours):
             flips = [other != y for other in others[: len(lanes)]]
             grows = [far > _GROWTH * near for near, far in zip(gaps, gaps[2:], strict=False)]
             ops.alarm(functools.reduce(operator.and_, [tied, *flips, *grows]), label=line)
+            if len(operands) == 2 and not y.shape and may_hold(is_near := tied & self._is_near(*operands)):
+                for side in (0, 1)[: len(lanes)]:
+                    on_side = functools.reduce(operator.and_, [is_near, *flips[side::2], *grows[side::2]])
+                    ops.alarm(on_side, label=(line, side))
         return super()._jump(equation, tied, operands, y, others)
 
 
@@ -97,13 +108,14 @@ def has_branches(program: Program) -> bool:
 def refuse_slivers(program: Program, args: Sequence[Concrete], backend: str | None) -> None:
     lines = set(_up_to_branches(program)[1].values())
     for steps in _STEPS[:1], _STEPS:  # one neighbour clears nearly every branch
-        lines = lines and lines & run_look(_look_at_branches, program, args, steps, backend)[1]
+        rung = run_look(_look_at_branches, program, args, steps, backend)[1] if lines else set()
+        lines = {x for x in lines if x in rung or all((x, side) in rung for side in (0, 1)[: len(steps)])}
     if lines:
         raise SliverError(
             f"The condition at {min(lines)} holds only in a sliver around this point, so the slope of its branch "
             "need not be the function's.\n"
-            "- For an iteration that has stopped at once, start it further from its answer, or give the answer its "
-            "derivative with custom_jvp.\n"
+            "- For a bisection, or an iteration that has stopped at once, give the answer its derivative with "
+            "custom_root, or use SciPy's solver.\n"
             "- For a special case such as `x == 0`, use a series near that point.\n"
             "- If the branch has the right slope, test stop_gradient(x) in the condition."
         )

@@ -113,6 +113,12 @@ def _is_accidental(x: Near) -> Value:
     return (x.here == 0) & (x.beside[-1] != 0) if x.beside else np.zeros((), bool)
 
 
+def _is_noise_at_pole(slope: Near, x: Near) -> Value:
+    """Where a tie that stays shut has an infinite slope, and its tangent is rounding that differs at the neighbour."""
+    is_erratic = (x.here != 0) & ops.isfinite(x.here) & (abs(x.here - x.beside[-1]) > abs(x.here) / 8)
+    return ops.isinf(slope.here) & ops.isinf(slope.beside[-1]) & is_erratic
+
+
 def _with_lasting_zeros(
     equation: Equation, operands: list[Near], results: Sequence[Value]
 ) -> Sequence[Value]:
@@ -123,7 +129,10 @@ def _with_lasting_zeros(
             b = Near(1 / b.here, tuple([1 / x for x in b.beside[-1:]]))
         huge = np.cbrt(np.finfo(results[0].dtype).max)  # the zero may be 1 / inf, from an overflow
         lost = (_is_accidental(a) & ~(abs(b.here) < huge)) | (_is_accidental(b) & ~(abs(a.here) < huge))
-        return [ops.select(lost, np.nan, results[0])] if may_hold(lost) else results
+        results = [ops.select(lost, np.nan, results[0])] if may_hold(lost) else results
+        if not (a.beside and b.beside and may_hold(~ops.isfinite(results[0]))):
+            return results
+        return [ops.select(_is_noise_at_pole(a, b) | _is_noise_at_pole(b, a), 0, results[0])]
     if equation.primitive.total and not any(may_hold(~ops.isfinite(x.here)) for x in operands):
         return results
     doubted = [

@@ -15,6 +15,7 @@ from functrans._src.core import ProgramPrimitive, Tangent, Value
 from functrans._src.core.alarms import ALARMS
 from functrans._src.ir import Concrete, Equation, Params, Program, Var, all_equations
 from functrans._src.primitives.rules import batch_size, with_batch
+from functrans._src.primitives.strong_zeros import has_nan
 from functrans._src.rewrites import eliminate_dead_code
 from functrans._src.rewrites.inline import spliced
 from functrans._src.rewrites.masks import Mask, pick, spread
@@ -37,6 +38,10 @@ def is_singular(derivative: Derivative, args: Sequence[Concrete], backend: str |
         return False
 
 
+def has_nans(results: Sequence[Concrete]) -> bool:
+    return any(map(has_nan, results))
+
+
 def _settle(
     *operands: Concrete, derivative: Derivative, rang: bool, opens: bool, backend: str | None
 ) -> Sequence[Concrete]:
@@ -44,7 +49,7 @@ def _settle(
     usual, args = operands[:count], operands[count:]
     if rang:
         ALARMS.ring()  # for an enclosing derivative
-    if not (opens or is_singular(derivative, args, backend)) or not usual:
+    if not (opens or is_singular(derivative, args, backend) or has_nans(usual)) or not usual:
         return usual
     try:
         program = derivative.program()

@@ -20,7 +20,14 @@ import numpy as np
 from functrans._src.array.handle import VERSION_SLOT, TracedArray, has_escaped, plain_buffer, root_of
 from functrans._src.ir import Concrete
 from functrans._src.tree.kinds import KINDS
-from functrans._src.usercode import Author, author_of, author_of_class, package_name, package_of
+from functrans._src.usercode import (
+    Author,
+    author_of,
+    author_of_class,
+    original_code,
+    package_name,
+    package_of,
+)
 from functrans._src.watch import checks, kinds
 from functrans._src.watch.checks import MISSING, Check, Watch
 from functrans._src.watch.uses import WHOLE, End, Use, Uses, uses_of
@@ -90,7 +97,7 @@ class Reach:
         self._settle()
 
     def starts(self, frame: types.FrameType) -> None:
-        code = frame.f_code
+        code = original_code(frame.f_code)
         is_known = id(code) in self._started or id(code) in self._waiting
         self._code(code, frame.f_globals, False)
         for f in self._waiting.pop(id(code), ()):
@@ -197,12 +204,12 @@ class Reach:
             held = [*map(checks.contents, f.__closure__ or ()), f.__defaults__]
             self._hold([*held, os.environ if f.__module__ == "os" else None], label, is_ahead)
         elif is_ahead and author is Author.USER:
-            self._code(f.__code__, f.__globals__, True)
+            self._code(original_code(f.__code__), f.__globals__, True)
             self._closure(f, True)
-        elif id(f.__code__) in self._started:
+        elif id(original_code(f.__code__)) in self._started:
             self._closure(f, is_ahead)
         else:
-            self._waiting[id(f.__code__)].append(f)
+            self._waiting[id(original_code(f.__code__))].append(f)
         if vars(f):
             self._space(vars(f), label, is_ahead, author is Author.USER)
 

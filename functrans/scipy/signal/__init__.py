@@ -1,4 +1,4 @@
-"""`scipy.signal`, with its convolutions and correlations working on traced values."""
+"""`scipy.signal`, with its convolutions, correlations and `lfilter` working on traced values."""
 
 from functrans._src.mirror.modules import mirror as _mirror
 from functrans._src.scipy import signal as _ours  # noqa: F401

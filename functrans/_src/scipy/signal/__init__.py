@@ -1,3 +1,3 @@
 """`scipy.signal` on traced values."""
 
-from functrans._src.scipy.signal import functions  # noqa: F401
+from functrans._src.scipy.signal import functions, recursive  # noqa: F401

@@ -1,6 +1,8 @@
 """The incomplete gamma and beta functions, the distribution functions made of them, and their densities."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from functrans._src.primitives.transcendental import log1p
 from functrans._src.scipy.special.declare import auxiliary, ufunc, widen
 from functrans._src.scipy.special.elementary import xlog1py
 from functrans._src.scipy.special.gamma import betaln, gammaln, poch
+from functrans._src.scipy.special.shapes import beta_slope, gamma_slope, student_slope
 
 
 def _power_exp(x: Any, p: Any, c: Any) -> Any:
@@ -51,18 +54,27 @@ def student_log_density(df: Value, x: Value) -> Value:
     return ops.select(df == np.inf, -(x * x + math.log(2 * math.pi)) / 2, finite)
 
 
-ufunc("gammainc", "a", lambda y, a, x: gamma_density(a, x))
-ufunc("gammaincc", "a", lambda y, a, x: -gamma_density(a, x))
-ufunc("gammaincinv", "a", lambda y, a, p: 1 / gamma_density(a, y))
-ufunc("gammainccinv", "a", lambda y, a, p: -1 / gamma_density(a, y))
-ufunc("chdtr", "v", lambda y, v, x: gamma_density(v / 2, x / 2) / 2)
-ufunc("chdtrc", "v", lambda y, v, x: -gamma_density(v / 2, x / 2) / 2)
+def _with_inverse(
+    names: str, sign: int, density: Callable[..., Value], *slopes: Callable[..., Value]
+) -> None:
+    """A distribution function of (*shapes, x), or with the `sign` −1 its complement, and the inverse of that."""
+    function, inverse = names.split()
+    ufunc(function, *[lambda y, *xs, f=f: sign * f(*xs) for f in (*slopes, density)])
+    ufunc(
+        inverse,
+        *[lambda y, *xs, f=f: -f(*xs[:-1], y) / density(*xs[:-1], y) for f in slopes],
+        lambda y, *xs: sign / density(*xs[:-1], y),
+    )
+
+
+_BETA_SLOPES = [functools.partial(beta_slope, position) for position in (0, 1)]
+
+_with_inverse("gammainc gammaincinv", 1, gamma_density, gamma_slope)
+_with_inverse("gammaincc gammainccinv", -1, gamma_density, gamma_slope)
+_with_inverse("betainc betaincinv", 1, beta_density, *_BETA_SLOPES)
+_with_inverse("betaincc betainccinv", -1, beta_density, *_BETA_SLOPES)
+_with_inverse("stdtr stdtrit", 1, lambda df, x: ops.exp(student_log_density(df, x)), student_slope)
+ufunc("chdtr", *[lambda y, v, x, f=f: f(v / 2, x / 2) / 2 for f in (gamma_slope, gamma_density)])
+ufunc("chdtrc", *[lambda y, v, x, f=f: -f(v / 2, x / 2) / 2 for f in (gamma_slope, gamma_density)])
 ufunc("pdtr", None, lambda y, k, m: -gamma_density(ops.floor(k) + 1, m))
 ufunc("pdtrc", None, lambda y, k, m: gamma_density(ops.floor(k) + 1, m))
-
-ufunc("betainc", "a", "b", lambda y, a, b, x: beta_density(a, b, x))
-ufunc("betaincc", "a", "b", lambda y, a, b, x: -beta_density(a, b, x))
-ufunc("betaincinv", "a", "b", lambda y, a, b, p: 1 / beta_density(a, b, y))
-ufunc("betainccinv", "a", "b", lambda y, a, b, p: -1 / beta_density(a, b, y))
-ufunc("stdtr", "df", lambda y, df, x: ops.exp(student_log_density(df, x)))
-ufunc("stdtrit", "df", lambda y, df, p: ops.exp(-student_log_density(df, y)))

@@ -1,3 +1,3 @@
 """`scipy.stats` on traced values."""
 
-from functrans._src.scipy.stats import continuous, discrete, distribution, entropy, multivariate  # noqa: F401
+from functrans._src.scipy.stats import bounded, continuous, discrete, distribution, entropy, multivariate  # noqa: F401

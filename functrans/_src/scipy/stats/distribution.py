@@ -16,6 +16,7 @@ from functrans._src.array.promotion import asarray, cast, is_traced, to_value
 from functrans._src.core import Value
 from functrans._src.core.interpreter import CHECKER
 from functrans._src.mirror.objects import StandIn
+from functrans._src.mirror.table import ADOPTERS
 from functrans._src.scipy.namespace import NOTES, adapt, call
 from functrans._src.usercode import user_line
 from functrans.errors import FunctransTypeError, UnsupportedAttributeError
@@ -164,6 +165,34 @@ def _call_frozen(frozen: Frozen, name: str, /, *args: Any, **kwargs: Any) -> Any
     names = list(inspect.signature(frozen._distribution._original).parameters)
     given = frozen._args[: names.index("seed")] if "seed" in names else frozen._args
     return _call_method(frozen._distribution, name, *points, *given, **parameters, **kwargs)
+
+
+def _refrozen(frozen: Any) -> object:
+    theirs = getattr(stats, frozen.dist.name, None)
+    is_scipys = type(theirs) is type(frozen.dist)
+    return (
+        Distribution(f"scipy.stats.{frozen.dist.name}", theirs)(*frozen.args, **frozen.kwds)
+        if is_scipys
+        else frozen
+    )
+
+
+class _Densities:
+    """Those of a distribution that SciPy has frozen. Its other methods stay its own, with its own generator."""
+
+    def __init__(self, frozen: object) -> None:
+        self._frozen = frozen
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._frozen, name) if name.endswith(("df", "mf", "sf", "ppf")) else None
+
+
+ADOPTERS[stats.distributions.rv_frozen] = lambda frozen: _Densities(_refrozen(frozen))
+ADOPTERS[type(stats.multivariate_normal())] = lambda frozen: _Densities(
+    Distribution("scipy.stats.multivariate_normal", stats.multivariate_normal)(
+        frozen.mean, frozen.cov, frozen.allow_singular
+    )
+)
 
 
 def adapt_stats(name: str, item: Any) -> Any:

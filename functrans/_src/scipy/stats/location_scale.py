@@ -31,24 +31,24 @@ _RESCALE: dict[str, Formula] = {
 }
 
 
-def _at_point(method: str, formula: Formula, support: tuple[float, float], is_open: bool) -> Formula:
-    (low, high), (below, above) = support, _OUTSIDE[method]
+def _at_point(method: str, formula: Formula, support: Formula, is_open: bool) -> Formula:
+    below, above = _OUTSIDE[method]
 
     def standard(x: Array, *shapes: Array, loc: Array, scale: Array) -> Array:
         z = (x - loc) / scale
-        result = formula(z, *shapes)
-        if low > -np.inf:
+        result, (low, high) = formula(z, *shapes), support(*shapes)
+        if type(low) is not float or low > -np.inf:
             result = np.where(z <= low if is_open else z < low, below, result)
-        return np.where(z > high, above, result) if high < np.inf else result
+        return np.where(z > high, above, result) if type(high) is not float or high < np.inf else result
 
     return standard
 
 
-def _quantile(formula: Formula, ends: Sequence[float]) -> Formula:
+def _quantile(formula: Formula, support: Formula, way: int) -> Formula:
     def standard(q: Array, *shapes: Array, loc: Array, scale: Array) -> Array:
         result = formula(q, *shapes)
-        for level, end in enumerate(ends):
-            if np.isinf(end):
+        for level, end in enumerate(support(*shapes)[::way]):
+            if type(end) is not float or np.isinf(end):
                 result = np.where(q == level, end, result)
         return nan_unless((q >= 0) & (q <= 1), result)
 
@@ -59,14 +59,15 @@ def _summary(formula: Formula) -> Formula:
     return lambda *shapes, loc, scale: formula(*shapes)
 
 
-def _scaled(method: str, standard: Formula, shape_count: int) -> Formula:
+def _scaled(method: str, standard: Formula, shape_count: int, valid: Formula | None) -> Formula:
     def formula(*arrays: Array) -> Array:
         *leading, loc, scale = arrays
         result = standard(*leading, loc=loc, scale=scale)
         if method in _RESCALE:
             result = _RESCALE[method](result, loc, scale)
-        positives = [*leading[len(leading) - shape_count :], scale]
-        return nan_unless(functools.reduce(np.logical_and, [x > 0 for x in positives]), result)
+        shapes = leading[len(leading) - shape_count :]
+        tests = [x > 0 for x in shapes] if valid is None else [valid(*shapes)]
+        return nan_unless(functools.reduce(np.logical_and, [*tests, scale > 0]), result)
 
     return formula
 
@@ -75,18 +76,19 @@ def continuous(
     name: str,
     shapes: Sequence[str] = (),
     *,
-    support: tuple[float, float] = (-np.inf, np.inf),
+    support: tuple[float, float] | Formula = (-np.inf, np.inf),
+    valid: Formula | None = None,
     is_open: bool = False,
     symmetric: bool = False,
     limits: str = "",
     **formulas: Formula,
 ) -> None:
-    """Declare a distribution whose shape parameters are positive. It needs `logpdf`, `cdf` and `ppf`.
+    """Declare a distribution whose shape parameters are positive, or else `valid`. It needs `logpdf`, `cdf` and `ppf`.
 
     One that is `symmetric` about 0 gets its upper tail from its lower one; any other needs `sf` and `isf`.
     With `is_open`, the lower end is not in the support.
     """
-    f = formulas
+    f, ends = formulas, support if callable(support) else lambda *shapes: support
     f.setdefault("pdf", lambda *args: np.exp(f["logpdf"](*args)))
     if symmetric:
         f["sf"] = lambda z, *rest: f["cdf"](-z, *rest)
@@ -97,12 +99,14 @@ def continuous(
     if "var" in f:
         f["std"] = lambda *args: np.sqrt(f["var"](*args))
 
-    standards = {key: (["x"], _at_point(key, f[key], support, is_open)) for key in _OUTSIDE}
-    standards["ppf"] = ["q"], _quantile(f["ppf"], support)
-    standards["isf"] = ["q"], _quantile(f["isf"], support[::-1])
+    standards = {key: (["x"], _at_point(key, f[key], ends, is_open)) for key in _OUTSIDE}
+    standards["ppf"] = ["q"], _quantile(f["ppf"], ends, 1)
+    standards["isf"] = ["q"], _quantile(f["isf"], ends, -1)
     standards |= {key: ([], _summary(f[key])) for key in ("mean", "var", "std", "entropy") if key in f}
     methods = {
-        key: binding(f"{name}.{key}", [*point, *shapes], {"loc": 0, "scale": 1}, _scaled(key, g, len(shapes)))
+        key: binding(
+            f"{name}.{key}", [*point, *shapes], {"loc": 0, "scale": 1}, _scaled(key, g, len(shapes), valid)
+        )
         for key, (point, g) in standards.items()
     }
     register(name, methods, limits)

@@ -1,4 +1,4 @@
-"""The Dirichlet and the multivariate normal distribution."""
+"""The distributions of vectors: Dirichlet, multinomial, normal and t."""
 
 import math
 from typing import Any
@@ -11,8 +11,9 @@ from functrans._src.array.handle import Array, wrap
 from functrans._src.array.promotion import asarray, is_traced, to_value, without_derivative
 from functrans._src.array.validation import invalid, require
 from functrans._src.primitives.linalg import systems as linalg
+from functrans._src.scipy.fixed import fixed
 from functrans._src.scipy.special.incomplete import power_exp
-from functrans._src.scipy.stats.distribution import double, on_arrays, register
+from functrans._src.scipy.stats.distribution import double, nan_unless, on_arrays, register
 
 _LOG_TWO_PI = math.log(2 * math.pi)
 # SciPy takes an eigenvalue of a covariance as 0 below this fraction of the largest.
@@ -152,4 +153,38 @@ register(
     "multivariate_normal",
     {"pdf": _normal_pdf, "logpdf": _normal_logpdf, "entropy": _normal_entropy},
     "reads the lower triangle of `cov`, which may be singular only if it is a constant",
+)
+
+
+def _student_logpdf(x: Array, loc: Array = None, shape: Array = 1, df: Array = 1) -> Array:
+    x, (mean, spread), df = double(x), _mean_and_covariance(loc, shape), double(df)
+    deviations, size = (x[:, None] if x.ndim == 1 and len(mean) == 1 else x) - mean, len(mean)
+    lengths, log_det = _whitened(deviations.reshape(-1, size).T, spread, False)
+    scale = np.log(special.poch(df / 2, size / 2)) - size / 2 * np.log(df / 2)
+    found = (
+        np.where(df == np.inf, -lengths / 2, scale - (df + size) / 2 * np.log1p(lengths / df)) - log_det / 2
+    )
+    return _squeezed(found.reshape(deviations.shape[:-1]))
+
+
+def _multinomial_logpmf(x: Array, n: Array, p: Array) -> Array:
+    """As in SciPy, the last probability is what the others leave."""
+    x, n, p = (
+        fixed(double(x), "scipy.stats.multinomial", "x"),
+        fixed(double(n), "scipy.stats.multinomial", "n"),
+        double(p),
+    )
+    p = np.concatenate([p[..., :-1], 1 - np.sum(p[..., :-1], -1, keepdims=True)], -1)
+    found = special.gammaln(n + 1) + np.sum(special.xlogy(x, p) - special.gammaln(x + 1), -1)
+    is_possible = np.all((x >= 0) & (x == np.floor(x)), -1) & (np.sum(x, -1) == n)
+    return nan_unless(np.all(p >= -1e-15, -1) & (n >= 0), np.where(is_possible, found, -np.inf))[()]
+
+
+register(
+    "multivariate_t",
+    {"pdf": lambda *args, **kwargs: np.exp(_student_logpdf(*args, **kwargs)), "logpdf": _student_logpdf},
+)
+register(
+    "multinomial",
+    {"pmf": lambda x, n, p: np.exp(_multinomial_logpmf(x, n, p)), "logpmf": _multinomial_logpmf},
 )

@@ -13,15 +13,21 @@ from functrans._src.interpreters.batching import Batched
 from functrans._src.interpreters.forward import Dual
 from functrans._src.interpreters.tape import Recorded
 from functrans._src.ir import Concrete
+from functrans._src.recompiling.session import SESSION
 from functrans._src.usercode import shorten_traceback
 from functrans.errors import REFUSALS, ConcretizationError, FunctransError
+
+
+def as_called(f: Callable[..., Any]) -> Any:
+    """`f`, or its recompiled form inside `traceable`."""
+    return f if (session := SESSION.get()) is None else session.convert(f)
 
 
 def call_user(f: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     refusals: list[FunctransError] = []
     token = REFUSALS.set(refusals)
     try:
-        output = call_explaining(f, args, kwargs)
+        output = call_explaining(as_called(f), args, kwargs)
         swallowed = next(filter(is_swallowed, refusals), None) if refusals else None
         if swallowed is not None and not _is_plain_result(output, f, (tuple(args), kwargs)):
             swallowed.add_note(
@@ -58,14 +64,20 @@ def _plain(leaf: object) -> object:
 def _is_plain_result(output: object, f: Callable[..., Any], arguments: object) -> bool:
     try:
         args, kwargs = tree.map(_plain, arguments)
-        ours, theirs = (tree.leaves(tree.map(_plain, y)) for y in (output, f(*args, **kwargs)))
-        return all(_is_close(a, b) for a, b in zip(ours, theirs, strict=True))
+        return is_close(output, f(*args, **kwargs))
     except Exception:
         return False
+
+
+def is_close(found: object, wanted: object) -> bool:
+    """Whether two results of one function are the same, to rounding."""
+    ours, theirs = (tree.leaves(tree.map(_plain, y)) for y in (found, wanted))
+    return len(ours) == len(theirs) and all(map(_is_close, ours, theirs))
 
 
 def _is_close(a: Any, b: Any) -> bool:
     dtype = np.asarray(a).dtype
     if dtype.kind not in "fc":
         return dtype.kind == "O" or np.array_equal(a, b)
-    return np.shape(a) == np.shape(b) and np.allclose(a, b, 1000 * np.finfo(dtype).eps, 0, equal_nan=True)
+    rounding, size = 1000 * np.finfo(dtype).eps, np.max(np.abs(b), initial=0, where=np.isfinite(b))
+    return np.shape(a) == np.shape(b) and np.allclose(a, b, rounding, rounding * size, equal_nan=True)

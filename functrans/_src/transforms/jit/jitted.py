@@ -1,5 +1,6 @@
 """Compiling a function: one Program for each signature and each outcome of its Python conditions."""
 
+import contextlib
 import dataclasses
 import warnings
 from collections.abc import Callable, Hashable, Sequence
@@ -18,6 +19,7 @@ from functrans._src.ir import Program
 from functrans._src.rewrites.masks import Mask
 from functrans._src.singular.settle import without_settling
 from functrans._src.transforms.boundary.arguments import Argnums
+from functrans._src.transforms.boundary.calling import is_close
 from functrans._src.transforms.boundary.staged import Staged, call_on_copies
 from functrans._src.transforms.boundary.transformed import Function, P, R, Transformed, name_of, transform
 from functrans._src.transforms.boundary.values import (
@@ -38,6 +40,8 @@ R_co = TypeVar("R_co", covariant=True)
 
 MAX_SIGNATURES = 128
 MAX_VARIANTS = 16
+# With so many, the next trace tries to do without the guards that have failed.
+MAX_RIGID = 3
 # Programs for earlier captured values are kept, since a flag may be switched back. They hold those values.
 MAX_OUTDATED = 3
 # A Program that has served this many calls was worth compiling, however often captured values change.
@@ -60,6 +64,7 @@ class _Variant:
     def __init__(self, staged: Staged, watch: Watch, backend: str) -> None:
         self.watch = watch
         self.calls = 0
+        self.is_flexible = False
         self.program, self._outputs, self._backend = staged.program, staged.outputs, backend
         self._build = result_builder(staged.outputs, staged.program.output_types)
         self._writes = bool(staged.outputs.effects.written)
@@ -89,6 +94,8 @@ class _Entry:
     wasted: int = 0  # traces in a row that a captured value outdated almost at once
     unsettled: int = 0  # traces in a row in which the function changed what it reads
     gave_up: bool = False
+    failed: frozenset[str] = frozenset()  # the lines of guards that have failed
+    tried: frozenset[str] = frozenset()  # those with which a flexible trace was last tried in vain
 
 
 class Jitted:
@@ -115,6 +122,7 @@ class Jitted:
                     output = variant.call(signature, args, kwargs)
                 except GuardError as error:
                     failed_at = error.__notes__[0]
+                    entry.failed |= {failed_at}
                     continue
                 except (IndexError, np.linalg.LinAlgError):  # the function itself may catch it
                     return self._uncompiled(*self._take_apart(args, kwargs))
@@ -127,6 +135,12 @@ class Jitted:
         if entry.gave_up or self._gives_up(entry, failed_at):
             return self._uncompiled(*call)
         with collecting_seldom():
+            if (
+                failed_at
+                and (len(variants) >= MAX_RIGID or variants[0].is_flexible)
+                and entry.failed != entry.tried
+            ):
+                return self._add_flexible(entry, call, signature, args, kwargs)
             return self._add_variant(entry, call, signature, args, kwargs)
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
@@ -216,6 +230,30 @@ class Jitted:
             np.linalg.LinAlgError,
         ):  # rounding may tip a condition that is within an ulp
             return self._uncompiled(*call)
+
+    def _add_flexible(
+        self, entry: _Entry, call: _Call, signature: Signature, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Any:
+        """Try for a Program without the guards that fail. It is kept if it gives what the function does."""
+        from functrans._src.transforms.jit.flexible import flexible_trace  # most programs never need it
+
+        tried, entry.tried = entry.tried, entry.failed
+        trace = (
+            None
+            if signature.has_handles
+            else flexible_trace(lambda: observed_trace(self._f, *call), entry.failed)
+        )
+        if trace is None:
+            return self._add_variant(entry, call, signature, args, kwargs)
+        output, before = self._uncompiled(*call), entry.variants
+        with contextlib.suppress(Exception):
+            variant = self._keep(entry, trace)
+            if is_close(variant.call(signature, args, kwargs), output):
+                entry.variants, entry.tried = (variant, *[v for v in before if v.is_flexible]), tried
+                variant.is_flexible = True
+                return output
+        entry.variants = before
+        return output
 
     def _uncompiled(self, structure: tree.Structure, leaves: Sequence[Any], dynamic: Mask) -> Any:
         with Interpreter("jit"):  # owns no tracer; inside it, arrays behave as they do while tracing

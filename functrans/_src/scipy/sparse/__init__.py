@@ -1,0 +1,1 @@
+"""`scipy.sparse` on traced values, in a pattern that is fixed."""

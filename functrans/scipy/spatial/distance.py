@@ -1,0 +1,7 @@
+"""`scipy.spatial.distance`, with its distances working on traced values."""
+
+from functrans._src.mirror.modules import mirror as _mirror
+from functrans._src.scipy.namespace import adapt as _adapt
+from functrans._src.scipy.spatial import distances as _ours  # noqa: F401
+
+_mirror(__name__, _adapt)
