@@ -197,7 +197,7 @@ def test_cosine_and_sine_transforms(name, type):
     lambda s, x: s.fft.irfft(s.fft.fftshift(s.fft.rfft(x, norm="ortho"))),
     lambda s, x: s.fftpack.fft2(x, (5, 4)) + s.fftpack.ifft(x, axis=0),
     lambda s, x: [g(x, axis=axis) for g in (s.fftpack.rfft, s.fftpack.irfft) for axis in (0, 1)],
-    lambda s, x: s.ndimage.gaussian_filter(x, (1 + 0.01 * x[0, 0], 0.6), order=(2, 1), mode="nearest"),
+    lambda s, x: s.ndimage.gaussian_filter(x, (1 + 0.01 * x[0, 0], 0.6), order=(2, 1), mode="nearest", radius=3),
     lambda s, x: s.ndimage.uniform_filter(x, (2, 3), origin=(0, 1)) + s.ndimage.laplace(x),
     lambda s, x: s.signal.lfilter(x[0, :3], [2, 0.3 * x[1, 0]], x, axis=0),
     lambda s, x: s.signal.lfilter([1, 1j], [1, 0.2j * x[0, 0], 0.1], x, zi=x[:, :2]),

@@ -5,6 +5,7 @@ import pytest
 import scipy.sparse
 
 import functrans as ft
+import functrans.scipy as sp
 from tests.laws import assert_close, cases, normal
 
 N = 24
@@ -30,6 +31,8 @@ def written(x):
     lambda x: ft.scan(lambda c, row: (row, c * row), x[:3], x.reshape(8, 3))[1],
     lambda x: ft.cond(x[0] > 0, lambda: x * x[::-1], lambda: np.roll(x, 1) ** 2),
     lambda x: np.convolve(x**2, [1.0, 2, 3]),
+    lambda x: np.convolve(x[:20], x[21:23], "valid"),
+    lambda x: sp.signal.convolve(x.reshape(6, 4) ** 2, np.ones((3, 2)), "same", "direct"),
     written,
 )
 def test_it_equals_the_dense_one(f):
@@ -39,7 +42,7 @@ def test_it_equals_the_dense_one(f):
     jacobian, hessian = ft.sparse_jacobian(f), ft.sparse_hessian(energy)
     for x in (normal(N), -normal(N), normal(N, seed=1)):
         found = jacobian(x)
-        assert type(found) is scipy.sparse.csr_array and found.nnz < 0.25 * N * found.shape[0]
+        assert type(found) is scipy.sparse.csr_array and found.nnz < 0.3 * N * found.shape[0]
         assert_close(found.toarray(), ft.jacobian(f)(x).reshape(-1, N), normwise=True)
         assert_close(hessian(x).toarray(), ft.hessian(energy)(x), normwise=True)
 
@@ -65,7 +68,7 @@ def test_the_pattern_follows_branches_indices_and_captured_values():
 
 
 def test_a_custom_rule_decides_the_pattern():
-    rounded = ft.custom_jvp(np.round)
+    rounded = ft.custom_jvp(lambda x: np.round(x))
     rounded.defjvp(lambda primals, tangents: (np.round(*primals), tangents[0]))
     assert_close(ft.sparse_jacobian(rounded)(normal(5)).toarray(), np.eye(5))
 

@@ -35,6 +35,7 @@ from functrans._src.primitives.joining import concatenate_p, stack_p
 from functrans._src.primitives.linalg.determinant import cofactors
 from functrans._src.primitives.linalg.systems import solve_p
 from functrans._src.primitives.reduction import reduced_shape
+from functrans._src.primitives.signal.convolution import convolve_p
 from functrans._src.primitives.signal.windowing import windows
 from functrans._src.rewrites import jvp_program, simplify
 from functrans._src.rewrites.batch import expansion
@@ -176,6 +177,28 @@ def _contracted(equation: Equation, args: list[_Known]) -> _Known:
     return _union(patterns)
 
 
+def _convolved(equation: Equation, args: list[_Known]) -> _Known:
+    """An entry of either operand reaches a box of the result, as large as the other operand."""
+    _, inputs, (y,), params = equation
+    rank, patterns = len(params["shape"]), []
+    for x, other, arg in zip(inputs, inputs[::-1], args, strict=True):
+        if (pattern := arg.pattern) is None:
+            continue
+        shape = (*y.type.shape[:-rank], *x.type.shape[-rank:])
+        pattern = _linked(_numbers(shape), _numbers(x.type.shape), math.prod(shape), pattern)
+        for axis in range(-rank, 0):
+            sources = _numbers(shape).swapaxes(axis, -1)
+            last, width = np.arange(y.type.shape[axis]) + params["start"][axis], other.type.shape[axis]
+            near = np.minimum(last, shape[axis] - 1)[:, None] - np.arange(min(width, shape[axis]))
+            outer, columns = np.nonzero((near >= 0) & (near > last[:, None] - width))
+            inner = near[outer, columns]
+            shape = (*shape[:axis], y.type.shape[axis], *shape[axis:][1:])
+            targets = _numbers(shape).swapaxes(axis, -1)
+            pattern = _linked(targets[..., outer], sources[..., inner], math.prod(shape), pattern)
+        patterns.append(pattern)
+    return _union(patterns)
+
+
 def _scanned(equation: Equation, args: list[_Known]) -> list[_Known]:
     body, consts, carries, length = (equation.params[key] for key in ("body", "consts", "carries", "length"))
     (fixed, carry, xs), way = sections(args, consts, carries), -1 if equation.params["reverse"] else 1
@@ -233,6 +256,8 @@ def _step(equation: Equation, args: list[_Known]) -> Sequence[_Known]:
     )
     if isinstance(primitive, ops.Elementwise) or primitive is contract_p:
         return [(_contracted if primitive is contract_p else _elementwise)(equation, args)]
+    if primitive is convolve_p:
+        return [_convolved(equation, args)]
     if primitive in (gather_p, scatter_add_p) or primitive is (add_slice_p if is_placed else scatter_p):
         return [_indexed(equation, args)]
     if is_placed and (isinstance(primitive.role, Role) or primitive in _MOVING):

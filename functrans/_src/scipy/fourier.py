@@ -69,6 +69,7 @@ def _trigonometric(
     if type not in _INVERSE_TYPES or norm not in (None, "backward", "ortho", "forward"):
         raise invalid(f"There is no such transform of type {type!r} and norm {norm!r}")
     x = _resized(np.moveaxis(_array(x), axis, -1), n)
+    orthogonalize = None if x.dtype.kind == "c" else orthogonalize  # SciPy does not pass it on to the parts
     a, b, extra = _FORMS[wave][_INVERSE_TYPES[type] if is_inverse else type]
     places, half = np.arange(x.shape[-1]), x.shape[-1] + extra
     # A sample on an axis of symmetry counts once, and the others twice.

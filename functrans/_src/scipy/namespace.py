@@ -19,6 +19,7 @@ from functrans._src.mirror.classes import StandInType
 from functrans._src.mirror.modules import stand_in
 from functrans._src.mirror.objects import StandIn, Ufunc
 from functrans._src.mirror.table import ADOPTERS
+from functrans._src.staging import Staging
 from functrans.errors import ConcretizationError, unsupported
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -36,12 +37,14 @@ class _CallingBack(functools.partial[Any]):
 
 
 class _IsTraced(Exception):
-    """A function that SciPy was given has returned a traced value."""
+    """A function that SciPy was given has used a traced value."""
 
 
 def _returning_plain(f: Any) -> Any:
     def function(*args: Any, **kwargs: Any) -> Any:
-        if is_traced(result := f(*args, **kwargs)):
+        with Staging("solver", own_constants=False) as staging:  # it also sees a mere comparison
+            result = f(*args, **kwargs)
+        if staging.captured or is_traced(result):
             raise _IsTraced
         return lowered(result)
 

@@ -122,6 +122,15 @@ def slopes(program: Program, args: Sequence[Value], active: Mask) -> Value:
     return mapped(backward, [np.eye(result.size, dtype=result.dtype), *args], flags).mT
 
 
+def spoiled_unless(is_sound: Value, change: Value, tangents: Sequence[Tangent]) -> Value:
+    """`change`, or else NaN along each of the tangents, even those that it does not seem to follow."""
+    for tangent in compact(tangents):
+        alarm = ops.select(is_sound, tangent.dtype.type(0), np.nan)
+        spoiled = ops.reduce_sum(ops.strong_multiply(alarm, tangent), range(tangent.ndim))
+        change = change + ops.convert(ops.real(spoiled), change.dtype)
+    return change
+
+
 def may_jump(program: Program) -> bool:
     return any(e.primitive.jumps and e.primitive is not ops.convert_p for e in all_equations(program))
 

@@ -13,7 +13,15 @@ from functrans._src.control.linear_solve import System, linear_solve
 from functrans._src.core import Tangent, Tracer, Value, derived, evaluate, inside_transform, type_of
 from functrans._src.ir import Concrete, Program
 from functrans._src.primitives.linalg.systems import inverse
-from functrans._src.solvers.declare import as_function, flat, on_host, slopes, solver_primitive, unflat
+from functrans._src.solvers.declare import (
+    as_function,
+    flat,
+    on_host,
+    slopes,
+    solver_primitive,
+    spoiled_unless,
+    unflat,
+)
 from functrans._src.solvers.functions import traced_functions
 from functrans._src.staging import stage
 from functrans._src.transforms.boundary.calling import call_user
@@ -69,9 +77,7 @@ def _jvp(
     tangents: Sequence[Tangent], x: Value, given: Value, *constants: Value, residual: Program
 ) -> Tangent:
     (value,), (change,) = push(residual, [*constants, x], [*tangents[1:], None])
-    if change is None:
-        return None
-    eps = np.finfo(x.dtype).eps
+    change, eps = ops.instantiate(change, x), np.finfo(x.dtype).eps
     if x.size > _MOST_DENSE:
         step, dx = (linear_solve(b, *constants, x, system=_system(residual)) for b in (value, change))
         is_regular: Value = np.ones((), bool)
@@ -85,7 +91,7 @@ def _jvp(
         )
     # A point from which Newton's method would still move far is no root.
     is_root = _largest(step) <= 1e-3 * _largest(x) + max(1e-6, 1e3 * eps)
-    return ops.strong_multiply(ops.select(is_root & is_regular, x.dtype.type(-1), np.nan), dx)
+    return spoiled_unless(is_root & is_regular, -dx, tangents[1:])
 
 
 _root = solver_primitive("root", lambda x, *constants, residual: x, lambda x, *types, residual: x, _jvp)

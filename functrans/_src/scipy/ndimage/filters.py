@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from functrans._src.array.axes import as_axes
 from functrans._src.array.handle import Array
-from functrans._src.array.promotion import to_value
+from functrans._src.array.promotion import is_traced, to_value
 from functrans._src.array.validation import invalid
 from functrans._src.scipy.namespace import provides
 from functrans._src.scipy.signal.functions import convolve as plain_convolve
@@ -151,7 +151,7 @@ def gaussian_filter(
     for axis, width, own, way, reach in zip(
         axes, *[per_axis(v, len(axes)) for v in (sigma, order, mode, radius)], strict=True
     ):
-        if width > 1e-15:
+        if (reach is not None and is_traced(width)) or width > 1e-15:
             x = as_output(
                 gaussian_filter1d(x, width, axis, own, None, way, cval, truncate, radius=reach), input, output
             )
