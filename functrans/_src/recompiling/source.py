@@ -32,7 +32,8 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 def _compiled(statements: list[ast.stmt], file: str, flags: int) -> CodeType:
     flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-    return compile(ast.Module(statements, []), file, "exec", flags, dont_inherit=True)
+    code: CodeType = compile(ast.Module(statements, []), file, "exec", flags, dont_inherit=True)
+    return code
 
 
 @functools.lru_cache(maxsize=16)
@@ -83,7 +84,7 @@ def _recompile(f: FunctionType, hooks: object, rewrite: Callable[[ast.stmt], ast
 def _is_within(code: CodeType, statement: ast.stmt) -> bool:
     """For lambdas in statements that share a line."""
     start, end = (statement.lineno, statement.col_offset), (statement.end_lineno, statement.end_col_offset)
-    return any(column and start <= (line, column) < end for line, _, column, _ in code.co_positions())  # type: ignore[operator]
+    return any(column and start <= (line, column) < end for line, _, column, _ in code.co_positions())
 
 
 def recompiled(f: FunctionType, hooks: object, rewrite: Callable[[ast.stmt], ast.stmt]) -> CodeType | None:

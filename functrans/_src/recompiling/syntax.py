@@ -27,7 +27,7 @@ def hook(name: str, at: ast.AST, *args: ast.expr | str | bool | int) -> ast.Call
 
 
 class WithHooks(ast.NodeTransformer):
-    def generic_visit(self, node: Node) -> Node:  # type: ignore[override]
+    def generic_visit(self, node: Node) -> Node:
         """Annotations and patterns are left alone."""
         kept = {
             name: getattr(node, name) for name in ("annotation", "returns", "pattern") if hasattr(node, name)

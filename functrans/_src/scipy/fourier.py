@@ -77,7 +77,7 @@ def _trigonometric(
     inward, outward = (
         (inward**0.5, outward**0.5)
         if (norm == "ortho" if orthogonalize is None else orthogonalize)
-        else (inward, 1)
+        else (inward, np.ones(()))
     )
     scale = (2 * half) ** (-0.5 if norm == "ortho" else -1 if (norm == "forward") != is_inverse else 0)
 

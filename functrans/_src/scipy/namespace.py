@@ -147,7 +147,7 @@ class _Adopted:
         self._obj, self._adopt = obj, adopt
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        base = type(self._obj).__base__ if isinstance(type(self._obj), StandInType) else type(self._obj)
+        base: Any = type(self._obj).__base__ if isinstance(type(self._obj), StandInType) else type(self._obj)
         label, theirs = f"{base.__name__}.{name}", functools.partial(getattr(base, name), self._obj)
 
         def method(*args: Any, **kwargs: Any) -> Any:

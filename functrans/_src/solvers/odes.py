@@ -60,8 +60,8 @@ class _Solver:
     def run(
         self, rates: Program, constants: Sequence[Concrete], start: Concrete, span: Concrete, **more: Any
     ) -> Any:
-        options, method = {key: np.array(x)[()] for key, x in self.options}, self.method
-        copies = start.size // self.own.inputs[-1].type.size
+        options: dict[str, object] = {key: np.array(x)[()] for key, x in self.options}
+        method, copies = self.method, start.size // self.own.inputs[-1].type.size
         method = "BDF" if method == "LSODA" and copies > 1 and start.size > _MOST_DENSE else method
         if method in ("BDF", "Radau"):
             own, n = as_function(_jacobian(self.own), constants), start.size // copies

@@ -43,7 +43,9 @@ def as_output(y: Array, given: Array, output: Any) -> Array:
 
 
 def per_axis(value: Any, count: int) -> list[Any]:
-    values = list(value) if isinstance(value, list | tuple) or getattr(value, "ndim", 0) else [value] * count
+    values = (
+        list(value) if isinstance(value, list | tuple) or getattr(value, "shape", None) else [value] * count
+    )
     if len(values) != count:
         raise invalid(f"A sequence must have one item for each of {count} axes, not {len(values)}")
     return values

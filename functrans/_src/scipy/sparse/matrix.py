@@ -44,7 +44,8 @@ class Sparse(Composite):
             return x
         if not sparse.issparse(x):
             x = np.atleast_2d(asarray(to_value(x)))
-            return Sparse(x.reshape(-1), *np.indices(x.shape).reshape(2, -1), x.shape, sparse.coo_array)
+            row, col = np.indices(x.shape).reshape(2, -1)
+            return Sparse(x.reshape(-1), row, col, x.shape, sparse.coo_array)
         if x.ndim != 2:
             raise unsupported(f"A sparse array with {x.ndim} axes")
         entries = x.tocoo()
@@ -150,7 +151,8 @@ class Sparse(Composite):
                 self.data * (np.broadcast_to(other, self.shape)[self.row, self.col] if other.ndim else other)
             )
         own, other = self.tocsr(), _of_shape(other, self.shape).tocsr()
-        _, mine, theirs = np.intersect1d(*[x.row * x.shape[1] + x.col for x in (own, other)], True, True)
+        a, b = (x.row * x.shape[1] + x.col for x in (own, other))
+        _, mine, theirs = np.intersect1d(a, b, assume_unique=True, return_indices=True)
         return Sparse(own.data[mine] * other.data[theirs], own.row[mine], own.col[mine], own.shape, own.kind)
 
     def dot(self, other: Any) -> Any:

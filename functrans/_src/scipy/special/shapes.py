@@ -84,8 +84,9 @@ def student_slope(df: Value, x: Value) -> Value:
     df, x = widen(df), widen(x)
     square = ops.select(x == 0, 1, x * x)
     z = df / (df + square)
-    density = ops.exp(df / 2 * ops.log(z) + log1p(-z) / 2 - betaln(df / 2, np.float64(0.5))) / df
-    far = -ops.sign(x) * (beta_slope(0, df / 2, np.float64(0.5), z) / 2 + density) / 2
+    half = widen(np.array(0.5))
+    density = ops.exp(df / 2 * ops.log(z) + log1p(-z) / 2 - betaln(df / 2, half)) / df
+    far = -ops.sign(x) * (beta_slope(0, df / 2, half, z) / 2 + density) / 2
     # Near 0, where z loses the digits of x, the density is its value there times 1 − (1 + 1 / df) x² / 2.
     peak = ops.exp(-betaln(df / 2, np.float64(0.5))) / ops.sqrt(df)
     growth = (psi((df + 1) / 2) - psi(df / 2) - 1 / df) / 2
