@@ -27,8 +27,8 @@ INTRODUCTION = """\
 
 <!-- Written by docs/generate_reference.py. Change the docstring, and run `make docs`. -->
 
-Every public name, with its docstring. `functrans.numpy` and `functrans.scipy` have NumPy's and SciPy's names, and
-are listed under [supported functions](supported.md).
+Every public name, with its docstring. `functrans.numpy`, `functrans.math` and `functrans.scipy` have the names of their
+originals, and are listed under [supported functions](supported.md).
 """
 
 

@@ -1,16 +1,18 @@
 """Write docs/supported.md from the registries: `make docs`.
 
-Releases of NumPy and SciPy differ in their names. An entry whose name the installed release lacks is kept, so
+Releases of Python, NumPy and SciPy differ in their names. An entry whose name the installed release lacks is kept, so
 the page is the same whichever release writes it.
 """
 
 import importlib
+import math
 import re
 import textwrap
 from pathlib import Path
 
 import numpy as np
 
+import functrans.math
 import functrans.scipy
 from functrans._src.array.dispatch import FUNCTIONS, UFUNC_METHODS
 from functrans._src.array.handle import TracedArray
@@ -41,12 +43,21 @@ PREFACES = {
     "numpy": "Ufuncs also have the methods " + ", ".join(f"`{name}`" for name in sorted(UFUNC_METHODS)) + ".",
     "numpy.lib.scimath": "Also known as `numpy.emath`.",
     "numpy.ndarray": "The methods and attributes of a traced array, beside its operators and indexing.",
-    "scipy.special": "Import this and the modules below from `functrans.scipy`. SciPy's own ufuncs work too.",
+    "math": "Use [`traceable`](traceable.md), or import `functrans.math`. Its other names are `math`'s own.",
+    "scipy.special": "Use [`traceable`](traceable.md), or import this and the modules below from `functrans.scipy`. "
+    "SciPy's own ufuncs work as they are.",
+    "scipy.sparse": "See [sparse matrices](numpy.md#sparse-matrices).",
+    "scipy.integrate": "[Solvers](solvers.md#odes) has the keywords that are refused.",
+    "scipy.optimize": "[Solvers](solvers.md#roots-and-minima) has the keywords that are refused.",
 }
 
 
 def find(path):
     return np.ndarray if path == "numpy.ndarray" else importlib.import_module(path)
+
+
+def is_replaced(name, function):
+    return not name.startswith("_") and getattr(functrans.math, name) is not function
 
 
 def registered():
@@ -57,6 +68,7 @@ def registered():
         sections[path] = {name: "" for name, f in functions.items() if f in FUNCTIONS or f in BY_UFUNC}
     own = [name for name, item in vars(TracedArray).items() if not isinstance(item, Fallback)]
     sections["numpy.ndarray"] = {name: "" for name in own if hasattr(np.ndarray, name)}
+    sections["math"] = {name: "" for name, f in vars(math).items() if is_replaced(name, f)}
     sections |= {f"scipy.{module}": names for module, names in functrans.scipy.differentiable().items()}
     return {
         path: {name: limits for name, limits in names.items() if not name.startswith("_")}
