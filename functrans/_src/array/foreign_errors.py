@@ -92,6 +92,12 @@ def _raised_by_user(error: BaseException) -> bool:
     return dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
 
 
+def _last_user_line(error: Exception) -> str:
+    entries = traceback.walk_tb(error.__traceback__)
+    lines = [f"{frame.f_code.co_filename}:{number}" for frame, number in entries if not is_library(frame)]
+    return lines[-1] if lines else user_line()
+
+
 def _explanation(error: Exception) -> str | None:
     if _raised_by_user(error):
         return None
@@ -104,6 +110,11 @@ def _explanation(error: Exception) -> str | None:
         return (
             f"A traced integer cannot seed a NumPy generator (at {user_line()}).\n"
             "Use functrans.random.key(seed), or name the argument in jit's static_argnames."
+        )
+    if "a bytes-like object is required, not 'TracedArray'" in str(error):
+        return (
+            "A traced array has no memory to share with a buffer or a subclass of ndarray "
+            f"(at {_last_user_line(error)}).\nKeep the array in an attribute of an ordinary class."
         )
     if (line := _BOXED_AT.get()) is not None and _ABOUT_OBJECTS.search(str(error)):
         return (

@@ -38,7 +38,7 @@ from functrans._src.primitives.indexing.masking import true_positions
 from functrans._src.primitives.indexing.slicing import ENTRY, axes_of, slice_p, update_slice_p, window_shape
 from functrans._src.primitives.shape import inverse_permutation
 from functrans._src.usercode import user_line
-from functrans.errors import FunctransIndexError, FunctransValueError
+from functrans.errors import FunctransIndexError, FunctransTypeError, FunctransValueError
 
 _ALL = slice(None)
 _INTEGERS = frozenset([int])
@@ -343,7 +343,11 @@ def _same_start(i: Value, j: Value) -> bool:
 
 def setitem(array: TracedArray, index: Any, new: Array) -> None:
     if array._scalar:
-        write(array, read(array))  # raises: scalars are immutable
+        raise FunctransTypeError(
+            f"The assignment's destination is a scalar (at {user_line()}).\nWrite to a copy: `np.copy(x)`."
+        )
+    if new is None and array.dtype.kind in "fc":
+        new = np.array(None, array.dtype)  # NaN
     if _is_leading_mask(index, array):
         if type(new) is Selected and new.rows.shape[1:] == array.shape[index.ndim :]:
             whole = cast(new.rows_under(index).reshape(array.shape), array.dtype)

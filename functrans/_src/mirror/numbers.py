@@ -1,5 +1,6 @@
-"""The functions of `math`, for traced numbers."""
+"""The functions of `math` and `cmath`, for traced numbers."""
 
+import cmath
 import functools
 import importlib
 import math
@@ -68,13 +69,23 @@ _FORMULAS: dict[str, Function] = {
     "dist": lambda p, q: _length([a - b for a, b in zip(p, q, strict=True)]),
     "fsum": sum,
 }
+_SAME_IN_CMATH = (
+    "acos acosh asin asinh atan atanh cos cosh exp isclose isfinite isinf isnan log log10 sin sinh sqrt "
+    "tan tanh"
+)
+_COMPLEX_FORMULAS: dict[str, Function] = {
+    **{name: _FORMULAS[name] for name in _SAME_IN_CMATH.split()},
+    "phase": np.angle,
+    "polar": lambda z: (abs(z), np.angle(z)),
+    "rect": lambda r, phi: r * np.exp(1j * phi),
+}
 
 
 def _is_traced(x: object) -> bool:
     return any(map(_is_traced, x)) if type(x) is list else type(x) is TracedArray and holds_tracer(x)
 
 
-def _check_domain(original: Function, numbers: list[Any], kwargs: dict[str, Any]) -> None:
+def check_domain(original: Function, numbers: list[Any], kwargs: dict[str, Any]) -> None:
     """Raise what `math` would, where the values are at hand. The function may catch that, so it takes a guard."""
     values = [read(x) if type(x) is TracedArray else x for x in numbers]
     if any(type(x) is list or (isinstance(x, Tracer) and not x.is_known()) for x in values):
@@ -90,18 +101,29 @@ def _check_domain(original: Function, numbers: list[Any], kwargs: dict[str, Any]
 
 def adapt(name: str, original: Any) -> Any:
     """What `functrans.math` offers for this object of `math`."""
-    if (formula := _FORMULAS.get(name.removeprefix("math."))) is None:
-        return original
+    formula = _FORMULAS.get(name.removeprefix("math."))
+    return original if formula is None else _adapted(original, formula, float)
+
+
+def adapt_complex(name: str) -> Any:
+    """What stands in for this function of `cmath`."""
+    original, formula = getattr(cmath, name), _COMPLEX_FORMULAS.get(name)
+    return original if formula is None else _adapted(original, formula, float if name == "rect" else complex)
+
+
+def _adapted(original: Function, formula: Function, kind: type) -> Function:
+    def number(x: Any) -> Any:
+        if type(x) is not TracedArray:
+            return complex(x) if kind is complex else x
+        return x if x.dtype.kind == "i" and kind is float else python_number(x, kind)
 
     @functools.wraps(original)
     def function(*args: Any, **kwargs: Any) -> Any:
         given = [list(x) for x in args] if original in (math.fsum, math.dist) else list(args)
         if not _is_traced(given):
             return original(*given, **kwargs)
-        numbers = [
-            python_number(x, float) if type(x) is TracedArray and x.dtype.kind != "i" else x for x in given
-        ]
-        _check_domain(original, numbers, kwargs)
+        numbers = list(map(number, given))
+        check_domain(original, numbers, kwargs)
         with np.errstate(all="ignore"):
             result = formula(*numbers, **kwargs)
         return tuple(map(python_number, result)) if type(result) is tuple else python_number(result)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from functrans._src.mirror.modules import SCIPY_MODULES, stand_in
+from functrans._src.mirror.numbers import adapt_complex
 
 _NUMPY_MODULES = [
     *("", ".fft", ".linalg", ".random", ".lib.scimath", ".lib.stride_tricks", ".polynomial"),
@@ -15,6 +16,7 @@ _NUMPY_MODULES = [
 ]
 _MODULES = [
     "math",
+    "cmath",
     *[f"numpy{name}" for name in _NUMPY_MODULES],
     *[f"scipy.{name}" for name in SCIPY_MODULES],
 ]
@@ -51,7 +53,8 @@ def stand_in_for(obj: object) -> Any:
     if id(obj) not in _NAMES:
         return obj
     if id(obj) not in _FOUND:
-        _FOUND[id(obj)] = stand_in(_NAMES[id(obj)][1])
+        module, _, leaf = (name := _NAMES[id(obj)][1]).rpartition(".")
+        _FOUND[id(obj)] = adapt_complex(leaf) if module == "cmath" else stand_in(name)
     return _FOUND[id(obj)]
 
 

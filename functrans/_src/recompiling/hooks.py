@@ -1,6 +1,7 @@
 """What recompiled code asks at each call, attribute, subscript and operator. Outside a transform, nothing changes."""
 
 import ast
+import copy
 import functools
 import itertools
 import operator
@@ -12,14 +13,15 @@ from typing import Any
 import numpy as np
 
 from functrans._src.array.handle import TracedArray, holds_tracer, is_scalar, is_weak
-from functrans._src.array.promotion import has_handle, is_traced, to_value
+from functrans._src.array.promotion import handles_in, has_handle, is_traced, to_value
 from functrans._src.array.selected import Selected
 from functrans._src.core import inside_transform
 from functrans._src.core.guards import is_flexible
 from functrans._src.functions.calls import Function, accepting, lowered
 from functrans._src.functions.views import read_only_view
-from functrans._src.mirror.numbers import python_number
+from functrans._src.mirror.numbers import check_domain, python_number
 from functrans._src.mirror.table import method_for, stand_in_for
+from functrans._src.mirror.vectorize import vectorize
 from functrans._src.recompiling.session import SESSION, note_store
 from functrans._src.recompiling.source import recompiled
 from functrans._src.recompiling.syntax import WithHooks
@@ -44,6 +46,9 @@ _STORING_METHODS = frozenset(
 # They get plain arrays wherever that is possible, since their compiled code asks for no hook.
 _FOREIGN = frozenset(["matplotlib", "pandas", "scipy"])
 _ARRAYS = (TracedArray, float, int, np.float64, np.ndarray)
+_CACHED = type(functools.cache(len))
+_DISPATCHING = functools.singledispatch(len).__code__
+_CONVERSIONS = {id(f): f.__name__ for f in (abs, complex, float)}
 
 
 def _holders(x: object) -> int:
@@ -73,6 +78,26 @@ def _type(*args: Any, **kwargs: Any) -> Any:
     if type(x) is not TracedArray or args[1:]:
         return type(*args, **kwargs)
     return type(x.dtype.type(0).item()) if is_weak(x) else x.dtype.type if is_scalar(x) else np.ndarray
+
+
+def _asked(f: object, *args: Any) -> tuple[Any, ...]:
+    """The arguments of a question about what an object is. A traced scalar answers as a plain one does."""
+    if len(args) < 2 or type(x := args[0]) is not TracedArray or not is_scalar(x):
+        return args
+    plain, about = _type(x)(0), args[1]
+    if f is isinstance:
+        is_plain = TracedArray not in (about if type(about) is tuple else [about])
+    else:
+        is_plain = (f is hasattr or (f is getattr and len(args) == 3)) and not hasattr(plain, about)
+    return (plain, *args[1:]) if is_plain else args
+
+
+def _is_shortcut(f: Any) -> bool:
+    """Whether it is a cache that can be done without. A recursion could take exponential time."""
+    if type(f) is not _CACHED or type(f.__wrapped__) is not FunctionType:
+        return False
+    code = f.__wrapped__.__code__
+    return code.co_name not in (*code.co_names, *code.co_freevars)
 
 
 def _item(x: Any, *index: Any) -> Any:
@@ -180,6 +205,8 @@ class Hooks:
         if not inside_transform():
             return f
         kind, ours = type(f), _BUILT_IN.get(id(f)) or stand_in_for(f)
+        if id(f) in _CONVERSIONS:
+            return functools.partial(self._converting, ours, _CONVERSIONS[id(f)])
         is_own_function = self._is_recompiled(f)
         if ours is not f and not is_own_function:
             return ours if id(f) in _BUILT_IN else functools.partial(self._calling, ours)
@@ -189,6 +216,8 @@ class Hooks:
             return functools.partial(self._calling, f)
         if kind is MethodType or kind is BuiltinMethodType:
             return self._method(f)
+        if kind is np.vectorize or _is_shortcut(f) or (kind is FunctionType and f.__code__ is _DISPATCHING):
+            return functools.partial(self._unwrapping, f)
         if kind is functools.partial:
             return functools.partial(self.call(f.func), *f.args, **f.keywords)
         if (
@@ -239,6 +268,28 @@ class Hooks:
 
         return f(*map(prepared, args), **{key: prepared(x) for key, x in kwargs.items()})
 
+    def _converting(self, f: Function, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        """A built-in function that calls a special method."""
+        if len(args) == 1 and not kwargs and self._is_recompiled(getattr(type(args[0]), f"__{name}__", None)):
+            return self.special(args[0], name)
+        return f(*args, **kwargs)
+
+    def _unwrapping(self, f: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """A function behind `np.vectorize`, `functools.cache` or `functools.singledispatch`."""
+        if type(f) is np.vectorize:
+            if not is_traced((args, kwargs)):
+                return _with_plain_arrays(f, *args, **kwargs)
+            ours = copy.copy(f)
+            ours.__class__, ours.pyfunc = vectorize, self.call(f.pyfunc)
+            return ours(*args, **kwargs)
+        if type(f) is _CACHED:
+            is_key = not any(x.dtype.kind in "fc" and holds_tracer(x) for x in handles_in((args, kwargs)))
+            return (f if is_key else self.call(f.__wrapped__))(*args, **kwargs)
+        if not args:
+            return f(**kwargs)  # raises
+        kind = _type(args[0]) if type(args[0]) is TracedArray else args[0].__class__
+        return self.call(f.dispatch(kind))(*args, **kwargs)
+
     def _construct(self, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
         obj = (
             object.__new__(cls)
@@ -256,6 +307,7 @@ class Hooks:
             del vars(obj)["__post_init__"]
         return obj
 
+    asked = staticmethod(_asked)
     fresh = staticmethod(_fresh)
 
     def owner(self, obj: Any, name: str, stores: bool) -> Any:
@@ -300,6 +352,8 @@ class Hooks:
         plain: Callable[..., Any] = getattr(operator, name)
         a, b, base = operands[0], operands[-1], name.removeprefix("i")
         if type(a) in _ARRAYS and type(b) in _ARRAYS:
+            if base in ("truediv", "floordiv", "mod", "pow") and is_weak(a) and is_weak(b):
+                check_domain(plain, [a, b], {})
             return _fresh(plain(*operands))
         if type(a) is list and name != base:
             note_store(a)

@@ -42,6 +42,9 @@ class WithHooks(ast.NodeTransformer):
             node.args = list(map(self.visit, node.args))
             return node
         self.generic_visit(node)
+        if isinstance(node.func, ast.Name) and node.func.id in ("getattr", "hasattr", "isinstance"):
+            asked = hook("asked", node, ast.Name(node.func.id, ast.Load()), *node.args)
+            node.args = [ast.Starred(asked, ast.Load())]
         node.func = hook("call", node.func, node.func)
         return hook("fresh", node, node)
 
