@@ -26,7 +26,7 @@ docs: .venv/.dev
 # The peers are large, so they get an environment of their own. Each library chooses its own BLAS settings.
 bench: .venv-bench/.peers
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE -u OPENBLAS_NUM_THREADS \
-		.venv-bench/bin/python benchmarks/speed.py --plot docs/performance.png
+		.venv-bench/bin/python benchmarks/speed.py --write
 
 clean:
 	rm -rf .venv .venv-bench dist
@@ -44,5 +44,5 @@ $(BIN)/python .venv-bench/bin/python:
 	@touch $@
 
 .venv-bench/.peers: pyproject.toml | .venv-bench/bin/python
-	.venv-bench/bin/python -m pip install --quiet --editable '.[native,scipy,plot,dask,examples]' autograd jax torch==2.13.0
+	.venv-bench/bin/python -m pip install --quiet --editable '.[native,scipy,plot,dask,examples]' autograd diffrax jax torch==2.13.0
 	@touch $@

@@ -23,6 +23,7 @@ class Library:
     scan: Callable = python_scan
     vmap: Callable | None = None
     jit: Callable | None = None
+    loop: Callable = functools.reduce  # a Python loop, except where that takes minutes to compile
 
 
 def functrans():
@@ -43,7 +44,10 @@ def jax():
         compiled = jax.jit(f)
         return lambda *args: jax.block_until_ready(compiled(*args))
 
-    return Library(jax.numpy, jax.numpy.asarray, jax.grad, hvp, jax.lax.scan, jax.vmap, jit)
+    def loop(step, xs, carry):
+        return jax.lax.scan(lambda carry, x: (step(carry, x), None), carry, jax.numpy.asarray(xs))[0]
+
+    return Library(jax.numpy, jax.numpy.asarray, jax.grad, hvp, jax.lax.scan, jax.vmap, jit, loop)
 
 
 def autograd():

@@ -1,76 +1,93 @@
-"""Time gradients and Hessian-vector products beside the peers, and print the tables of docs/performance.md.
+"""Time derivatives and solvers beside the peers, for the figures of docs/performance.md.
 
 A ratio is the peer's time over ours, so above 1 functrans is ahead. Run it on an idle machine, with
 OPENBLAS_CORETYPE and OPENBLAS_L2_SIZE unset.
 """
 
 import argparse
+import itertools
 import os
+import platform
+import re
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 import tracemalloc
+from importlib.metadata import version
+from pathlib import Path
 
 import numpy as np
 from libraries import LIBRARIES
+from solvers import SOLVERS
+from unseen import UNSEEN
 from workloads import HELD_OUT, TUNED, draws
 
+PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 PEERS = {"jit": ["jax"], "eager": ["autograd", "torch"]}
 COLUMNS = ["jit grad", "jit hvp", "eager grad", "eager hvp"]
-ROUNDS = 7
+PACKAGES = ["NumPy", "SciPy", "llvmlite", "JAX", "Diffrax", "torch", "autograd"]
 
 
 class Contender:
-    """One library's derivative of one workload. Calls alternate between two points."""
+    """A function to time. Each call takes the next of an endless series of points."""
 
-    def __init__(self, name, build, column):
-        library, (mode, job) = LIBRARIES[name](), column.split()
-        loss, params = build(library)
-        self.points = [[library.put(np.asarray(p * factor)) for p in params] for factor in (1, 1.001)]
-        self.extra = (
-            [[library.put(np.asarray(draws(99, p.dtype)(*p.shape))) for p in params]] if job == "hvp" else []
-        )
-        self.call = loss if build is HELD_OUT["per_example"] else getattr(library, job)(loss)
-        self.call = library.jit(self.call) if mode == "jit" else self.call
-        self.first = self.time_call(0)
+    def __init__(self, call, points, *extra):
+        self.call, self.points, self.extra = call, points, extra
+        self.first = self.time_call()
         self.seconds = float("inf")
 
-    def time_call(self, count):
+    def time_call(self):
+        point = next(self.points)
         start = time.perf_counter()
-        self.call(self.points[count % 2], *self.extra)
+        self.call(point, *self.extra)
         return time.perf_counter() - start
 
     def answer(self):
-        return np.concatenate([np.asarray(leaf).ravel() for leaf in self.call(self.points[1], *self.extra)])
+        leaves = self.call(next(self.points), *self.extra)
+        return np.concatenate([np.asarray(leaf).ravel() for leaf in leaves])
 
     def race(self):
         time.sleep(0.15)  # until the last contender's threads have stopped spinning
         samples = []
-        while len(samples) < 3 or sum(samples) < 0.1:
-            samples.append(self.time_call(len(samples)))
+        while sum(samples) < (0.05 if len(samples) >= 3 else 0.2):
+            samples.append(self.time_call())
         self.seconds = min(self.seconds, statistics.median(samples))
 
     def peak_bytes(self):
         tracemalloc.start()
-        self.time_call(0)
+        self.time_call()
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return peak
 
 
-def measure(name, build, column):
+def check(name, answer, expected, tolerance):
+    error = np.linalg.norm(answer - expected) / np.linalg.norm(answer)
+    if not error < tolerance:
+        sys.exit(f"{name}: the answers differ by {error:.1e}")
+
+
+def derivative(name, build, column):
+    """One library's derivative of one workload. Calls alternate between two points."""
+    library, (mode, job) = LIBRARIES[name](), column.split()
+    loss, params = build(library)
+    points = [[library.put(np.asarray(p * factor)) for p in params] for factor in (1, 1.001)]
+    extra = [[library.put(np.asarray(draws(99, p.dtype)(*p.shape))) for p in params]] if job == "hvp" else []
+    call = loss if build is HELD_OUT["per_example"] else getattr(library, job)(loss)
+    return Contender(library.jit(call) if mode == "jit" else call, itertools.cycle(points), *extra)
+
+
+def measure(name, build, column, rounds):
     """Our time, and the best peer's over ours: for a call, for the first call, and for peak memory."""
     ours, *peers = field = [
-        Contender(library, build, column) for library in ("functrans", *PEERS[column.split()[0]])
+        derivative(library, build, column) for library in ("functrans", *PEERS[column.split()[0]])
     ]
     answer = ours.answer()
     for peer in peers:
-        error = np.linalg.norm(answer - peer.answer()) / np.linalg.norm(answer)
-        if not error < (1e-3 if answer.dtype == np.float32 else 1e-8):
-            sys.exit(f"{name}, {column}: the answers differ by {error:.1e}")
-    for contender in field * ROUNDS:
+        check(f"{name}, {column}", answer, peer.answer(), 1e-3 if answer.dtype == np.float32 else 1e-8)
+    for contender in field * rounds:
         contender.race()
     ratios = {column: min(peer.seconds for peer in peers) / ours.seconds}
     if column == "jit grad":
@@ -80,27 +97,71 @@ def measure(name, build, column):
     return ours.seconds, ratios
 
 
-def table(workloads, columns):
+def unseen(name):
+    def gradient(library, loss, x):
+        points = [[library.put(x * factor)] for factor in (1, 1.001)]
+        return Contender(library.jit(library.grad(lambda params: loss(*params))), itertools.cycle(points))
+
+    natural, rolled, x = UNSEEN[name]()
+    ours, peer = gradient(LIBRARIES["functrans"](), natural, x), gradient(LIBRARIES["jax"](), rolled, x)
+    check(name, ours.answer(), peer.answer(), 1e-8)
+    return ours, peer
+
+
+def solver(name):
+    """No point comes twice, so that no call can reuse a factorisation or a solution."""
+    build, _, tolerance = SOLVERS[name]
+    *calls, x, answers = build()
+    field = [Contender(call, (x * (1 + 1e-7 * i) for i in itertools.count())) for call in calls]
+    check(name, *answers(x * 1.001), tolerance)
+    return field
+
+
+def row(*cells):
+    return f"| {' | '.join(cells)} |"
+
+
+def head(*headings):
+    return f"{row(*headings)}\n|---|{'--:|' * (len(headings) - 1)}"
+
+
+def mean_row(*columns):
+    means = (statistics.geometric_mean(column or [float("nan")]) for column in columns)
+    return row("**geometric mean**", *(f"**{mean:.2f}**" for mean in means))
+
+
+def timed(ratio, seconds):
+    return f"{ratio:.{2 if ratio >= 0.1 else 3}f} ({seconds * 1e6:,.0f} µs)"
+
+
+def table(workloads, columns, rounds, rows):
+    """The lines of a table. Its ratios go into `rows`, for the plot."""
     headings = [*columns, *["first call"] * ("jit grad" in columns), *["memory"] * ("eager grad" in columns)]
-    print(f"\n| workload | {' | '.join(headings)} |\n|---|{'--:|' * len(headings)}")
-    rows = {}
+    yield head("workload", *headings)
     for name, build in workloads.items():
-        rows[name], times = {}, {}
+        rows[name], cells = {}, {}
         for column in columns if name != "per_example" else {"jit grad"} & set(columns):
-            times[column], ratios = measure(name, build, column)
+            seconds, ratios = measure(name, build, column, rounds)
             rows[name] |= ratios
-        cells = [f"{rows[name][h]:.2f}" if h in rows[name] else "" for h in headings]
-        cells = [
-            f"{cell} ({times[h] * 1e6:,.0f} µs)" if h in times else cell
-            for cell, h in zip(cells, headings, strict=True)
-        ]
-        print(f"| `{name}` | {' | '.join(cells)} |", flush=True)
-    means = [
-        statistics.geometric_mean([row[h] for row in rows.values() if h in row] or [float("nan")])
-        for h in headings
-    ]
-    print(f"| **geometric mean** | {' | '.join(f'**{mean:.2f}**' for mean in means)} |")
-    return rows
+            cells |= {h: timed(r, seconds) if h == column else f"{r:.2f}" for h, r in ratios.items()}
+        yield row(f"`{name}`", *(cells.get(h, "") for h in headings))
+    yield mean_row(*([rows[name][h] for name in workloads if h in rows[name]] for h in headings))
+
+
+def duels(names, contenders, rounds):
+    """The lines of a table in which each workload has one peer."""
+    yield head("workload", "jit grad" if contenders is unseen else "later calls", "first call")
+    ratios = []
+    for name in names:
+        ours, peer = contenders(name)
+        for contender in [ours, peer] * rounds:
+            contender.race()
+        later, first = peer.seconds / ours.seconds, peer.first / ours.first
+        ratios.append((later, first))
+        label = f"`{name}`, beside {SOLVERS[name][1]}" if name in SOLVERS else f"`{name}`"
+        yield row(label, timed(later, ours.seconds), f"{first:.2f} ({ours.first:.2f} s)")
+    if contenders is unseen:  # the solvers' peers do different jobs, so a mean would say nothing
+        yield mean_row(*zip(*ratios, strict=True))
 
 
 def import_seconds(statement):
@@ -111,8 +172,31 @@ def import_seconds(statement):
     with tempfile.TemporaryDirectory() as cache:
         settings = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}
         return min(
-            float(subprocess.check_output([sys.executable, "-c", script], env=settings)) for _ in range(15)
+            float(subprocess.check_output([sys.executable, "-c", script], env=settings)) for _ in range(5)
         )
+
+
+def imports():
+    yield head("statement", "time added to NumPy's import")
+    for statement in ("import functrans", "from functrans import grad", "from functrans import *"):
+        yield row(f"`{statement}`", f"{import_seconds(statement) * 1e3:.0f} ms")
+
+
+def machine(rounds):
+    info = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", info.read_text() if info.exists() else "")
+    processor = model[1] if model else platform.machine()
+    yield f"This run took {rounds} rounds, on {os.cpu_count()} cores ({processor}) under {platform.system()}."
+    yield f"The load average over its last five minutes was {os.getloadavg()[1]:.1f}."
+    yield f"It used Python {platform.python_version()}, {', '.join(f'{p} {version(p)}' for p in PACKAGES)}."
+
+
+def write_page(blocks):
+    page = PAGE.read_text("utf-8")
+    for name, lines in blocks.items():
+        before, start, rest = page.partition(f"<!-- {name} -->\n")
+        page = "\n".join([before + start, *lines, "", rest[rest.index("<!-- end -->") :]])
+    PAGE.write_text(page, "utf-8")
 
 
 def plot(rows, path):
@@ -149,27 +233,41 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", help="workloads, separated by commas")
     parser.add_argument("--columns", default=",".join(COLUMNS), help="of: %(default)s")
-    parser.add_argument("--plot", help="a file for the plot")
+    parser.add_argument("--rounds", type=int, default=3, help="of which the best counts (%(default)s)")
+    parser.add_argument("--write", action="store_true", help="put the figures and the plot in the manual")
     options = parser.parse_args()
-    wanted, columns = (
-        set(options.only.split(",") if options.only else TUNED | HELD_OUT),
-        options.columns.split(","),
-    )
-    if unknown := wanted - TUNED.keys() - HELD_OUT.keys() or set(columns) - set(COLUMNS):
+    known, columns, rounds = TUNED | HELD_OUT | UNSEEN | SOLVERS, options.columns.split(","), options.rounds
+    wanted = set(options.only.split(",") if options.only else known)
+    if unknown := wanted - known.keys() or set(columns) - set(COLUMNS):
         parser.error(f"unknown: {', '.join(sorted(unknown))}")
+    if options.write and (options.only or columns != COLUMNS):
+        parser.error("--write needs a full run")
 
-    for name in ("functrans", *[peer for column in columns for peer in PEERS[column.split()[0]]]):
+    for name in ("functrans", "jax", *[peer for column in columns for peer in PEERS[column.split()[0]]]):
         library = LIBRARIES[name]()  # a library's own start-up is no part of a first call
         if library.jit:
             library.jit(lambda x: x + 1)(library.put(np.ones(2)))
-    rows = {}
-    for group in (TUNED, HELD_OUT):
-        if chosen := {name: build for name, build in group.items() if name in wanted}:
-            rows |= table(chosen, columns)
-    for statement in ("import functrans", "from functrans import grad", "from functrans import *"):
-        print(f"\n`{statement}` adds {import_seconds(statement) * 1e3:.0f} ms to NumPy's import.")
-    if options.plot:
-        plot(rows, options.plot)
+
+    def chosen(group):
+        return {name: build for name, build in group.items() if name in wanted}
+
+    rows, blocks = {}, {}
+    for name, needed, lines in (
+        ("tuned", chosen(TUNED), table(chosen(TUNED), columns, rounds, rows)),
+        ("held out", chosen(HELD_OUT), table(chosen(HELD_OUT), columns, rounds, rows)),
+        ("unseen", chosen(UNSEEN), duels(chosen(UNSEEN), unseen, rounds)),
+        ("solvers", chosen(SOLVERS), duels(chosen(SOLVERS), solver, rounds)),
+        ("imports", not options.only, imports()),
+        ("machine", True, machine(rounds)),
+    ):
+        if needed:
+            print()
+            for line in lines:
+                print(line, flush=True)
+                blocks.setdefault(name, []).append(line)
+    if options.write:
+        write_page(blocks)
+        plot(rows, PAGE.with_suffix(".png"))
 
 
 if __name__ == "__main__":

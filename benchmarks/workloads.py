@@ -24,7 +24,7 @@ def scalar_chain(lib):
     """200 steps on one number."""
 
     def loss(params):
-        return functools.reduce(lambda x, _: 0.5 * lib.np.sin(x) + 0.5 * x + 0.01, range(200), params[0])
+        return lib.loop(lambda x, _: 0.5 * lib.np.sin(x) + 0.5 * x + 0.01, range(200), params[0])
 
     return loss, [numpy.array(0.3)]
 
@@ -85,23 +85,24 @@ def mixture(lib):
 
 
 def recurrent(lib):
-    """A gated network, unrolled over 40 steps."""
+    """A gated network, over 40 steps."""
     np, draw = lib.np, draws(4)
     first, *sequence = (lib.put(draw(8, 16)) for _ in range(40))
 
     def loss(params):
         reads, gates, mixes = params
-        state = np.tanh(first @ reads)
-        for x in sequence:
+
+        def step(state, x):
             keep = 1 / (1 + np.exp(-(state @ gates)))
-            state = keep * state + (1 - keep) * np.tanh(x @ reads + state @ mixes)
-        return np.mean(state**2)
+            return keep * state + (1 - keep) * np.tanh(x @ reads + state @ mixes)
+
+        return np.mean(lib.loop(step, sequence, np.tanh(first @ reads)) ** 2)
 
     return loss, [draw(rows, 32, scale=0.2) for rows in (16, 32, 32)]
 
 
 def lorenz(lib):
-    """30 midpoint steps of an ODE in three variables, unrolled."""
+    """30 midpoint steps of an ODE in three variables."""
     np, origin = lib.np, lib.put(numpy.ones(3))
 
     def velocity(k, state):
@@ -109,11 +110,11 @@ def lorenz(lib):
         return np.stack([k[0] * (y - x), x * (k[1] - z) - y, x * y - k[2] * z])
 
     def loss(params):
-        state = origin
-        for _ in range(30):
+        def step(state, _):
             midpoint = state + 0.005 * velocity(params[0], state)
-            state = state + 0.01 * velocity(params[0], midpoint)
-        return np.sum(state**2)
+            return state + 0.01 * velocity(params[0], midpoint)
+
+        return np.sum(lib.loop(step, range(30), origin) ** 2)
 
     return loss, [numpy.array([10, 28, 8 / 3])]
 
