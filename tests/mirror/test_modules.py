@@ -43,7 +43,7 @@ def test_only_importing_a_mirror_installs_the_one_hook():
 def test_a_librarys_name_leads_to_its_stand_in():
     assert stand_in("numpy") is np and stand_in("numpy.fft") is np.fft is not numpy.fft
     assert stand_in("numpy.fft.fft") is np.fft.fft and stand_in("scipy.special.erf") is sp.special.erf
-    assert stand_in("scipy.optimize.minimize") is scipy.optimize.minimize
+    assert stand_in("scipy.cluster.vq.whiten") is scipy.cluster.vq.whiten
 
 
 def test_aliases_stay_one_object():

@@ -28,8 +28,8 @@ def test_every_name_is_there_and_classes_are_scipys(name):
 
 
 def test_other_modules_fall_through():
-    assert sp.optimize is scipy.optimize and sp.__version__ == scipy.__version__
-    for name in ("sparse.linalg", "linalg.lapack", "signal.windows"):
+    assert sp.constants is scipy.constants and sp.__version__ == scipy.__version__
+    for name in ("sparse.csgraph", "linalg.lapack", "signal.windows"):
         assert importlib.import_module(f"functrans.scipy.{name}") is importlib.import_module(f"scipy.{name}")
     with pytest.raises(ModuleNotFoundError):
         importlib.import_module("functrans.scipy.nothing")
@@ -67,7 +67,7 @@ def test_a_compiled_size_becomes_a_guard():
         (lambda x: sp.special.zeta(x), "scipy.special.zeta"),
         (lambda x: sp.linalg.signm([[x]]), "scipy.linalg.signm"),
         (lambda x: sp.linalg.pinv([[x]], atol=1), "scipy.linalg.pinv.*\n.*atol"),
-        (lambda x: sp.signal.lfilter([x], [1], [1, 2]), "scipy.signal.lfilter"),
+        (lambda x: sp.signal.medfilt([x, 1, 2]), "scipy.signal.medfilt"),
     ],
 )
 def test_a_name_without_a_rule_is_named(f, name):
@@ -82,10 +82,10 @@ def test_functions_pickle_by_name():
 
 def test_the_registry():
     table = sp.differentiable()
-    assert list(table) == MODULES
+    assert list(table)[:4] == MODULES and "brentq" in table["optimize"]
     assert table["special"]["jn"] == "no derivative in `v`" and table["special"]["digamma"] == ""
     assert (
-        "logcdf" in table["stats"]["norm"] and "expm" in table["linalg"] and "lfilter" not in table["signal"]
+        "logcdf" in table["stats"]["norm"] and "expm" in table["linalg"] and "medfilt" not in table["signal"]
     )
 
 

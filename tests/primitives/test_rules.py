@@ -241,7 +241,7 @@ def test_batch_equals_a_loop(name, data):
             assert_close(comparable(sample, example), comparable(sample, run(program, operands)))
 
 
-@law(2)
+@law(2, but=["blank"])  # whose entries a back end may leave unset
 def test_each_back_end_equals_the_interpreter(name, data):
     primitive = REGISTRY[name]
     samples = data.draw(st.lists(SAMPLES[name], min_size=2, max_size=2))

@@ -65,6 +65,22 @@ def test_sparse(f):
     like_scipy(f, normal(8))
 
 
+def test_scaling_in_place_shows_under_each_name():
+    def f(s, x):
+        first = second = assembled(s, x, "csr_array")
+        first *= x[0]
+        return second
+
+    like_scipy(f, normal(8))
+
+
+def test_an_image_of_integers_is_rounded():
+    image = np.array([[0, 10], [20, 31]], np.uint8)
+    like_scipy(
+        lambda s, at: s.ndimage.map_coordinates(image, at, order=1), np.array([[0], [0.29]]), laws=False
+    )
+
+
 def test_one_factorisation_serves_a_solve_and_its_derivatives(monkeypatch):
     calls, splu = [], scipy.sparse.linalg.splu
     monkeypatch.setattr(scipy.sparse.linalg, "splu", lambda *args, **kw: calls.append(1) or splu(*args, **kw))
@@ -100,6 +116,8 @@ def cubic(s, x, y, **options):
     ),
     lambda s, x, y: cubic(s, x, y[:, 0], bc_type=((1, x[0]), (2, x[1]))).integrate(0.2, 2 + x[2]),
     lambda s, x, y: cubic(s, x, y[[0, 1, 2, 3, 0]], bc_type="periodic")(3 * POINTS),
+    lambda s, x, y: cubic(s, x, y[[0, 1, 2, 3, 0]], bc_type="periodic").integrate(-1, 7.3),
+    lambda s, x, y: s.interpolate.interp1d([0, 1, 1, 2, 3], x)(1.0),
     lambda s, x, y: cubic(s, x, y[:3])(POINTS) + cubic(s, x, y[:2])(POINTS),
     lambda s, x, y: s.interpolate.CubicSpline(KNOTS, y.T, axis=1)(POINTS),
     lambda s, x, y: (
@@ -194,10 +212,15 @@ def test_cosine_and_sine_transforms(name, type):
 
 @cases(
     lambda s, x: s.fft.ifft(s.fft.fft2(x, workers=2), 7, 0) + s.fft.fftn(x, (7, 4)),
+    lambda s, x: [s.fft.fftn(x, s=2, axes=0), s.fftpack.idct(x, norm="backward")],
+    lambda s, x: s.spatial.distance.minkowski(x[0], x[1], np.inf, [1, 0, 0, 0]),
+    lambda s, x: [abs(y) for y in s.linalg.eig(x[:3, :3] / 9 + np.diag([1, 2, 3]))],
     lambda s, x: s.fft.irfft(s.fft.fftshift(s.fft.rfft(x, norm="ortho"))),
     lambda s, x: s.fftpack.fft2(x, (5, 4)) + s.fftpack.ifft(x, axis=0),
     lambda s, x: [g(x, axis=axis) for g in (s.fftpack.rfft, s.fftpack.irfft) for axis in (0, 1)],
-    lambda s, x: s.ndimage.gaussian_filter(x, (1 + 0.01 * x[0, 0], 0.6), order=(2, 1), mode="nearest", radius=3),
+    lambda s, x: s.ndimage.gaussian_filter(
+        x, (1 + 0.01 * x[0, 0], 0.6), order=(2, 1), mode="nearest", radius=3
+    ),
     lambda s, x: s.ndimage.uniform_filter(x, (2, 3), origin=(0, 1)) + s.ndimage.laplace(x),
     lambda s, x: s.signal.lfilter(x[0, :3], [2, 0.3 * x[1, 0]], x, axis=0),
     lambda s, x: s.signal.lfilter([1, 1j], [1, 0.2j * x[0, 0], 0.1], x, zi=x[:, :2]),
@@ -243,6 +266,7 @@ def test_reading_between_pixels(mode, order):
         for name in METHODS
     ],
     lambda s, a, b: [getattr(s.stats.fisk, name)([0.2, 0.7, 0.9], a, scale=b) for name in METHODS],
+    lambda s, a, b: s.special.lambertw(a - 0.8) + s.special.lambertw(a + 1j * b, -1),
     lambda s, a, b: s.stats.vonmises.logpdf([0.2, -3, 9], 20 * a, b),
     lambda s, a, b: s.stats.multinomial.logpmf([[1, 0, 4], [2, 2, 1]], 5, a / a.sum()),
     lambda s, a, b: s.stats.multivariate_t.logpdf(CLOUD, a, np.diag(b) + 0.2, 3 * a[0]),
@@ -275,6 +299,10 @@ def test_the_slope_of_a_far_tail_in_its_shape():
     lambda x: sp.spatial.distance.cdist(x, x, "jaccard"),
     lambda x: sp.ndimage.convolve(x, x, axes=(0,)),
     lambda x: sp.ndimage.median_filter(x, 2),
+    lambda x: (sp.sparse.csr_matrix(x) + CLOUD[:3]) * CLOUD[:3],
+    lambda x: sp.sparse.csr_matrix(x).sum(0),
+    lambda x: sp.sparse.csr_array(np.tril(x)).data,
+    lambda x: sp.sparse.csr_array(x[0]) @ x,
     lambda x: sp.fft.fft(x, plan=object()),
     lambda x: sp.interpolate.interp1d(KNOTS[:3], x, "quadratic")(0.5),
     lambda x: sp.sparse.linalg.cg(LINE, x.ravel()[:4], callback=print)[0],

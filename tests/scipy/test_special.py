@@ -219,7 +219,7 @@ def test_edges_in_both_modes_and_compiled(f, x, slope):
     assert ft.grad(f)(x) == ft.jvp(f, (x,), (1.0,))[1] == ft.jit(ft.grad(f))(x) == slope
 
 
-@pytest.mark.parametrize("name", ["jv", "yv", "iv", "ive", "kve", "gammainc", "zeta", "polygamma", "stdtr"])
+@pytest.mark.parametrize("name", ["jv", "yv", "iv", "ive", "kve", "zeta", "polygamma"])
 def test_a_missing_derivative_raises(name):
     function = getattr(ours, name)
     for transformed in (ft.grad(function), ft.jacfwd(function), ft.grad(ft.jit(function))):

@@ -43,7 +43,7 @@ def by_newton(f, x):
 @cases(
     lambda p: sp.optimize.brentq(cubed, 0, 2, args=(p,)),
     lambda p: sp.optimize.bisect(lambda x: kinked(x, p), -1, p[0] + 1, full_output=True)[1].root,
-    lambda p: sp.optimize.newton(cubed, 1.0, lambda x, p: 3 * p[0] * x**2, (p,)),
+    lambda p: sp.optimize.newton(cubed, 1.0, lambda x, p: 3 * p[0] * x**2, [p]),
     lambda p: sp.optimize.newton(lambda x: cubed(x, p), np.ones(3))[1],
     lambda p: sp.optimize.root_scalar(cubed, (p,), bracket=[0, 2]).root,
     lambda p: sp.optimize.root(lambda x: [cubed(x[0], p), x[1] - x[0]], [1, 1]).x[1],
@@ -101,10 +101,38 @@ def test_a_large_root_needs_no_matrix():
         lambda t, y: y * (1.0 if t < p[0] else -1.0), (0, 2), [1.0], t_eval=[2]
     ).y[0, 0],
     lambda p: sp.integrate.quad(lambda x: p[0] / x, 0, 1)[0],
+    lambda p: sp.integrate.quad(lambda x: 1e5 + (x < p[0]), 0, 2)[0],
+    lambda p: sp.integrate.quad(lambda x: np.angle(np.exp(1j * p[0] * x)), 0, 5)[0],
+    lambda p: sp.integrate.quad(lambda x: (x * p[:1]).astype(int) * 1.0, 0, 1)[0],
+    lambda p: sp.integrate.odeint(lambda y, t: t % p[0] - y, 0.0, [0, 5])[1, 0],
+    lambda p: sp.integrate.odeint(lambda y, t: [-p[1] * y[0], (t < p[0]) - y[1]], [1e6, 0], [0, 2])[1, 1],
+    lambda p: sp.optimize.brentq(lambda x: x - 1001.2 + (0.5 if x > 1000 + p[0] else -0.5), 0, 2000),
+    lambda p: ft.custom_root(lambda x: x**2 - 1e-14 * p[0], 1.0, lambda f, x: 7e-7),
     lambda p: sp.integrate.quad(lambda x: np.where(x < p[0], x, 0), 0, 2)[0],
 )
 def test_a_failure_or_a_jump_that_moves_gives_nan(f):
     assert np.isnan(ft.grad(f)(P)[0])
+
+
+def test_a_jump_cannot_hide_on_a_round_number():
+    step = ft.grad(lambda p: sp.integrate.quad(lambda x: 1.0 * (x < p), 0, 1)[0])
+    assert np.isnan([step(p) for p in (0.25, 0.3, 0.5, 2 / 3)]).all()
+    kink = ft.grad(lambda p: sp.integrate.quad(lambda x: abs(x - p), 0, 1)[0])
+    assert kink(0.3) == pytest.approx(-0.4) and np.isnan(ft.grad(kink)(0.3))
+
+
+def test_a_derivative_looks_where_the_value_did():
+    def step(p):
+        return sp.integrate.quad(lambda x: 0.5 - 0.5 * np.tanh((x - p) / 0.01), 0, 10)[0]
+
+    def pulse(p):
+        def rate(y, t):
+            return p * np.exp(-(((t - 50) / 0.1) ** 2))
+
+        return sp.integrate.odeint(rate, 1.0, [0, 49.8, 50, 50.2, 100], tcrit=[49.8, 50, 50.2])[-1, 0]
+
+    assert ft.grad(step)(3.3) == pytest.approx(1)
+    assert ft.grad(pulse)(1.0) == pytest.approx(0.1 * np.sqrt(np.pi), 1e-2)
 
 
 def decay(t, y, p):

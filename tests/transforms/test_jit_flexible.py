@@ -121,3 +121,28 @@ def needs_the_shape(x):
 @cases(keeps_a_history, writes_through_an_alias, draws, needs_the_shape)
 def test_what_cannot_be_rolled_keeps_its_guards(f):
     assert run(f, ft.grad) > 12
+
+
+def _two_names(x):
+    y, n = np.ones(2) * x, 0
+    while n < x:
+        n += 1
+        best = y = y * 0.9
+    y[y < 1] = 0
+    return best
+
+
+def _factorials(x):
+    n, product, total = 0, 1, 1.0
+    while n < x:
+        n += 1
+        product *= n
+        total += x**n / product
+    return total
+
+
+@pytest.mark.parametrize("f", [_two_names, _factorials])
+def test_earlier_calls_change_no_result(f):
+    compiled = ft.jit(f)
+    for x in np.r_[1.5:9, 25.5, 70.5]:
+        assert compiled(x) == pytest.approx(f(x))

@@ -12,7 +12,6 @@ import functrans as ft
 from tests.laws import assert_close, assert_is_gradient, refuses
 
 # That warning depends on the load of the machine.
-pytestmark = pytest.mark.filterwarnings("ignore:.*takes longer than running it")
 
 X = np.array([0.4, 1.3, 0.7])
 

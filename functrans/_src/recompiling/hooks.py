@@ -47,7 +47,7 @@ _STORING_METHODS = frozenset(
 _FOREIGN = frozenset(["matplotlib", "pandas", "scipy"])
 _ARRAYS = (TracedArray, float, int, np.float64, np.ndarray)
 _CACHED = type(functools.cache(len))
-_DISPATCHING = functools.singledispatch(len).__code__
+_DISPATCHING = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
 _CONVERSIONS = {id(f): f.__name__ for f in (abs, complex, float)}
 
 

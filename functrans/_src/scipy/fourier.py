@@ -33,8 +33,10 @@ def _numpys(name: str) -> Callable[..., Array]:
     ) -> Array:
         if kwargs.pop("plan", None) is not None:
             raise unsupported(f"scipy.fft.{name} with `plan=`")
-        if name.endswith("n") and (args[:1] or [kwargs.get("s")])[0] is not None and not args[1:]:
-            kwargs["axes"] = kwargs.get("axes") or range(-len(args[0] if args else kwargs["s"]), 0)
+        if name.endswith("n"):
+            kwargs, args = dict(zip(("s", "axes", "norm"), args, strict=False), **kwargs), ()
+            s, axes = (x if x is None else np.atleast_1d(x).tolist() for x in map(kwargs.get, ("s", "axes")))
+            kwargs |= {"s": s, "axes": range(-len(s), 0) if axes is None and s is not None else axes}
         return getattr(np.fft, name)(_array(x), *args[:3], **kwargs)
 
     return function
@@ -113,7 +115,8 @@ def _unscaled(along: Callable[..., Array], is_inverse: bool) -> Callable[..., Ar
     def function(
         x: Array, type: int = 2, n: Any = None, axis: int = -1, norm: Any = None, overwrite_x: bool = False
     ) -> Array:
-        return along(x, type, n, axis, norm or ("forward" if is_inverse else None))
+        swapped = {None: "forward", "backward": "forward", "forward": "backward"}
+        return along(x, type, n, axis, swapped.get(norm, norm) if is_inverse else norm)
 
     return function
 

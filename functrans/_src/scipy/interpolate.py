@@ -52,7 +52,9 @@ class Line(Composite):
         if self._spline is not None:
             found = self._spline(t)
         elif kind == "linear":
-            cell = cell_of(knots, t, "left")
+            cell = cell_of(
+                knots, t, "right" if y.ndim == 1 and not self._extrapolates else "left"
+            )  # as SciPy
             found = y[cell] + (y[cell + 1] - y[cell]) * spread(
                 (t - knots[cell]) / np.diff(knots)[cell], y.ndim - 1
             )

@@ -73,7 +73,11 @@ class Piecewise(Composite):
 
     def integrate(self, a: Array, b: Array) -> Array:
         area = self.antiderivative()
-        return area(b) - area(a)
+        if self.extrapolate != "periodic":
+            return area(b) - area(a)
+        start, end = self.x[0], self.x[-1]
+        (before, a), (after, b) = (np.divmod(t - start, end - start) for t in (a, b))
+        return (after - before) * area(end) + area(start + b) - area(start + a)
 
 
 def _end(kind: Any, gaps: Array, secants: Array, way: int) -> tuple[list[Array], Array]:

@@ -10,11 +10,34 @@ from functrans._src import primitives as ops
 from functrans._src.control.bodies import pull_back, push, vectorise
 from functrans._src.core import Primitive, Tangent, Value, suspended, type_of
 from functrans._src.interpreters import run
-from functrans._src.ir import ArrayType, Concrete, Program, Rule, Shape, all_equations
+from functrans._src.ir import (
+    ArrayType,
+    Atom,
+    Concrete,
+    Equation,
+    Program,
+    Rule,
+    Shape,
+    all_equations,
+    is_inexact,
+)
 from functrans._src.primitives.rules import batch_size
 from functrans._src.rewrites.masks import Mask, compact, pick, present, spread
 from functrans._src.staging import stage
 from functrans.errors import unsupported
+
+_STEPPED = {
+    np.floor,
+    np.ceil,
+    np.trunc,
+    np.rint,
+    np.floor_divide,
+    np.remainder,
+    np.fmod,
+    np.arctan2,
+    np.copysign,
+}
+_SIZES, _QUOTIENTS = {np.absolute, np.fabs, np.sqrt, np.hypot}, {np.divide, np.reciprocal, np.power}
 
 
 def mapped(function: Callable[..., Value], args: Sequence[Value], batched: Mask) -> Value:
@@ -131,21 +154,43 @@ def spoiled_unless(is_sound: Value, change: Value, tangents: Sequence[Tangent]) 
     return change
 
 
-def may_jump(program: Program) -> bool:
-    return any(e.primitive.jumps and e.primitive is not ops.convert_p for e in all_equations(program))
+def _has_steps(equation: Equation) -> bool:
+    primitive, inputs, outputs, _ = equation
+    kinds, ufunc = {x.type.dtype.kind for x in inputs}, getattr(primitive, "ufunc", None)
+    if kinds & set("fc") and not all(is_inexact(y.type.dtype) for y in outputs):
+        return ufunc not in (np.isnan, np.isfinite, np.isinf)
+    has_cut = "c" in kinds and primitive.ties is not None
+    return has_cut or ufunc in _STEPPED or (primitive.jumps and primitive is not ops.convert_p)
 
 
-def confirmed(found: Value, solve: Callable[[list[Value]], Value], point: Sequence[Value]) -> Value:
+def may_jump(program: Program, moving: Mask) -> bool:
+    """Whether the result may jump at a place that depends on the flagged inputs."""
+    reached, met = set[Atom](pick(program.inputs, moving)), list[Equation]()
+    for equation in program.equations:
+        if not reached.isdisjoint(equation.inputs):
+            reached.update(equation.outputs)
+            met += all_equations(Program([], [equation], []))
+    ufuncs = {getattr(equation.primitive, "ufunc", None) for equation in met}
+    return any(map(_has_steps, met)) or bool(ufuncs & _SIZES and ufuncs & _QUOTIENTS)  # as in v / abs(v)
+
+
+def confirmed(
+    found: Value, solve: Callable[[list[Value], int], Value], point: Sequence[Value], noise: float
+) -> Value:
     """The slopes `found` of `solve` at `point`, by its entries along the first axis, or NaN if differences disagree.
 
-    Integrating a derivative misses what a jump in the integrand adds as it moves.
+    Integrating a derivative misses what a jump in the integrand adds as it moves. `solve` also takes the side, 1 or
+    -1, and has the relative error `noise`. Along the last axis, each result is judged by its own size.
     """
     here, found_now = ops.stop_gradient(flat(point, found.dtype)), ops.stop_gradient(found)
     step = 1e-4 * np.random.default_rng(0).uniform(0.5, 1, here.shape) * ops.select(here == 0, 1, here)
-    above, below = (solve(unflat(here + way * step, point)) for way in (1, -1))
+    above, below = (solve(unflat(here + side * step, point), side) for side in (1, -1))
     axes = range(found.ndim)
-    expected = ops.contract(step, found_now, axes[:1], axes, axes[1:])
-    miss, size, level = (
-        ops.reduce_max(abs(x), range(x.ndim)) for x in ((above - below) / 2 - expected, expected, above)
+    expected, reach = (
+        ops.contract(a, b, axes[:1], axes, axes[1:])
+        for a, b in ((step, found_now), (abs(step), abs(found_now)))
     )
-    return found * ops.select(miss <= 2e-3 * size + 1e-9 * level, 1.0, np.nan)
+    miss, size, level = (
+        ops.reduce_max(abs(x), range(x.ndim - 1)) for x in ((above - below) / 2 - expected, reach, above)
+    )
+    return found * ops.select(ops.reduce_max(miss - 2e-3 * size - noise * level, [0]) <= 0, 1.0, np.nan)

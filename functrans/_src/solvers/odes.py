@@ -50,12 +50,25 @@ class _Solver:
     options: tuple[tuple[str, Any], ...]
 
     def tighter(self, tolerance: float) -> "_Solver":
-        options = {key: x for key, x in self.options if key in ("max_step", "rtol", "atol")}
-        if longest := dict(self.options).get("hmax"):
-            options["max_step"] = longest
+        given = dict(self.options)
+        stays = "tcrit" in given  # which odeint alone knows
+        options = {key: given[key] for key in given.keys() & {"max_step", "rtol", "atol", "tcrit"}}
+        if longest := given.get("hmax"):
+            options["hmax" if stays else "max_step"] = longest
+        options |= {"mxstep": 10**6} if stays else {}
         options["rtol"] = min(float(np.min(options.get("rtol", 1))), tolerance)
         options["atol"] = min(float(np.min(options.get("atol", 1))), tolerance / 1e3) or tolerance / 1e3
-        return _Solver(self.own, "LSODA" if self.method == "odeint" else self.method, tuple(options.items()))
+        method = "LSODA" if self.method == "odeint" and not stays else self.method
+        return _Solver(self.own, method, tuple(sorted(options.items())))
+
+    def agree(self, states: Value, again: Value) -> Value:
+        """Whether a second solution is near this solver's, and so has not stepped over a pulse that this one met."""
+        given = dict(self.options)
+        relative, absolute = (
+            1e3 * float(np.max(given.get(key, x))) for key, x in (("rtol", 1e-3), ("atol", 1e-6))
+        )
+        gap, size = (ops.reduce_max(abs(ops.stop_gradient(x)), [0]) for x in (again - states, states))
+        return ops.reduce_max(gap - (1e-2 + relative) * size, [0]) <= absolute
 
     def run(
         self, rates: Program, constants: Sequence[Concrete], start: Concrete, span: Concrete, **more: Any
@@ -150,21 +163,26 @@ def _jvp(
         )
     first = flat([start, np.eye(count, size) * (d_start is not None)], FLOAT)
     larger = _with_sensitivities(rates, d_start is not None, active)
+    is_doubted = may_jump(rates, (*active, False, True))
+    is_rough = may_jump(rates, (True,) * len(rates.inputs))
     found = _ode(
-        first, span, times, *constants, rates=larger, solver=solver.tighter(1e-8 if may_jump(rates) else 1e-6)
+        first, span, times, *constants, rates=larger, solver=solver.tighter(1e-8 if is_rough else 1e-6)
     )
+    if not times.size:
+        return total
+    found = found * ops.select(solver.agree(states, found[:, :size]), 1.0, np.nan)
     found = ops.moveaxis(ops.reshape(found[:, size:], (times.size, count, size)), 1, 0)
-    if may_jump(rates):
+    if is_doubted:
         flags = present([d_start, *d_constants])
 
-        def moved(point: list[Value]) -> Value:
+        def moved(point: list[Value], side: int) -> Value:
             own = [
                 x if y is None else y for x, y in zip((start, *constants), spread(point, flags), strict=True)
             ]
             own = list(map(ops.stop_gradient, [own[0], span, times, *own[1:]]))
             return _ode(*own, rates=rates, solver=solver.tighter(1e-12))
 
-        found = confirmed(found, moved, pick([start, *constants], flags))
+        found = confirmed(found, moved, pick([start, *constants], flags), 1e-9)
     change = ops.contract(flat(changes, FLOAT), found, [0], [0, 1, 2], [1, 2], strong=True)
     return change if total is None else change + total
 

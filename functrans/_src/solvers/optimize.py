@@ -61,6 +61,7 @@ class _Problem:
         self._theirs, self._type = theirs, ArrayType(like.shape, FLOAT)
         self._others = {key: g for key, g in others.items() if callable(g)}
         self._settings = {key: g for key, g in others.items() if not callable(g) and g is not None}
+        args = tuple(args) if theirs is optimize.newton else args  # the others take a list for one argument
         functions = [with_arguments(g, args) for g in (f, *self._others.values())]
         forms = [Form(self._type, weak=not like.shape)]
         self.programs, self.constants = traced_functions(theirs.__name__, functions, forms, real)
@@ -252,7 +253,7 @@ def fsolve(
 @_solver()
 def fixed_point(theirs: Function, func: Function, x0: Array, args: Any = (), **options: Any) -> Array:
     return (
-        _Problem(theirs, real(x0), args, func)
+        _Problem(theirs, real(x0), tuple(args), func)
         .solve(
             lambda solve, x: {"x": solve(x), "success": True},
             [real(x0)],

@@ -1,7 +1,8 @@
 """SciPy's quadrature. The derivative of an integral is that of its limits, and the integral of its integrand's."""
 
-import warnings
-from collections.abc import Sequence
+import functools
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,25 +28,56 @@ from functrans.errors import unsupported
 
 Options = tuple[tuple[str, Any], ...]
 
-_MOST_APART = (
-    16  # entries of an integrand that are integrated one by one, which copes best with singular ends
-)
+_MOST_APART = 16  # entries that are integrated one by one, which copes best with singular ends
+_NODES = 21  # of each interval of SciPy's
+
+
+def _edges(
+    own: Callable[[float], Any], a: float, b: float, phase: int, options: dict[str, Any]
+) -> list[float]:
+    """Cuts that crowd where SciPy had to look closely at the user's integrand, since a derivative peaks there.
+
+    They are some of its nodes, so none is a round number, on which a jump could hide. Each phase has others.
+    """
+    nodes: list[float] = []
+
+    def noting(x: float) -> Any:
+        nodes.append(x)
+        return own(x)[0]
+
+    if phase and "weight" not in options:
+        integrate.quad(noting, a, b, full_output=True, points=options.get("points"))
+    return [a, *sorted(nodes, reverse=bool(b < a))[phase::_NODES][: (len(nodes) > _NODES) * len(nodes)], b]
 
 
 def _integrate(
-    a: Concrete, b: Concrete, *constants: Concrete, integrand: Program, options: Options
+    a: Concrete,
+    b: Concrete,
+    *constants: Concrete,
+    integrand: Program,
+    own: Program,
+    phase: int,
+    options: Options,
 ) -> Concrete:
-    """A row of integrals, NaN where SciPy fails, and a row of their estimated errors."""
+    """A row of integrals, NaN where SciPy fails, and a row of their estimated errors. Phase 0 has no cuts."""
     f, size, given = as_function(integrand, constants), integrand.outputs[0].type.size, dict(options)
+    pieces = list(itertools.pairwise(_edges(as_function(own, constants), float(a), float(b), phase, given)))
     if size > _MOST_APART and "weight" not in given:
-        value, error, report = integrate.quad_vec(f, a, b, full_output=True, points=given.get("points"))
-        return np.array(np.broadcast_arrays(value if report.success else np.nan, error))
-    with warnings.catch_warnings(action="ignore", category=integrate.IntegrationWarning):
-        found = [integrate.quad(lambda x, k=k: f(x)[k], a, b, full_output=True, **given) for k in range(size)]
-    # After a complaint, such as one of rounding, the result stands only if its error is still small.
-    return np.array(
-        [(y if len(rest) < 2 or error <= 1e-6 * abs(y) else np.nan, error) for y, error, *rest in found]
-    ).T
+        parts = [
+            integrate.quad_vec(f, *ends, full_output=True, points=given.get("points")) for ends in pieces
+        ]
+        rows: Concrete = np.sum(
+            [np.broadcast_arrays(y if report.success else y * np.nan, e) for y, e, report in parts], 0
+        )
+        return rows
+
+    def entry(k: int) -> tuple[float, float]:
+        parts = [integrate.quad(lambda x: f(x)[k], *ends, full_output=True, **given) for ends in pieces]
+        y, error = (sum(part[i] for part in parts) for i in (0, 1))
+        # After a complaint, such as one of rounding, the result stands only if its error is still small.
+        return y if all(len(part) < 4 for part in parts) or error <= 1e-6 * abs(y) else np.nan, error
+
+    return np.array(list(map(entry, range(size)))).T
 
 
 @derived
@@ -62,6 +94,8 @@ def _jvp(
     b: Value,
     *constants: Value,
     integrand: Program,
+    own: Program,
+    phase: int,
     options: Options,
 ) -> Tangent:
     (da, db, *changes), size = tangents, y.shape[1]
@@ -73,15 +107,18 @@ def _jvp(
         if change is not None
     ]
     if any(active := present(changes)):
-        found = _integral(a, b, *constants, integrand=_differentiated(integrand, active), options=options)[0]
+        integral = functools.partial(_integral, own=own, options=options)
+        found = integral(a, b, *constants, integrand=_differentiated(integrand, active), phase=10)[0]
         found = ops.reshape(found, (found.size // size, size))
 
-        def moved(point: list[Value]) -> Value:
-            own = [x if y is None else y for x, y in zip(constants, spread(point, active), strict=True)]
-            tight = tuple((dict(options) | {"epsabs": 0, "epsrel": 1e-11, "limit": 500}).items())
-            return _integral(*map(ops.stop_gradient, [a, b, *own]), integrand=integrand, options=tight)[0]
+        def moved(point: list[Value], side: int) -> Value:
+            given = [x if y is None else y for x, y in zip(constants, spread(point, active), strict=True)]
+            tight = tuple((dict(options) | {"epsabs": 0, "epsrel": 1e-13, "limit": 500}).items())
+            operands = map(ops.stop_gradient, [a, b, *given])
+            return integral(*operands, integrand=integrand, phase=10 + 3 * side, options=tight)[0]
 
-        found = confirmed(found, moved, pick(constants, active)) if may_jump(integrand) else found
+        if may_jump(integrand, (*active, False)):
+            found = confirmed(found, moved, pick(constants, active), 1e-12)
         terms.append(ops.contract(flat(compact(changes), FLOAT), found, [0], [0, 1], [1], strong=True))
     change = ops.strong_multiply(
         ops.select(ops.isnan(y[0]), np.nan, 1.0), ops.instantiate(total(*terms), y[0])
@@ -92,7 +129,7 @@ def _jvp(
 _integral = solver_primitive(
     "integral",
     _integrate,
-    lambda *types, integrand, options: ArrayType((2, integrand.outputs[0].type.size), FLOAT),
+    lambda *types, integrand, **params: ArrayType((2, integrand.outputs[0].type.size), FLOAT),
     _jvp,
 )
 
@@ -115,7 +152,7 @@ def quad(
     )
     given = tuple([(key, tuple(np.ravel(x).tolist()) if np.ndim(x) else x) for key, x in options.items()])
     ends = [ops.reshape(real(x), ()) for x in (a, b)]
-    found = _integral(*ends, *constants, integrand=integrand, options=given)
+    found = _integral(*ends, *constants, integrand=integrand, own=integrand, phase=0, options=given)
     return wrap(found[0, 0], weak=True), wrap(ops.stop_gradient(found[1, 0]), weak=True)
 
 

@@ -79,18 +79,31 @@ def _jvp(
     (value,), (change,) = push(residual, [*constants, x], [*tangents[1:], None])
     change, eps = ops.instantiate(change, x), np.finfo(x.dtype).eps
     if x.size > _MOST_DENSE:
-        step, dx = (linear_solve(b, *constants, x, system=_system(residual)) for b in (value, change))
+
+        def solve(b: Value) -> Value:
+            return linear_solve(b, *constants, x, system=_system(residual))
+
         is_regular: Value = np.ones((), bool)
     else:
         jacobian = slopes(residual, [*constants, x], (*[False] * len(constants), True)).mT
         inverted = inverse(jacobian, strong=True)
-        step, dx = (ops.contract(inverted, b, [0, 1], [1], [0], strong=True) for b in (value, change))
+
+        def solve(b: Value) -> Value:
+            return ops.contract(inverted, b, [0, 1], [1], [0], strong=True)
+
         sizes = [abs(ops.stop_gradient(m)) for m in (inverted, jacobian)]
         is_regular = (
             ops.reduce_max(ops.reduce_sum(ops.matmul(*sizes) * np.eye(x.size), [1]), [0]) < 0.01 / eps
         )
-    # A point from which Newton's method would still move far is no root.
-    is_root = _largest(step) <= 1e-3 * _largest(x) + max(1e-6, 1e3 * eps)
+    # From a root, Newton's method moves little, and then far less. At a jump or beside a pole it does not.
+    step, dx = ops.stop_gradient(solve(value)), solve(change)
+    again = ops.stop_gradient(
+        solve(evaluate(residual, list(map(ops.stop_gradient, [*constants, x - step])))[0])
+    )
+    noise = 1e-6 * abs(ops.stop_gradient(x)) + max(1e-9, 1e3 * eps) * (_largest(x) + 1e-3)
+    is_root = (_largest(step) <= 1e-3 * _largest(x) + max(1e-6, 1e3 * eps)) & (
+        ops.reduce_max(abs(again) - noise, [0]) <= 0.01 * _largest(step)
+    )
     return spoiled_unless(is_root & is_regular, -dx, tangents[1:])
 
 

@@ -90,6 +90,15 @@ SAMPLES = {
         st.tuples(st.integers(1, 2), st.booleans()).flatmap(lambda params: _scaled(*params)),
         fixed=1,
     ),
+    "scipy_lambert": st.just(
+        Sample(
+            (np.array([0.3 + 1j, -2j]), np.complex128(1), np.complex128(1e-8)),
+            {},
+            lambda z, *_: special.lambertw(z, 1),
+            others=(np.array([1j, 2]), np.complex128(0), np.complex128(1e-8)),
+            fixed=(1, 2),
+        )
+    ),
     "scipy_fixed": st.just(
         Sample((np.arange(3.0),), {"function": "f", "argument": "n"}, lambda x: x, fixed=(0,))
     ),

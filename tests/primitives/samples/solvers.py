@@ -40,7 +40,7 @@ def _ode(k):
 def _integral(k):
     return Sample(
         (np.float64(0.25), np.float64(1.5), k),
-        {"integrand": _INTEGRAND, "options": (), "batch": ()},
+        {"integrand": _INTEGRAND, "own": _INTEGRAND, "phase": 0, "options": (), "batch": ()},
         lambda a, b, k: np.array([[k * k * (b * b - a * a) / 2], [0]]),
         invariant=lambda found: found[0],
         dtypes=(),

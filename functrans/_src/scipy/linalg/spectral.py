@@ -144,6 +144,12 @@ def eigvals(a: Array, *, overwrite_a: bool = False, check_finite: bool = True) -
     return np.linalg.eigvals(asarray(matrix)).astype(np.promote_types(matrix.dtype, np.complex64))
 
 
+@provides(scipy.linalg, note="without `b` or `left`")
+def eig(a: Array, *, check_finite: bool = True) -> tuple[Array, Array]:
+    values, vectors = np.linalg.eig(asarray(wrap(square(*operands(a, check_finite=check_finite)))))
+    return values.astype(np.promote_types(values.dtype, np.complex64)), vectors
+
+
 @provides(scipy.linalg, note="without `atol`")
 def pinvh(
     a: Array, *, rtol: Array = None, lower: bool = True, return_rank: bool = False, check_finite: bool = True

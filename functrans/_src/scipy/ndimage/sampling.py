@@ -84,6 +84,10 @@ def map_coordinates(
     if mode == "constant":
         ends = np.subtract(x.shape, 1).reshape(-1, *[1] * (places.ndim - 1))
         found = np.where(np.any((places < 0) | (places > ends), 0), cval, found)
+    if (
+        dtype := as_output(found, input, output).dtype
+    ).kind in "iu":  # SciPy's filters truncate, but these round
+        found = np.clip(np.trunc(found + np.copysign(0.5, found)), np.iinfo(dtype).min, np.iinfo(dtype).max)
     return as_output(found, input, output)
 
 

@@ -14,6 +14,7 @@ from functrans._src.core import concretize
 from functrans._src.functions.calls import lowered
 from functrans._src.scipy.namespace import provides, provides_class
 from functrans._src.scipy.sparse.matrix import Sparse, is_sparse
+from functrans.errors import unsupported
 
 
 class _Numbering:
@@ -26,7 +27,7 @@ class _Numbering:
     def __call__(self, x: Any) -> Any:
         if is_sparse(x):
             own = Sparse.of(x).tocsr()
-            return own.kind((self(own.data), (own.row, own.col)), shape=own.shape)
+            return own.kind((self(own.values), (own.rows, own.columns)), shape=own.shape)
         x = asarray(to_value(x))
         self._entries.append(x.reshape(-1))
         self._count += x.size
@@ -34,10 +35,14 @@ class _Numbering:
 
     def filled(self, numbered: Any, dtype: Any = None) -> Sparse:
         own = Sparse.of(numbered)
-        kept = np.flatnonzero(own.data)
-        data = np.concatenate(self._entries)[own.data[kept].astype(int) - 1]
+        kept = np.flatnonzero(own.values)
+        data = np.concatenate(self._entries)[own.values[kept].astype(int) - 1]
         return Sparse(
-            data if dtype is None else data.astype(dtype), own.row[kept], own.col[kept], own.shape, own.kind
+            data if dtype is None else data.astype(dtype),
+            own.rows[kept],
+            own.columns[kept],
+            own.shape,
+            own.kind,
         )
 
 
@@ -48,18 +53,21 @@ def _plain(indices: Array) -> Any:
 def _build(kind: type, given: Any, shape: Any = None, dtype: Any = None, copy: bool = False) -> Sparse:
     number, format = _Numbering(), kind.__name__[:3]
     if type(given) is not tuple:
+        if not is_sparse(given) and np.ndim(given) == 1 and issubclass(kind, sparse.sparray):
+            raise unsupported("A sparse array with one axis", "Give it the shape (1, n).")
         own = Sparse.of(given)
         if shape is not None and tuple(shape) != own.shape:
             raise invalid(f"A matrix of shape {own.shape} cannot get the shape {shape}")
         own = own if dtype is None else own.astype(dtype)
     elif len(given) == 3:
         compressed = kind((number(given[0]), *map(_plain, given[1:])), shape=lowered(shape))
-        return number.filled(compressed, dtype)
+        own = number.filled(compressed, dtype)
+        return Sparse(own.values, own.rows, own.columns, own.shape, kind, is_as_given=True)
     else:
         own = number.filled(
             sparse.coo_array((number(given[0]), tuple(map(_plain, given[1]))), lowered(shape)), dtype
         )
-    return Sparse(own.data, own.row, own.col, own.shape, kind).asformat(format)
+    return Sparse(own.values, own.rows, own.columns, own.shape, kind, type(given) is tuple).asformat(format)
 
 
 for _name in [f"{format}_{family}" for format in ("coo", "csr", "csc") for family in ("array", "matrix")]:
@@ -95,9 +103,9 @@ def kron(A: Any, B: Any, format: str | None = None) -> Sparse:
     a, b = Sparse.of(A), Sparse.of(B)
     rows, columns = (
         np.add.outer(x * n, y).ravel()
-        for x, n, y in zip((a.row, a.col), b.shape, (b.row, b.col), strict=True)
+        for x, n, y in zip((a.rows, a.columns), b.shape, (b.rows, b.columns), strict=True)
     )
     is_array = any(is_sparse(x) and issubclass(y.kind, sparse.sparray) for x, y in ((A, a), (B, b)))
     kind = sparse.coo_array if is_array else sparse.coo_matrix
-    data = (a.data[:, None] * b.data).reshape(-1)
+    data = (a.values[:, None] * b.values).reshape(-1)
     return Sparse(data, rows, columns, tuple(np.multiply(a.shape, b.shape)), kind).asformat(format or "coo")

@@ -31,7 +31,7 @@ _SYSTEMS: BoundedCache[tuple[object, ...], System] = BoundedCache(4)
 
 
 def _system(a: Sparse, dtype: np.dtype[Any], method: Method) -> System:
-    rows, columns, n = a.row, a.col, a.shape[0]
+    rows, columns, n = a.rows, a.columns, a.shape[0]
     last: list[tuple[Concrete, Callable[[Concrete, str], Concrete]]] = []
 
     def solve(way: str, constants: Sequence[Concrete], b: Concrete) -> Concrete:
@@ -58,8 +58,8 @@ def solve(a: Sparse, b: Value, method: Callable[..., Any] | None = None, **optio
         raise invalid(f"A sparse system of shape {a.shape} cannot take a right-hand side of shape {b.shape}")
     dtype = np.result_type(a.dtype, b.dtype, np.float32)
     key = (
-        a.row.tobytes(),
-        a.col.tobytes(),
+        a.rows.tobytes(),
+        a.columns.tobytes(),
         a.shape,
         dtype,
         method,
@@ -68,7 +68,7 @@ def solve(a: Sparse, b: Value, method: Callable[..., Any] | None = None, **optio
     system = _SYSTEMS.get(key) or _SYSTEMS.remember(
         key, _system(a, dtype, functools.partial(method or _factors, **options))
     )
-    b, data = ops.convert(b, dtype), ops.convert(to_value(a.data), dtype)
+    b, data = ops.convert(b, dtype), ops.convert(to_value(a.values), dtype)
     return linear_solve(b, data, system=system) if b.ndim == 1 else linear_solve(b.mT, data, system=system).mT
 
 

@@ -17,7 +17,7 @@ from functrans.errors import unsupported
 
 
 def _weighted(x: Array, w: Array, power: float = 1) -> Array:
-    return x if w is None else x * floats(w) ** power
+    return x if w is None else x * (floats(w) ** power if power else floats(w) > 0)
 
 
 def minkowski(u: Array, v: Array, p: float = 2, w: Array = None) -> Array:
@@ -29,8 +29,8 @@ def cosine(u: Array, v: Array, w: Array = None) -> Array:
     return 1 - uv / np.sqrt(uu * vv)
 
 
-def correlation(u: Array, v: Array, w: Array = None) -> Array:
-    return cosine(*[x - np.average(x, -1, w, keepdims=True) for x in (u, v)], w)  # type: ignore[call-arg]
+def correlation(u: Array, v: Array, w: Array = None, centered: bool = True) -> Array:
+    return cosine(*[x - centered * np.average(x, -1, w, keepdims=True) for x in (u, v)], w)  # type: ignore[call-arg]
 
 
 def mahalanobis(u: Array, v: Array, VI: Array) -> Array:

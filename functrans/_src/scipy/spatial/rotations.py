@@ -164,9 +164,7 @@ class Rotation(Composite):
         return len(self._quat[..., 0])
 
     def __getitem__(self, key: Any) -> "Rotation":
-        return Rotation(
-            np.moveaxis(self._quat, -1, 0)[(slice(None), *(key if type(key) is tuple else [key]))].T, False
-        )
+        return Rotation(self._quat[(*(key if type(key) is tuple else [key]), slice(None))], False)
 
 
 provides_class(

@@ -31,7 +31,9 @@ def ufunc(name: str, *slopes: Rule | str | None, **fields: Any) -> ops.Elementwi
     return ops.elementwise(function, name=f"scipy_{name}", derivative=rules or None, **fields)
 
 
-def auxiliary(name: str, compute: Callable[..., Any], *slopes: Rule, real: bool = False) -> ops.Elementwise:
+def auxiliary(
+    name: str, compute: Callable[..., Any], *slopes: Rule | None, real: bool = False
+) -> ops.Elementwise:
     """A primitive of our own. `compute` gets flat arrays of one length, in double precision."""
 
     def signature(kinds: tuple[Any, ...]) -> tuple[DType, ...]:

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import special
 
 from functrans._src import primitives as ops
-from functrans._src.array.handle import Array
-from functrans._src.array.promotion import asarray
+from functrans._src.array.handle import Array, wrap
+from functrans._src.array.promotion import asarray, cast
 from functrans._src.core import Value, no_derivative
 from functrans._src.primitives import transcendental
 from functrans._src.primitives.arithmetic import hypot
@@ -166,3 +166,15 @@ ufunc("expi", _expi_slope)
 ufunc("exp1", lambda y, x: -ops.exp(-x) / x)
 expn: ops.Elementwise = ufunc("expn", "n", _expn_slope)
 ufunc("wrightomega", lambda y, x: ops.select(abs(y) < 1, y / (1 + y), 1 / (1 + 1 / y)))
+_lambert = auxiliary(
+    "lambert",
+    lambda z, k, tol: special.lambertw(z, k.real.astype(int), tol.real),
+    lambda y, *operands: ops.exp(-y) / (1 + y),
+    None,
+    None,
+)
+
+
+@provides(special)
+def lambertw(z: Array, k: Array = 0, tol: Array = 1e-8) -> Array:
+    return wrap(_lambert(*[cast(x, np.dtype(complex)) for x in (z, k, tol)]))

@@ -27,7 +27,7 @@ from functrans._src.transforms.boundary.values import (
     handle_like,
     value_of,
 )
-from functrans._src.transforms.jit.matching import MISSED, Shortcut, shortcut_for
+from functrans._src.transforms.jit.matching import MISSED, RERUN, Shortcut, shortcut_for
 from functrans._src.transforms.jit.results import result_builder
 from functrans._src.transforms.jit.signature import Signature, StaticArguments
 from functrans._src.transforms.jit.tracing import Trace, collecting_seldom, observed_trace
@@ -124,7 +124,7 @@ class Jitted:
                     failed_at = error.__notes__[0]
                     entry.failed |= {failed_at}
                     continue
-                except (IndexError, np.linalg.LinAlgError):  # the function itself may catch it
+                except RERUN:
                     return self._uncompiled(*self._take_apart(args, kwargs))
                 if variant is not variants[0]:
                     entry.variants = (variant, *[other for other in variants if other is not variant])

@@ -27,13 +27,17 @@ def call(args):
 """
 
 
+# The function itself may catch these, and Python's own integers do not overflow.
+RERUN = IndexError, np.linalg.LinAlgError, OverflowError
+
+
 def shortcut_for(
     args: tuple[Any, ...], unchanged: Callable[[], bool], run: Runner, build: Callable[[Sequence[Any]], Any]
 ) -> Shortcut | None:
     """For calls outside any transform whose arguments have the signature of these, if they are plain data."""
     namespace: dict[str, Any] = {"unchanged": unchanged, "run": run, "build": build, "float64": np.float64}
     namespace |= {"running": running, "checker": CHECKER.get, "MISSED": MISSED}
-    namespace["FAILURES"] = GuardError, IndexError, np.linalg.LinAlgError
+    namespace["FAILURES"] = GuardError, *RERUN
     lines: list[str] = []
     values: list[str] = []
 

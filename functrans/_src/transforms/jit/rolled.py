@@ -13,6 +13,7 @@ import numpy as np
 
 from functrans._src.array.handle import TracedArray, base_of, holds_tracer, is_written, root_of
 from functrans._src.core.guards import is_flexible
+from functrans._src.functions.views import read_only_view
 from functrans._src.recompiling.exits import with_exits
 from functrans._src.recompiling.hooks import Hooks
 from functrans._src.recompiling.session import SESSION
@@ -48,6 +49,8 @@ def _from(pieces: Sequence[Piece], number: int, shared: list[bool], state: State
     roots = [id(root_of(x)) for x in new if _is_array(x)]
     if any(written) or (written and len(set(roots)) < len(roots)):
         raise ConcretizationError("The loop writes into an array that has another name.")
+    for i, x in enumerate(new):
+        shared[i] |= _is_array(x) and roots.count(id(root_of(x))) > 1
     rest = functools.partial(_from, pieces, number + 1, shared)
     if _is_traced(leaves := _truth(leaves)):
         return cond(leaves, lambda state: (number + 1, state), rest, new)
@@ -98,10 +101,14 @@ class RollingHooks(Hooks):
             for n, x in zip(_holders(state), state, strict=True)
         ]
         step = functools.partial(_step, pieces, steps, shared)
-        result: tuple[Any, State] = while_loop(lambda carry: carry[0] == 0, step, (0, state))
+        leaves, state = while_loop(lambda carry: carry[0] == 0, step, (0, state))
         if session.stores != stores:
             raise ConcretizationError("The loop changes a Python object.")
-        return result
+        # Arrays that may have two names are apart now, so a write into one must not happen.
+        return leaves, tuple(
+            read_only_view(x, lambda value: value, x.shape) if flag and _is_array(x) else x
+            for x, flag in zip(state, shared, strict=True)
+        )
 
 
 HOOKS = RollingHooks()

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import time
+import timeit
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -63,7 +64,8 @@ def observed_trace(f: Function, structure: tree.Structure, leaves: Sequence[Any]
     observer.reach.add(staged.outputs.constants)  # each call hands out these same objects
     watch, start = observer.reach.watch(), time.perf_counter()
     holds = watch.unchanged()
-    checking = time.perf_counter() - start
+    if (checking := time.perf_counter() - start) > _NOTICEABLE_SECONDS:  # a busy machine may have held it up
+        checking = min(checking, *timeit.repeat(watch.unchanged, number=1, repeat=2))
     changed = observer.advanced or ("" if holds else watch.changed())
     obstacle = ""
     if unseen := observer.outside or observer.reach.unwatchable:
