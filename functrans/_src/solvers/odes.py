@@ -5,7 +5,7 @@ So it has its own control of the error, even where the state stands still and it
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,11 @@ from functrans._src import primitives as ops
 from functrans._src.array.handle import Array, wrap
 from functrans._src.array.promotion import asarray, cast, is_traced, to_value
 from functrans._src.array.validation import invalid
+from functrans._src.backends.table import choose_backend
 from functrans._src.control.bodies import push
 from functrans._src.core import Tangent, Value, concretize, derived, evaluate
 from functrans._src.functions.calls import Function, lowered
+from functrans._src.interpreters.compiled import executable
 from functrans._src.ir import ArrayType, Concrete, Program
 from functrans._src.rewrites import simplify
 from functrans._src.rewrites.masks import Mask, compact, pick, present, spread
@@ -82,7 +84,13 @@ class _Solver:
                 functools.partial(sparse.kron, sparse.eye(copies), format="csc") if copies > 1 else np.asarray
             )
             options["jac"] = lambda t, y: blocks(own(t, y[:n]))
-        return integrate.solve_ivp(as_function(rates, constants), span, start, method, **options, **more)
+        return integrate.solve_ivp(_compiled(rates, constants), span, start, method, **options, **more)
+
+
+def _compiled(rates: Program, constants: Sequence[Concrete]) -> Callable[[float, Concrete], Concrete]:
+    """As SciPy calls it, many times."""
+    run = executable(rates, choose_backend("auto").name)
+    return lambda t, y: run([*constants, np.float64(t), np.array(y)])[0]
 
 
 @derived
@@ -99,7 +107,7 @@ def _solve(
         return np.full((), np.nan)
     if solver.method == "odeint":
         options = {key: np.array(x)[()] for key, x in solver.options}
-        f = as_function(rates, constants)
+        f = _compiled(rates, constants)
         states, report = integrate.odeint(f, start, times, tfirst=True, full_output=True, **options)
         return np.asarray(
             states if report["message"] == "Integration successful." or np.ptp(times) == 0 else np.nan

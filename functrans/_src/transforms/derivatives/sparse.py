@@ -1,5 +1,6 @@
 """Sparse Jacobians and Hessians: columns that share no row get one colour, and one product gives them all."""
 
+import copy
 import functools
 import importlib
 import itertools
@@ -11,7 +12,6 @@ import numpy as np
 from functrans import tree
 from functrans._src import primitives as ops
 from functrans._src.array.handle import Array, TracedArray, wrap
-from functrans._src.array.promotion import is_traced
 from functrans._src.core import Value, concretize, evaluate
 from functrans._src.ir import Concrete, Program
 from functrans._src.rewrites import simplify
@@ -63,7 +63,8 @@ def _entries(pattern: Any, g: Callable[[Array], Array], x: Array, dtype: np.dtyp
     if not is_long.all():
         colours = _colours(pattern[groups < 0])
         found = _products(lambda v: jvp(g, (x,), (v,))[1], colours, x.dtype)
-        picked = ops.convert(ops.gather(found, [colours[columns[~is_long]], rows[~is_long]], [0, 1]), dtype)
+        places = colours[columns[~is_long]] * len(counts) + rows[~is_long]
+        picked = ops.convert(ops.gather(ops.reshape(found, (found.size,)), [places], [0]), dtype)
         entries = ops.scatter(entries, picked, [np.flatnonzero(~is_long)], [0]) if len(long) else picked
     if len(long):
         pullback = vjp(g, x)[1]
@@ -91,13 +92,14 @@ def _fixed(leaf: Any) -> Any:
 
 class _Places:
     def __init__(self, pattern: Any) -> None:
-        self.indices, self.indptr, self.shape = pattern.indices, pattern.indptr, pattern.shape
+        self.pattern, kind = pattern, np.int32 if max(pattern.nnz, *pattern.shape) < 2**31 else np.int64
+        pattern.indices, pattern.indptr = pattern.indices.astype(kind), pattern.indptr.astype(kind)
 
 
 def _sparse(name: str, f: Function, label: str, argnums: Argnums) -> Function:
     check_argnums(argnums)
     try:
-        sparsity, scipys = map(importlib.import_module, ("functrans._src.passes.sparsity", "scipy.sparse"))
+        sparsity = importlib.import_module("functrans._src.passes.sparsity")
     except ModuleNotFoundError:
         raise missing_extra(name, "scipy", "scipy") from None
 
@@ -126,8 +128,12 @@ def _sparse(name: str, f: Function, label: str, argnums: Argnums) -> Function:
 
     def call(*args: Any, **kwargs: Any) -> Any:
         data, places = compiled(*args, **kwargs)
-        kind = importlib.import_module("functrans.scipy.sparse") if is_traced(data) else scipys
-        return kind.csr_array((data, places.indices.copy(), places.indptr.copy()), shape=places.shape)
+        found = copy.copy(places.pattern)  # SciPy's constructor would check it all again
+        found.data, found.indices, found.indptr = data, found.indices.copy(), found.indptr.copy()
+        if type(data) is np.ndarray:
+            return found
+        mirror = importlib.import_module("functrans.scipy.sparse")
+        return mirror.csr_array((data, found.indices, found.indptr), shape=found.shape)
 
     return call
 
