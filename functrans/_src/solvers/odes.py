@@ -90,7 +90,7 @@ class _Solver:
 def _compiled(rates: Program, constants: Sequence[Concrete]) -> Callable[[float, Concrete], Concrete]:
     """As SciPy calls it, many times."""
     run = executable(rates, choose_backend("auto").name)
-    return lambda t, y: run([*constants, np.float64(t), np.array(y)])[0]
+    return lambda t, y: run([*constants, np.float64(t), np.array(y)])[0]  # type: ignore[list-item]
 
 
 @derived
