@@ -151,8 +151,7 @@ def test_the_negative_binomials_mass_has_a_slope_in_its_dispersion():
     for method in "pmf", "logpmf":
         f, reference = getattr(ours.nbinom, method), getattr(stats.nbinom, method)
         assert_slopes(f, reference, [np.arange(-1, 6) if method == "pmf" else np.arange(6), 2.5, 0.3], [1, 2])
-    with pytest.raises(ft.FunctransError, match="no derivative"):
-        ft.grad(lambda n: ours.nbinom.cdf(2, n, 0.3))(2.5)
+    assert_slopes(ours.nbinom.cdf, stats.nbinom.cdf, [np.arange(6), 2.5, 0.3], [1, 2])
 
 
 def test_entropy_and_divergence():

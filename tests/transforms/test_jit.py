@@ -71,7 +71,7 @@ def test_guards(name, backend):
 
 def test_past_the_cap_it_runs_uncompiled_with_one_warning():
     def f(x):
-        return np.sum(x[x > 0])
+        return np.sum(np.sort(x[x > 0]))  # sorting needs the length
 
     compiled, line = ft.jit(f, backend="numpy"), inspect.getsourcelines(f)[1] + 1
     with warnings.catch_warnings(record=True) as caught:

@@ -156,7 +156,7 @@ def test_tracing_writes_between_conditions_does_not_copy_the_array_for_each(tran
 
     def f(x):
         y = x * 1
-        for i in range(1, 6):
+        for i in range(1, 40):
             tracemalloc.reset_peak()
             before = tracemalloc.get_traced_memory()[0]
             y[i] = -y[i - 1] if y[i - 1] > 0 else 2 * x[i]
@@ -167,7 +167,7 @@ def test_tracing_writes_between_conditions_does_not_copy_the_array_for_each(tran
     tracemalloc.start()
     program = transform(f)(x)
     tracemalloc.stop()
-    assert peaks[-1] < x.nbytes / 4
+    assert max(peaks[5:]) < x.nbytes / 4  # the first steps copy it, as does the one that starts a deferral
     assert_close(program(x), f(x) if transform is ft.trace else ft.grad(f)(x))
     assert (x == 1).all()
 

@@ -181,5 +181,5 @@ def test_math_has_the_values_and_slopes_of_math(name):
 
 
 def test_math_takes_no_arrays():
-    with refuses(TypeError, ""):
+    with refuses(TypeError, "is no float"):
         ft.grad(lambda x: functrans.math.sin(x).sum())(X)
