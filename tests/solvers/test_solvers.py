@@ -204,6 +204,13 @@ def test_integrals():
     assert_close(many, 1 / np.arange(20.0, 0, -1), 1e-7)
 
 
+def test_the_edge_of_the_domain_may_move_with_a_limit():
+    def area(r):
+        return sp.integrate.quad(lambda x: r * np.sqrt(1 - (x / r) ** 2), 0, r)[0]
+
+    assert ft.grad(area)(1.3) == pytest.approx(np.pi * 1.3 / 2)
+
+
 def test_a_double_integral():
     def f(a):
         return sp.integrate.quad(lambda y: sp.integrate.quad(lambda x: a * a * x * y, 0, y)[0], 0, 1)[0]

@@ -174,10 +174,10 @@ def may_jump(program: Program, moving: Mask) -> bool:
     return any(map(_has_steps, met)) or bool(ufuncs & _SIZES and ufuncs & _QUOTIENTS)  # as in v / abs(v)
 
 
-def confirmed(
+def confirmation(
     found: Value, solve: Callable[[list[Value], int], Value], point: Sequence[Value], noise: float
 ) -> Value:
-    """The slopes `found` of `solve` at `point`, by its entries along the first axis, or NaN if differences disagree.
+    """1, or NaN if differences of `solve` disagree with its slopes `found`, by the entries of `point` along axis 0.
 
     Integrating a derivative misses what a jump in the integrand adds as it moves. `solve` also takes the side, 1 or
     -1, and has the relative error `noise`. Along the last axis, each result is judged by its own size.
@@ -193,4 +193,4 @@ def confirmed(
     miss, size, level = (
         ops.reduce_max(abs(x), range(x.ndim - 1)) for x in ((above - below) / 2 - expected, reach, above)
     )
-    return found * ops.select(ops.reduce_max(miss - 2e-3 * size - noise * level, [0]) <= 0, 1.0, np.nan)
+    return ops.select(ops.reduce_max(miss - 2e-3 * size - noise * level, [0]) <= 0, 1.0, np.nan)

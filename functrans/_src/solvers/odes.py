@@ -26,7 +26,7 @@ from functrans._src.rewrites.masks import Mask, compact, pick, present, spread
 from functrans._src.scipy.namespace import provides
 from functrans._src.solvers.declare import (
     as_function,
-    confirmed,
+    confirmation,
     flat,
     mapped,
     may_jump,
@@ -190,7 +190,7 @@ def _jvp(
             own = list(map(ops.stop_gradient, [own[0], span, times, *own[1:]]))
             return _ode(*own, rates=rates, solver=solver.tighter(1e-12))
 
-        found = confirmed(found, moved, pick([start, *constants], flags), 1e-9)
+        found = found * confirmation(found, moved, pick([start, *constants], flags), 1e-9)
     change = ops.contract(flat(changes, FLOAT), found, [0], [0, 1, 2], [1, 2], strong=True)
     return change if total is None else change + total
 

@@ -19,7 +19,7 @@ from functrans._src.rewrites import simplify
 from functrans._src.rewrites.masks import Mask, compact, pick, present, spread
 from functrans._src.scipy.namespace import provides
 from functrans._src.solvers.borrowed import borrow
-from functrans._src.solvers.declare import as_function, confirmed, flat, may_jump, slopes, solver_primitive
+from functrans._src.solvers.declare import as_function, confirmation, flat, may_jump, slopes, solver_primitive
 from functrans._src.solvers.functions import traced_functions
 from functrans._src.solvers.optimize import FLOAT, real, with_arguments
 from functrans._src.staging import stage
@@ -108,17 +108,25 @@ def _jvp(
     ]
     if any(active := present(changes)):
         integral = functools.partial(_integral, own=own, options=options)
-        found = integral(a, b, *constants, integrand=_differentiated(integrand, active), phase=10)[0]
-        found = ops.reshape(found, (found.size // size, size))
+
+        def over(*operands: Value) -> Value:
+            rows = integral(*operands, integrand=_differentiated(integrand, active), phase=10)[0]
+            return ops.reshape(rows, (rows.size // size, size))
+
+        # The check keeps off the ends, past which the edge of the integrand's domain may move, as in sqrt(b - x).
+        length = ops.stop_gradient(b - a)
+        margin = ops.select(abs(length) < np.inf, 1e-3 * length, 0.0)
+        found, inner = over(a, b, *constants), (a + margin, b - margin)
 
         def moved(point: list[Value], side: int) -> Value:
             given = [x if y is None else y for x, y in zip(constants, spread(point, active), strict=True)]
             tight = tuple((dict(options) | {"epsabs": 0, "epsrel": 1e-13, "limit": 500}).items())
-            operands = map(ops.stop_gradient, [a, b, *given])
+            operands = map(ops.stop_gradient, [*inner, *given])
             return integral(*operands, integrand=integrand, phase=10 + 3 * side, options=tight)[0]
 
         if may_jump(integrand, (*active, False)):
-            found = confirmed(found, moved, pick(constants, active), 1e-12)
+            inside = over(*map(ops.stop_gradient, [*inner, *constants]))
+            found = found * confirmation(inside, moved, pick(constants, active), 1e-12)
         terms.append(ops.contract(flat(compact(changes), FLOAT), found, [0], [0, 1], [1], strong=True))
     change = ops.strong_multiply(
         ops.select(ops.isnan(y[0]), np.nan, 1.0), ops.instantiate(total(*terms), y[0])
