@@ -1,6 +1,7 @@
 """Where Python or NumPy asks a traced array for a plain value: conversions, printing and iteration."""
 
 import dis
+import functools
 import itertools
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -12,7 +13,16 @@ import numpy as np
 from functrans._src import primitives as ops
 from functrans._src.array.dispatch import as_objects
 from functrans._src.array.foreign_errors import note_boxing, noting_refusals
-from functrans._src.array.handle import TracedArray, export, has_escaped, holds_tracer, read, root_of, wrap
+from functrans._src.array.handle import (
+    TracedArray,
+    export,
+    has_escaped,
+    holds_tracer,
+    is_scalar,
+    read,
+    root_of,
+    wrap,
+)
 from functrans._src.core import Tracer, concretize, current_staging, peek
 from functrans._src.interpreters.batching import Batched
 from functrans._src.ir import BOOL, is_inexact
@@ -162,6 +172,17 @@ def length(x: TracedArray) -> int:
             f"A traced scalar has no length, and cannot be iterated over (at {user_line()})."
         )
     return x.shape[0]
+
+
+class _NoLength(FunctransTypeError, AttributeError):
+    """A TypeError for `len`, and an AttributeError for `hasattr`."""
+
+
+def length_method(x: TracedArray) -> Callable[[], int]:
+    """A number has no `__len__`, which is how much code tells it from an array."""
+    if not x.shape and is_scalar(x):
+        raise _NoLength(f"A traced scalar has no length, and cannot be iterated over (at {user_line()}).")
+    return functools.partial(length, x)
 
 
 def iterate(x: Any) -> Iterator[Any]:

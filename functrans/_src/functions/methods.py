@@ -85,7 +85,7 @@ _METHODS: dict[str, object] = {
     "__delitem__": attributes.delete_item,
     "__getitem__": getitem,
     "__iter__": conversions.iterate,
-    "__len__": conversions.length,
+    "__len__": property(conversions.length_method),
     "__setitem__": setitem,
     # As a number
     "__bool__": conversions.to_bool,
