@@ -6,8 +6,11 @@ from functrans._src import primitives as ops
 from functrans._src.control.loops import sections
 from functrans._src.control.while_loop import while_loop
 from functrans._src.core import Value, evaluate
-from functrans._src.ir import BOOL, INDEX, Equation, Program
+from functrans._src.ir import BOOL, INDEX, Atom, Declaration, Equation, Literal, Program
 from functrans._src.staging import stage
+
+# The direction of a count, by its test and its step.
+_COUNTING: dict[tuple[Declaration, ...], int] = {(ops.less, ops.add): 1, (ops.greater, ops.subtract): -1}
 
 
 def as_flagged_loop(equation: Equation) -> Program | None:
@@ -54,3 +57,18 @@ def scan_as_loop(equation: Equation) -> Program:
         )[2:]
 
     return stage(function, [atom.type for atom in equation.inputs])
+
+
+def trips_of(loop: Equation, starts: Sequence[Atom]) -> int | None:
+    """The number of steps of a loop that counts as those from `scan_as_loop` do, given its first carries."""
+    body, consts = loop.params["body"], loop.params["consts"]
+    enters, first = (*starts, None)[:2]
+    if not (isinstance(enters, Literal) and isinstance(first, Literal) and first.type == ((), INDEX)):
+        return None
+    makers = {e.outputs[0]: e for e in body.equations if e.outputs}
+    found = [makers[y] for y in body.outputs[:2] if y in makers]
+    found = [e for e in found if e.inputs[0] is body.inputs[consts + 1] and isinstance(e.inputs[-1], Literal)]
+    sign = _COUNTING.get(tuple([e.primitive for e in found]))
+    if sign is None or found[1].inputs[1].value != 1:
+        return None
+    return 1 + max(sign * (int(found[0].inputs[1].value) - int(first.value)), 0) if enters.value else 0

@@ -4,8 +4,9 @@ import enum
 import math
 from typing import NamedTuple
 
-from functrans._src.backends.fuser.kernel import Affine, Kernel, Node, Op, Store
-from functrans._src.ir import Atom, Shape
+from functrans._src.backends.fuser.kernel import Kernel, Node, Store
+from functrans._src.backends.fuser.parameters import Pointer, numbered
+from functrans._src.ir import Shape
 
 
 class CpuOp(enum.StrEnum):
@@ -49,21 +50,7 @@ class Code(NamedTuple):
         return self.schedule.chunks
 
 
-def detach(kernel: Kernel, schedule: Schedule) -> tuple[Code, list[tuple[Atom, int]]]:
+def detach(kernel: Kernel, schedule: Schedule) -> tuple[Code, list[Pointer]]:
     """The kernel's code, and for each parameter the buffer and the entry that it points at."""
-    found: dict[Atom, tuple[int, int]] = {}  # the parameter's number, and the first entry that is used
-
-    def parameter(buffer: Atom, index: Affine) -> tuple[int, Affine]:
-        parts = 2 if buffer.type.dtype.kind == "c" else 1
-        number, start = found.setdefault(buffer, (len(found), index.constant // parts))
-        return number, index.shifted(-start * parts)
-
-    nodes = [
-        Node(n.op, n.dtype, n.args, *parameter(n.data, n.at)) if n.at is not None and n.op is Op.LOAD else n
-        for n in kernel.graph.nodes
-    ]
-    stores = [
-        s if s.buffer is None else Store._make((*parameter(s.buffer, s.at), *s[2:])) for s in kernel.stores
-    ]
-    code = Code(kernel.domain, len(found), tuple(nodes), tuple(kernel.graph.axes), tuple(stores), schedule)
-    return code, [(buffer, start) for buffer, (_, start) in found.items()]
+    nodes, stores, pointers = numbered(kernel)
+    return Code(kernel.domain, len(pointers), nodes, tuple(kernel.graph.axes), stores, schedule), pointers

@@ -13,7 +13,7 @@ from functrans._src.backends.cpu.target import CpuTarget
 from functrans._src.backends.cpu.tasks import Task
 from functrans._src.backends.cpu.threads import WORKERS, share_address
 from functrans._src.backends.fuser.fusion import ExternalCall, fuse
-from functrans._src.backends.fuser.memory import ALIGNMENT, lay_out
+from functrans._src.backends.fuser.memory import ALIGNMENT, lay_out, lifetimes
 from functrans._src.backends.fuser.placement import Strided
 from functrans._src.backends.numpy.heap import expect_arrays
 from functrans._src.backends.numpy.results import owned
@@ -109,16 +109,11 @@ class Executable:
     ) -> dict[Atom, _Place]:
         self._block_slot = len(bound)
         places = {owner(atom): _Place(slot, 0) for slot, atom in enumerate(bound)}
-        lives: dict[Atom, tuple[int, int, int]] = {}
-        for step, task in enumerate(tasks):
-            for atom in map(owner, task.buffers):
-                if atom in places:
-                    continue
-                if isinstance(atom, Literal):
-                    self._constants.append(np.asarray(atom.value, order="C"))
-                    places[atom] = _Place(self._block_slot + len(self._constants), 0)
-                else:
-                    lives[atom] = (lives[atom][0] if atom in lives else step, step, atom.type.nbytes)
+        lives = lifetimes([atom for atom in map(owner, task.buffers) if atom not in places] for task in tasks)
+        for atom in [atom for atom in lives if isinstance(atom, Literal)]:
+            self._constants.append(np.asarray(atom.value, order="C"))
+            places[atom] = _Place(self._block_slot + len(self._constants), 0)
+            del lives[atom]
         offsets, self.block_bytes = lay_out(lives)
         places |= {atom: _Place(self._block_slot, offset) for atom, offset in offsets.items()}
         self._constant_addresses = [array.ctypes.data for array in self._constants]

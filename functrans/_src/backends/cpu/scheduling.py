@@ -1,12 +1,11 @@
 """Choosing a kernel's loops. Each pass takes a kernel and gives an equal one that runs faster."""
 
-import dataclasses
-import itertools
 import math
 
 from functrans._src.backends.cpu.chunking import cut
 from functrans._src.backends.cpu.code import Schedule
 from functrans._src.backends.cpu.vector_math import inline_math
+from functrans._src.backends.fuser.axes import coalesce, indices, unrolled
 from functrans._src.backends.fuser.kernel import (
     Affine,
     Graph,
@@ -27,29 +26,6 @@ _MAX_UNROLLED_NODES = 500
 _MIN_UNROLLED_POINTS = 256
 _JAM, _MAX_JAMMED_NODES = 4, 16
 _FAR = 512  # entries; points that lie so far apart in every buffer share nothing, and contend for the cache
-
-
-def _indices(kernel: Kernel) -> list[Affine]:
-    return [node.at for node in kernel.graph.nodes if node.at is not None] + [s.at for s in kernel.stores]
-
-
-def _without(kernel: Kernel, fixed: dict[int, int]) -> dict[int, Affine]:
-    """The axes in terms of those that remain when some are fixed at a value."""
-    remaining = itertools.count()
-    return {
-        axis: Affine(fixed[axis]) if axis in fixed else Affine.of(next(remaining))
-        for axis in range(len(kernel.domain))
-    }
-
-
-def coalesce(kernel: Kernel) -> Kernel:
-    """Merge neighbouring axes that every index walks as one."""
-    for axis in range(len(kernel.domain) - 2, -1, -1):
-        domain = kernel.domain
-        if all(index.stride(axis) == index.stride(axis + 1) * domain[axis + 1] for index in _indices(kernel)):
-            merged = (*domain[:axis], domain[axis] * domain[axis + 1], *domain[axis + 2 :])
-            kernel = kernel.rebuilt(merged, _without(kernel, {axis: 0}))
-    return kernel
 
 
 def _lanes(kernel: Kernel, axis: int, vector_bytes: int) -> int:
@@ -138,7 +114,7 @@ def pack(kernel: Kernel, vector: int) -> tuple[list[Kernel], Kernel, list[Kernel
             return None
         return graph.load(*packed(node.data, node.at, before))
 
-    if not any(_should_pack(kernel, index, vector) for index in _indices(kernel)):
+    if not any(_should_pack(kernel, index, vector) for index in indices(kernel)):
         return before, kernel, after
     result = kernel.rebuilt(replace=replace)
     result.stores = [
@@ -167,32 +143,21 @@ def jam(kernel: Kernel, vector: int) -> Kernel:
 
 def unroll(kernel: Kernel, vector: int) -> tuple[Kernel, int]:
     """Write out short axes, so that their points share work. Returns the vector axis's new number too."""
-    domain, unrolled = kernel.domain, []
+    domain, short = kernel.domain, []
     nodes = sum(20 if node.op is Op.CALL else 1 for node in kernel.graph.nodes)
     for axis in sorted(range(len(domain)), key=domain.__getitem__):
         if (
             axis != vector
-            and any(abs(index.stride(axis)) < _FAR for index in _indices(kernel))
+            and any(abs(index.stride(axis)) < _FAR for index in indices(kernel))
             and domain[axis] <= _MAX_UNROLLED_AXIS
             and nodes * domain[axis] <= _MAX_UNROLLED_NODES
         ):
-            unrolled.append(axis)
+            short.append(axis)
             nodes *= domain[axis]
-    rest = tuple(size for axis, size in enumerate(domain) if axis not in unrolled)
-    if not unrolled or kernel.ordered or math.prod(rest) < _MIN_UNROLLED_POINTS:
+    rest = tuple(size for axis, size in enumerate(domain) if axis not in short)
+    if not short or kernel.ordered or math.prod(rest) < _MIN_UNROLLED_POINTS:
         return kernel, vector
-    graph = Graph(rest)
-    merged: dict[tuple[int, Affine], Store] = {}
-    for values in itertools.product(*[range(domain[axis]) for axis in unrolled]):
-        for number, store in enumerate(
-            kernel.copy_into(graph, _without(kernel, dict(zip(unrolled, values, strict=True))))
-        ):
-            if (earlier := merged.get((number, store.at))) is not None:
-                assert store.combine is not None
-                store = store._replace(node=graph.apply(store.combine, earlier.node, store.node))
-            merged[number, store.at] = store
-    result = dataclasses.replace(kernel, graph=graph, stores=list(merged.values())).rebuilt()
-    return result, vector - sum(axis < vector for axis in unrolled)
+    return unrolled(kernel, short), vector - sum(axis < vector for axis in short)
 
 
 def loop_order(kernel: Kernel, vector: int, lanes: int) -> tuple[int, ...]:

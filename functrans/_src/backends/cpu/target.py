@@ -6,6 +6,7 @@ from functrans._src.backends.cpu.llvm.instructions import has_instruction
 from functrans._src.backends.cpu.matrices import forms
 from functrans._src.backends.cpu.numpy_loops import numpy_loop
 from functrans._src.backends.fuser.kernel import Kernel
+from functrans._src.backends.fuser.matrices import as_matmul, as_stack, is_blas
 from functrans._src.backends.fuser.target import Strategy, Target
 from functrans._src.ir import DType, Equation, Program
 from functrans._src.primitives.contraction import contract_p
@@ -28,7 +29,7 @@ class CpuTarget(Target):
         return primitive.ufunc is not None and numpy_loop(primitive.ufunc, dtypes) is not None
 
     def offload(self, equation: Equation) -> Strategy | None:
-        if equation.primitive in forms.FACTORISATIONS or forms.is_blas(equation):
+        if equation.primitive in forms.FACTORISATIONS or is_blas(equation):
             return Strategy.LIBRARY if forms.loop_for(equation) else Strategy.NUMPY
         return Strategy.LIBRARY if fourier.loop_for(equation) else None
 
@@ -36,8 +37,8 @@ class CpuTarget(Target):
         if fourier.loop_for(equation):
             return fourier.as_rows(equation)
         if equation.primitive is contract_p:
-            return None if equation.params["labels"] == forms.MATMUL_LABELS else forms.as_matmul(equation)
-        return forms.as_stack(equation) if forms.loop_for(equation) else None
+            return as_matmul(equation, forms.cut_product)
+        return as_stack(equation, shares_lu=forms.shares_lu(equation)) if forms.loop_for(equation) else None
 
     def cost(self, equation: Equation) -> int:
         primitive, inputs, _, _ = equation

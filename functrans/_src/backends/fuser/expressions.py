@@ -14,7 +14,7 @@ from functrans._src.backends.fuser.lowering import TINY
 from functrans._src.backends.fuser.placement import Placement, Strided, split_axes
 from functrans._src.backends.fuser.target import Strategy
 from functrans._src.core import guard
-from functrans._src.ir import BOOL, Atom, Equation, Literal, Role, Shape
+from functrans._src.ir import BOOL, Atom, Equation, Literal, Role, Shape, is_inexact
 from functrans._src.ir.types import contiguous_strides
 from functrans._src.primitives.arithmetic import imag_p
 from functrans._src.primitives.indexing.gathering import scatter_add_p, scatter_p
@@ -230,7 +230,7 @@ class _Expressions:
 
     def _differ(self, a: int, b: int) -> int:
         dtype = self.graph.nodes[a].dtype
-        if dtype.kind == "f":
+        if is_inexact(dtype):
             a, b = (self.graph.apply(Op.REINTERPRET, x, dtype=np.dtype(f"i{dtype.itemsize}")) for x in (a, b))
         return self.graph.apply(ops.not_equal, a, b, dtype=BOOL)
 

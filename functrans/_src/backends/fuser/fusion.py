@@ -14,6 +14,7 @@ from functrans._src.backends.fuser.placement import Placement, Strided
 from functrans._src.backends.fuser.target import Strategy, Target
 from functrans._src.control import while_p
 from functrans._src.ir import Atom, Equation, Literal, Program, Var
+from functrans._src.passes.loops import trips_of
 
 # How many steps back a kernel may move to join another. A longer way would keep more buffers alive.
 _REACH = 8
@@ -29,6 +30,7 @@ class ExternalCall:
     writes: list[Var]
     # The plan of a loop's body, or of each branch. Their inputs are aliases of the operands.
     bodies: list["FusionPlan"]
+    trips: int | None = None  # a loop's number of steps, if that is known
 
     @property
     def reads(self) -> list[Atom]:
@@ -138,7 +140,12 @@ class _Sequence:
                 self._made_in.update(dict.fromkeys(equation.outputs, len(self.steps) - 1))
                 return
         bodies = _plan_bodies(equation, updated, self.target) if strategy is Strategy.CONTROL else []
-        self._append(ExternalCall(strategy, [equation], operands, list(equation.outputs), bodies))
+        call = ExternalCall(strategy, [equation], operands, list(equation.outputs), bodies)
+        if equation.primitive is while_p:  # each carry starts as a copy
+            call.trips = trips_of(
+                equation, [self.placement.makers[equation.inputs[i]].inputs[0] for i in updated]
+            )
+        self._append(call)
 
 
 def _plan_bodies(equation: Equation, updated: Collection[int], target: Target) -> list[FusionPlan]:

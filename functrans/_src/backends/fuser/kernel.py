@@ -6,6 +6,8 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from functrans._src import primitives as ops
 from functrans._src.ir import BOOL, Atom, DType, Equation, Shape, Var, real_dtype
 
@@ -98,6 +100,16 @@ class Store(NamedTuple):
     @staticmethod
     def check(node: int) -> "Store":
         return Store(None, Affine(), node, ops.bitwise_or)
+
+
+def identity_of(combine: Operation, dtype: DType) -> float:
+    """The value that a reduction starts from."""
+    if combine not in (ops.maximum, ops.minimum):
+        return combine in (ops.multiply, ops.bitwise_and)
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min if combine is ops.maximum else np.iinfo(dtype).max
+    low, high = (0, 1) if dtype == BOOL else (-np.inf, np.inf)
+    return low if combine is ops.maximum else high
 
 
 class Graph:

@@ -127,8 +127,8 @@ def _simpler(equation: Equation, target: Target) -> Program | None:
         return expansion(equation)
     if not _fits_kernels(equation, target):
         return None
-    if (entrywise := written_out(equation)) is not None:
-        return entrywise
+    if (other := written_out(equation) or target.rewritten(equation)) is not None:
+        return other
     if target.offload(equation):
         return target.library_form(equation)
     if has_complex(equation):

@@ -1,21 +1,34 @@
 """Laying out a Program's temporary buffers in one block, where those that are not alive together overlap."""
 
 import bisect
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import TypeVar
+
+from functrans._src.ir import Atom
 
 ALIGNMENT = 64
 K = TypeVar("K", bound=Hashable)
 
 
-def lay_out(buffers: Mapping[K, tuple[int, int, int]]) -> tuple[dict[K, int], int]:
+def lifetimes(steps: Iterable[Iterable[Atom]]) -> dict[Atom, tuple[int, int, int]]:
+    """From the buffers that each step uses: each one's (first step, last step, bytes)."""
+    lives: dict[Atom, tuple[int, int, int]] = {}
+    for step, buffers in enumerate(steps):
+        for atom in buffers:
+            lives[atom] = (lives[atom][0] if atom in lives else step, step, atom.type.nbytes)
+    return lives
+
+
+def lay_out(
+    buffers: Mapping[K, tuple[int, int, int]], alignment: int = ALIGNMENT
+) -> tuple[dict[K, int], int]:
     """From each buffer's (first step, last step, bytes): its offset, and the size of the block."""
     events = [(first, 0, i, key) for i, (key, (first, _, _)) in enumerate(buffers.items())]
     events += [(last, 1, i, key) for i, (key, (_, last, _)) in enumerate(buffers.items())]
     offsets: dict[K, int] = {}
     gaps = _Gaps()
     for _, is_end, _, key in sorted(events):
-        size = -(-max(buffers[key][2], 1) // ALIGNMENT) * ALIGNMENT
+        size = -(-max(buffers[key][2], 1) // alignment) * alignment
         if is_end:
             gaps.release(offsets[key], size)
         else:

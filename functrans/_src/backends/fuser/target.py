@@ -43,6 +43,10 @@ class Target(Protocol):
     def has_function(self, primitive: Elementwise, dtypes: tuple[DType, ...]) -> bool:
         """Whether an `Op.CALL` may stand for one that cannot be expanded. The dtypes end with the result's."""
 
+    def rewritten(self, equation: Equation) -> Program | None:
+        """The equation in other primitives, where this target has a way of its own."""
+        return None
+
     def offload(self, equation: Equation) -> Strategy | None:
         """LIBRARY or NUMPY for an equation that kernels should not compute."""
 

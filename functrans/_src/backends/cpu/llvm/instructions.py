@@ -8,7 +8,7 @@ import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.backends.cpu.code import CpuOp
-from functrans._src.backends.fuser.kernel import Operation
+from functrans._src.backends.fuser.kernel import Operation, identity_of
 from functrans._src.ir import BOOL, DType
 from functrans._src.primitives import logic
 
@@ -248,10 +248,4 @@ def _comparison(op: Operation, dtype: DType) -> str:
 
 
 def identity(op: Operation, dtype: DType) -> Register:
-    """The value that a reduction starts from."""
-    if op in (ops.maximum, ops.minimum):
-        if dtype.kind == "f":
-            return constant(-np.inf if op is ops.maximum else np.inf, dtype)
-        low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        return constant(low if op is ops.maximum else high, dtype)
-    return constant(op in (ops.multiply, ops.bitwise_and), dtype)
+    return constant(identity_of(op, dtype), dtype)
