@@ -7,6 +7,7 @@ import typing as _typing
 from functrans import _stored, tree as tree  # noqa: F401  (_stored lets version 1 pickles open)
 from functrans.errors import (
     ConcretizationError as ConcretizationError,
+    DeviceError as DeviceError,
     EscapedValueError as EscapedValueError,
     FunctransError as FunctransError,
     GuardError as GuardError,

@@ -50,6 +50,14 @@ class LinAlgError(FunctransError, np.linalg.LinAlgError):
     """An array that a function of linear algebra cannot take."""
 
 
+class FunctransMemoryError(FunctransError, MemoryError):
+    """A job that needs more memory than there is."""
+
+
+class DeviceError(FunctransError, RuntimeError):
+    """A GPU that cannot be reached or used."""
+
+
 class FunctransImportError(FunctransError, ImportError):
     """An optional dependency that is not installed."""
 

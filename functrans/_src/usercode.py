@@ -10,8 +10,9 @@ from collections.abc import Callable, Mapping
 from types import CodeType, FrameType, TracebackType
 from typing import Any, NamedTuple
 
+CUPY = frozenset(["cupy", "cupy_backends", "cupyx"])
 # functrans, and the libraries that call it back through NumPy's hooks. All other code is the user's.
-LIBRARIES = frozenset(["functrans", "numpy", "scipy", "pandas"])
+LIBRARIES = CUPY | frozenset(["functrans", "numpy", "scipy", "pandas"])
 
 
 class Author(enum.Enum):

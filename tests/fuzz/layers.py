@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 import functrans as ft
-from tests.laws import BACKENDS
+from tests.laws import EVERY_BACKEND
 
 U, V = np.array([0.6, -0.5, 0.7]), np.array([-0.4, 0.8, 0.5])
 
@@ -59,7 +59,7 @@ TRANSFORMS = {
     "hvp": Layer(lambda f: lambda x: ft.hvp(_weighted(f))(x, V), lambda f, h: _pushed(_pulled(f, h), h), 2),
     "vmap": Layer(lambda f: lambda x: U[:2] @ ft.vmap(f)(_pair(x)), _over_pair, hides_values=True),
     "recompute_grad": Layer(ft.recompute_grad, _same),
-    **{f"jit:{name}": Layer(lambda f, name=name: ft.jit(f, backend=name), _same) for name in BACKENDS},
+    **{f"jit:{name}": Layer(lambda f, name=name: ft.jit(f, backend=name), _same) for name in EVERY_BACKEND},
 }
 # These put the transforms below them inside a body.
 ENCLOSURES = {

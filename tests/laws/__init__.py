@@ -34,6 +34,9 @@ from tests.laws.like_numpy import (
 )
 from tests.laws.transforms import (
     BACKENDS as BACKENDS,
+    CUDA as CUDA,
+    EVERY_BACKEND as EVERY_BACKEND,
+    ON_GPU as ON_GPU,
     assert_compiles as assert_compiles,
     assert_gradient as assert_gradient,
     assert_is_gradient as assert_is_gradient,

@@ -1,6 +1,9 @@
 """The laws that every function obeys under the transforms, checked against plain NumPy and differences."""
 
 import importlib.util
+import os
+import shutil
+import sys
 
 import numpy as np
 
@@ -9,6 +12,11 @@ from tests.laws.assertions import assert_all_close, assert_close
 from tests.laws.inputs import directions
 
 BACKENDS = ["numpy", "native"] if importlib.util.find_spec("llvmlite") else ["numpy"]
+ON_GPU = bool(os.environ.get("FUNCTRANS_GPU"))
+# The stand-in for a GPU compiles with g++, which is slow. So only some tests take it, unless this asks for all.
+CUDA = ["cuda"] if ON_GPU or (sys.platform == "linux" and shutil.which("g++")) else []
+BACKENDS += CUDA if os.environ.get("FUNCTRANS_CUDA_EVERYWHERE") else []
+EVERY_BACKEND = list(dict.fromkeys(BACKENDS + CUDA))
 STEP = 1e-5
 
 

@@ -7,7 +7,7 @@ import pytest
 from numpy import inf, nan
 
 import functrans as ft
-from tests.laws import BACKENDS, assert_close
+from tests.laws import EVERY_BACKEND, assert_close
 
 
 def quietly(f):
@@ -25,7 +25,7 @@ def gradients(f, x):
     yield ft.jacfwd(f)(x).astype(x.dtype)
     yield ft.vmap(ft.grad(f))(x[None])[0]
     yield ft.grad(quietly(ft.recompute_grad(f)))(x)
-    for backend in BACKENDS:
+    for backend in EVERY_BACKEND:
         yield ft.jit(ft.grad(f), backend=backend)(x)
 
 

@@ -20,7 +20,7 @@ from functrans._src.rewrites.batch import expansion
 from functrans._src.rewrites.masks import pick, spread
 from functrans._src.staging import stage
 from functrans.errors import FunctransTypeError
-from tests.laws import BACKENDS, assert_close, directions, inner
+from tests.laws import EVERY_BACKEND, assert_close, directions, inner
 from tests.primitives.samples import all_samples
 from tests.primitives.strategies import EVERY_DTYPE
 
@@ -254,7 +254,7 @@ def test_each_back_end_equals_the_interpreter(name, data):
 
     args = [x for _, operands in cases for x in operands]
     whole = stage(together, [*map(type_of, args)])
-    for backend in BACKENDS:
+    for backend in EVERY_BACKEND:
         remaining = iter(executable(whole, backend)([x.copy() for x in args]))
         for (sample, operands), program in zip(cases, programs, strict=True):
             results, expected = [next(remaining) for _ in program.outputs], run(program, operands)

@@ -39,6 +39,7 @@ from functrans._src.array.promotion import (
 from functrans._src.array.selected import Selected
 from functrans._src.array.shortcuts import by_shortcut, find_elementwise, untraced
 from functrans._src.core import Tracer, Value, bind, inside_transform
+from functrans._src.core.device import is_on_device
 from functrans._src.ir import BOOL, is_bfloat16
 from functrans._src.primitives.operators import COMPARISONS
 from functrans._src.usercode import package_name, user_line
@@ -228,7 +229,8 @@ def with_foreign(ufunc: Callable[..., Array], inputs: Sequence[Array]) -> Array 
         if type(x) is Selected:
             return x.__array_ufunc__(ufunc, "__call__", *inputs)  # type: ignore[arg-type]
         is_foreign = not isinstance(x, TracedArray | np.ndarray) and hasattr(type(x), "__array_ufunc__")
-        if is_foreign and package_name(type(x).__module__) != "pandas":  # an Index or a column's own array
+        # An Index and a column's own array mean what NumPy's arrays do, and so do CuPy's.
+        if is_foreign and package_name(type(x).__module__) != "pandas" and not is_on_device(x):
             raise foreign_error(x)
     return None
 

@@ -16,6 +16,7 @@ from functrans._src import primitives as ops
 from functrans._src.array.apparent_class import apparent_class
 from functrans._src.array.views import Computed, Reshaped, Sliced, Step, Transposed, Update, strides_after
 from functrans._src.core import Interpreter, Tracer, Value, bind, current_staging, inside_transform, type_of
+from functrans._src.core.device import is_on_device
 from functrans._src.core.interpreter import running
 from functrans._src.interpreters import overwrite
 from functrans._src.ir import ArrayType, Concrete, DType, Shape
@@ -146,7 +147,7 @@ def array_type(array: TracedArray) -> ArrayType:
 
 def is_scalar(x: object) -> bool:
     """Whether a number or array, traced or not, is a scalar: one that cannot be written to, and has no views."""
-    return x._scalar if type(x) is TracedArray else not isinstance(x, np.ndarray)
+    return x._scalar if type(x) is TracedArray else not (isinstance(x, np.ndarray) or is_on_device(x))
 
 
 def is_weak(x: object) -> bool:

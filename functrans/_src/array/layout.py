@@ -10,7 +10,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from functrans._src.array.handle import Array, TracedArray, is_contiguous, root_of, steps_to, strides_of
+from functrans._src.array.handle import (
+    Array,
+    TracedArray,
+    is_contiguous,
+    is_scalar,
+    root_of,
+    steps_to,
+    strides_of,
+)
 from functrans._src.array.views import Transposed
 from functrans._src.core import Value
 from functrans._src.ir import Shape
@@ -27,11 +35,11 @@ def doubted(x: Array) -> Array:
     return x
 
 
-def is_surely_dense(x: object) -> bool:
+def is_surely_dense(x: Array) -> bool:
     """Whether a number or an array is known to be contiguous in C order."""
     if type(x) is TracedArray:
         return x._doubt is None if x._root is None else x._root._doubt is None and is_contiguous(x)
-    return not isinstance(x, np.ndarray) or x.flags.c_contiguous
+    return is_scalar(x) or bool(x.flags.c_contiguous)
 
 
 def _long_axes(shape: Shape) -> int:

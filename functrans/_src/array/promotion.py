@@ -10,6 +10,7 @@ from functrans._src import primitives as ops
 from functrans._src.array.handle import Array, Composite, TracedArray, holds_tracer, new_array, read, wrap
 from functrans._src.array.labelled import Labelled
 from functrans._src.core import Tracer, Value, concretize
+from functrans._src.core.device import fetched, is_on_device
 from functrans._src.ir import INDEX, DType, is_bfloat16
 from functrans._src.primitives.pointwise import WEAK_KINDS, common_dtype
 from functrans._src.primitives.requirement import require_p
@@ -87,7 +88,7 @@ def to_value(x: Array) -> Value:
             return read(x.values)
         if isinstance(x, np.ndarray) and _has_own_arithmetic(type(x)):
             raise foreign_error(x)
-        x = np.asarray(x)
+        x = fetched(x) if is_on_device(x) else np.asarray(x)
     if x.dtype.char not in _SUPPORTED or not x.dtype.isnative:
         return (
             _from_objects(x)
@@ -101,6 +102,7 @@ def stored_value(x: Array) -> Value:
     """Like `to_value`, but bfloat16 stays as it is."""
     if type(x) is TracedArray:
         return read(x)
+    x = fetched(x) if type(x) is not np.ndarray and is_on_device(x) else x
     is_stored = isinstance(x, np.ndarray | np.generic) and is_bfloat16(x.dtype)
     return (x if x.ndim else x[()]) if is_stored else to_value(x)
 

@@ -57,6 +57,21 @@ def _llvm_problem() -> str:
     return ""
 
 
+def _with_alarms(program: Program, compile: Callable[[Program], Runner]) -> Runner:
+    """Machine code gives its alarms as flags, which are rung here."""
+    flagged, labels = alarms_as_outputs(program)
+    run = compile(flagged)
+
+    def ringing(args: Sequence[Concrete]) -> list[Concrete]:
+        results = run(args)
+        for label in reversed(labels):
+            if results.pop():
+                ALARMS.ring(label)
+        return results
+
+    return ringing if labels else run
+
+
 class NativeBackend(Backend):
     name = "native"
 
@@ -72,22 +87,40 @@ class NativeBackend(Backend):
         with _COMPILING:
             from functrans._src.backends.cpu import runtime
 
-            flagged, labels = alarms_as_outputs(widen_long_sums(program))
-            run = runtime.Executable(flagged).function()
-
-        def ringing(args: Sequence[Concrete]) -> list[Concrete]:
-            results = run(args)
-            for label in reversed(labels):
-                if results.pop():
-                    ALARMS.ring(label)
-            return results
-
-        return ringing if labels else run
+            return _with_alarms(
+                widen_long_sums(program), lambda flagged: runtime.Executable(flagged).function()
+            )
 
     def explain(self, program: Program) -> str:
         from functrans._src.backends.cpu import report
 
         return report.report(alarms_as_outputs(widen_long_sums(program))[0])
+
+
+class CudaBackend(Backend):
+    """It takes NumPy's arrays or CuPy's, and gives CuPy's if it got any."""
+
+    name = "cuda"
+
+    def obstacle(self) -> FunctransError | None:
+        """The device is not asked before the first call, so that a process may still fork."""
+        try:
+            importlib.import_module("cupy")
+        except ImportError as error:
+            missing = missing_extra('backend="cuda"', '"cupy-cuda13x[ctk]"', "cuda")
+            missing.__cause__ = error
+            return missing
+        return None
+
+    def compile(self, program: Program) -> Runner:
+        from functrans._src.backends.cuda.runtime import Executable
+
+        return _with_alarms(program, Executable)
+
+    def explain(self, program: Program) -> str:
+        from functrans._src.backends.cuda.report import report
+
+        return report(*alarms_as_outputs(program))
 
 
 class NumpyBackend(Backend):
@@ -107,7 +140,9 @@ class NumpyBackend(Backend):
 
 
 # "auto" takes the first that is available.
-BACKENDS: dict[str, Backend] = {backend.name: backend for backend in (NativeBackend(), NumpyBackend())}
+BACKENDS: dict[str, Backend] = {
+    backend.name: backend for backend in (NativeBackend(), NumpyBackend(), CudaBackend())
+}
 
 
 def choose_backend(name: str) -> Backend:

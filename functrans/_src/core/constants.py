@@ -66,11 +66,11 @@ def is_frozen(array: NDArray[Any]) -> bool:
     return type(getattr(array.base, "base", array.base)) is bytes
 
 
-def snapshot(array: NDArray[Any]) -> NDArray[Any]:
-    """A read-only copy, whose `base` is its bytes. All who take one of an unchanged array share it."""
+def snapshot(array: NDArray[Any], place: Hashable = None) -> NDArray[Any]:
+    """A read-only copy, whose `base` is its bytes. All who take one of an unchanged array, or `place`, share it."""
     if _bytes_of(array) is not None:
         return array
-    kept = _SNAPSHOTS.get(place := _place(array))
+    kept = _SNAPSHOTS.get(place := place or _place(array))
     if kept is None or not same_bits(kept, array):
         order: Literal["C", "F"] = "F" if array.flags.fnc else "C"
         dtype = np.dtype(f"V{array.itemsize}") if array.dtype.hasobject else array.dtype

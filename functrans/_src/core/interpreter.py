@@ -188,11 +188,16 @@ def suspended() -> Iterator[None]:
         _RUNNING.reset(token)
 
 
-def outermost() -> Interpreter | None:
+def enclosing() -> Iterator[Interpreter]:
+    """The running interpreters, from the innermost outwards."""
     found = running()
-    while found is not None and found._outer is not None:
+    while found is not None:
+        yield found
         found = found._outer
-    return found
+
+
+def outermost() -> Interpreter | None:
+    return [None, *enclosing()][-1]
 
 
 def current_staging() -> Interpreter | None:

@@ -15,6 +15,7 @@ import numpy as np
 from functrans._src.array.handle import TracedArray, has_escaped, read
 from functrans._src.core import peek
 from functrans._src.core.constants import same_bits, snapshot
+from functrans._src.core.device import words
 from functrans._src.ir import Concrete
 from functrans._src.usercode import define
 from functrans.errors import ConcretizationError
@@ -108,6 +109,12 @@ def bits(label: str, array: Concrete) -> Check:
     live = "{4}" if dense.flags.c_contiguous and plain.dtype.kind in "biufc" else "{4}.tobytes()"
     template = f"{{0}}.shape == {{1}} and {{0}}.dtype is {{2}} and {{3}}.startswith({live})"
     return Check(label, template, (array, array.shape, array.dtype, kept.base, dense, kept))
+
+
+def device_bits(label: str, array: Concrete) -> Check:
+    """The same for a CuPy array, which is compared with a copy on the device."""
+    template = "{0}.shape == {1} and {0}.dtype == {2} and bool(({3}({0}) == {4}).all())"
+    return Check(label, template, (array, array.shape, array.dtype, words, words(array).copy()))
 
 
 def pickled(label: str, obj: object) -> Check:

@@ -142,8 +142,14 @@ def is_output(obj: object) -> bool:
     return obj is sys.stdout or obj is sys.stderr or (isinstance(obj, io.IOBase) and not obj.readable())
 
 
+def draws_on_device(module: object) -> bool:
+    return str(module).startswith("cupy.random")
+
+
 def state_of(generator: Any, *, roughly: bool = False) -> Hashable:
     """Taken `roughly`, it leaves out the spare normal draw that a RandomState may hold, which is slow to ask for."""
+    if draws_on_device(type(generator).__module__):  # it shows no state, so it may always have drawn
+        return object()
     if isinstance(generator, random.Random):
         return None if isinstance(generator, random.SystemRandom) else generator.getstate()
     bits = getattr(generator, "bit_generator", None) or getattr(generator, "_bit_generator", generator)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from types import CellType, CodeType, FrameType
 from typing import Any, Self
 
-from functrans._src.usercode import Author, author_of, package_of
+from functrans._src.usercode import CUPY, Author, author_of, package_of
 from functrans._src.watch import kinds
 from functrans._src.watch.reach import Reach
 from functrans.errors import FunctransValueError
@@ -161,7 +161,10 @@ class Observer:
         if (id(code), id(space)) in self._codes:
             return
         author = author_of(space)
-        if package_of(space) in kinds.SINKS or _is_collecting(code):
+        if kinds.draws_on_device(space.get("__name__")):
+            self._drew = "CuPy's generator"
+        # CuPy reads files to compile its kernels.
+        if package_of(space) in kinds.SINKS or package_of(space) in CUPY or _is_collecting(code):
             # A generator, such as a progress bar, hands on what the user's code yields.
             self._muted = None if code.co_flags & inspect.CO_GENERATOR else (frame, ("return",))
         elif author is Author.OURS:

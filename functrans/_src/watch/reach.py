@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from functrans._src.array.handle import VERSION_SLOT, TracedArray, has_escaped, plain_buffer, root_of
+from functrans._src.core.device import is_on_device
 from functrans._src.ir import Concrete
 from functrans._src.tree.kinds import KINDS
 from functrans._src.usercode import (
@@ -268,6 +269,8 @@ class Reach:
             self._function(obj, label, is_ahead)
         elif cls in (np.ndarray, np.memmap):
             self._array(obj, label, is_ahead)
+        elif is_on_device(obj):
+            self._bulky.append((obj, label))
         elif cls in (tuple, list, dict):
             if obj is not sys.modules:
                 self._container(obj, label, is_ahead)
@@ -277,7 +280,7 @@ class Reach:
                 self._hold([plain_buffer(obj)], label, is_ahead)
         elif issubclass(cls, type | types.ModuleType):
             self._namespace(obj, label, is_ahead)
-        elif issubclass(cls, kinds.GENERATORS):
+        elif issubclass(cls, kinds.GENERATORS) or kinds.draws_on_device(cls.__module__):
             self.generators.append((label, obj, kinds.state_of(obj)))
         elif (names := getattr(cls, "_watched", None)) is not None and author_of_class(cls) is Author.OURS:
             later = getattr(cls, "_watched_ahead", ())
@@ -422,6 +425,9 @@ class Reach:
             root = root.base
         if isinstance(root, mmap.mmap) and obj.nbytes > _LARGEST_FILE:
             self.unwatchable = f"the memory-mapped file `{label}`"
+        elif is_on_device(obj):
+            self._arrays.append(obj)
+            self._note((id(obj), repr), checks.device_bits(label, obj))
         elif not isinstance(obj, np.ndarray):
             try:
                 self._note((id(obj), repr), checks.pickled(label, obj))

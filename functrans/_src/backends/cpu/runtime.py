@@ -16,10 +16,7 @@ from functrans._src.backends.fuser.fusion import ExternalCall, fuse
 from functrans._src.backends.fuser.memory import ALIGNMENT, lay_out, lifetimes
 from functrans._src.backends.fuser.placement import Strided
 from functrans._src.backends.numpy.heap import expect_arrays
-from functrans._src.backends.numpy.results import owned
 from functrans._src.backends.numpy.source import numpy_function
-from functrans._src.core import guard
-from functrans._src.core.guards import guard_failure
 from functrans._src.ir import ArrayType, Atom, Concrete, Equation, Literal, Program, Shape, Var
 from functrans._src.usercode import define
 
@@ -150,23 +147,15 @@ class Executable:
             step = stop >> STATUS_BITS
             if stop & _STATUS_MASK != PAUSED:  # a pause only lets Python see a Ctrl-C
                 step, call, checks = self._stops[step]
+                if call is None:
+                    failed = checks[(stop & _STATUS_MASK) - 1]
+                    return after_failure(failed, self._source, bound[: len(self._source.inputs)])
                 with np.errstate(all="ignore"):
-                    if call is None:
-                        return self._after(
-                            checks[(stop & _STATUS_MASK) - 1], bound[: len(self._source.inputs)]
-                        )
                     results = numpy_function(call.program)(*[view.array(arrays) for view in call.operands])
                     for target, result in zip(call.results, results, strict=True):
                         target.array(arrays)[...] = result
             stop = self._run(self._table_address, workspace.address, (), step)
         return None
-
-    def _after(self, failed: Equation, args: Sequence[Concrete]) -> list[Concrete]:
-        if failed.primitive is guard:
-            raise guard_failure(failed.params["line"])
-        return owned(
-            numpy_function(self._source)(*[x[()] for x in args]), args
-        )  # or its error, with the details
 
 
 def _python_call(call: ExternalCall, places: dict[Atom, _Place]) -> _PythonCall:

@@ -1,12 +1,14 @@
 """Giving the caller arrays that share memory with nothing else."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 import numpy as np
 
-from functrans._src.core import Value
-from functrans._src.ir import Concrete
+from functrans._src.backends.numpy.source import numpy_function
+from functrans._src.core import Value, guard
+from functrans._src.core.guards import guard_failure
+from functrans._src.ir import Concrete, Equation, Program
 
 V = TypeVar("V", Concrete, Value)
 
@@ -34,3 +36,11 @@ def owned(results: Iterable[V], others: Iterable[object]) -> list[V]:
                 taken.add(id(buffer))
         checked.append(result)
     return checked
+
+
+def after_failure(check: Equation, program: Program, args: Sequence[Concrete]) -> list[Concrete]:
+    """When a check in compiled code has failed: a guard raises, and else NumPy gives the results, or its error."""
+    if check.primitive is guard:
+        raise guard_failure(check.params["line"])
+    with np.errstate(all="ignore"):
+        return owned(numpy_function(program)(*[x[()] for x in args]), args)

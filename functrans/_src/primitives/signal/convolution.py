@@ -38,7 +38,7 @@ def _box(starts: Sequence[int], sizes: Sequence[int]) -> Box:
 
 
 @functools.lru_cache(maxsize=256)
-def _padding(sizes: Shape, taps: Shape, start: Shape, shape: Shape) -> tuple[Shape, Box, Box]:
+def padding(sizes: Shape, taps: Shape, start: Shape, shape: Shape) -> tuple[Shape, Box, Box]:
     """The sizes of the padded signal, the part of it that is not padding, and where the signal has that."""
     padded, offsets = np.add(shape, taps) - 1, np.subtract(start, taps) + 1
     low = np.maximum(offsets, 0)
@@ -49,7 +49,7 @@ def _padding(sizes: Shape, taps: Shape, start: Shape, shape: Shape) -> tuple[Sha
 def _padded(signal: Concrete, kernel: Concrete, start: Shape, shape: Shape) -> Concrete:
     """The entries that the box reads, zeros included, so that the box is their "valid" convolution."""
     rank = len(shape)
-    sizes, target, source = _padding(signal.shape[-rank:], kernel.shape[-rank:], start, shape)
+    sizes, target, source = padding(signal.shape[-rank:], kernel.shape[-rank:], start, shape)
     result = np.zeros(signal.shape[:-rank] + sizes, signal.dtype)
     result[target] = signal[source]
     return result

@@ -7,8 +7,9 @@ import numpy as np
 
 from functrans import tree
 from functrans._src.array.foreign_errors import call_explaining, is_swallowed
-from functrans._src.array.handle import TracedArray, is_scalar, is_weak, read
+from functrans._src.array.handle import Array, TracedArray, is_scalar, is_weak, read
 from functrans._src.core import Tracer, Value
+from functrans._src.core.device import on_host
 from functrans._src.interpreters.batching import Batched
 from functrans._src.interpreters.forward import Dual
 from functrans._src.interpreters.tape import Recorded
@@ -53,9 +54,9 @@ def example(value: Value) -> Concrete | None:
     return None if 0 in value.shape[:first] else value[(0,) * first]
 
 
-def _plain(leaf: object) -> object:
+def _plain(leaf: Array) -> object:
     if type(leaf) is not TracedArray:
-        return leaf
+        return on_host(leaf)
     if (value := example(read(leaf))) is None:
         raise ConcretizationError("It has no value.")
     return value.item() if is_weak(leaf) else value[()] if is_scalar(leaf) else np.array(value)

@@ -7,8 +7,18 @@ import numpy as np
 
 from functrans import tree
 from functrans._src.array.dispatch import store
-from functrans._src.array.handle import TracedArray, ViewPath, is_written, path_to, replay, root_of, wrap
-from functrans._src.core import Value
+from functrans._src.array.handle import (
+    Array,
+    TracedArray,
+    ViewPath,
+    is_written,
+    path_to,
+    replay,
+    root_of,
+    wrap,
+)
+from functrans._src.core import Tracer, Value
+from functrans._src.core.device import is_on_device, on_device, on_host
 from functrans._src.ir import Concrete
 from functrans._src.tree.kinds import KINDS
 from functrans._src.tree.structure import same_static
@@ -34,13 +44,18 @@ class Effects(NamedTuple):
     def apply(self, leaves: Sequence[Any], values: Sequence[Value], results: list[Any]) -> None:
         """Give the arguments their new `values`, and make results views of them."""
         for i, value in zip(self.written_back, values, strict=True):
-            store(leaves[i], wrap(value))
+            if is_on_device(leaves[i]) and not isinstance(value, Tracer):
+                leaves[i][...] = on_device(value)
+            else:
+                store(leaves[i], wrap(value if isinstance(value, Tracer) else on_host(value)))
         for position, (i, path) in self.views.items():
             if type(leaves[i]) is TracedArray:
                 results[position] = replay(path, leaves[i])
 
 
-def _overlap(a: object, b: object) -> bool:
+def _overlap(a: Array, b: Array) -> bool:
+    if is_on_device(a) and is_on_device(b):  # the exact test sorts their addresses
+        return bool(np.may_share_memory(a, b) and np.shares_memory(a, b))
     if type(a) is TracedArray and type(b) is TracedArray:
         return root_of(a) is root_of(b) and bool(np.shares_memory(a, b))
     return isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.shares_memory(a, b)

@@ -9,6 +9,7 @@ from functrans import tree
 from functrans._src.array.handle import TracedArray, is_weak
 from functrans._src.array.row_sparse import Opened, RowSparse
 from functrans._src.core import Value, type_of
+from functrans._src.core.device import Unfetched, is_on_device
 from functrans._src.ir import Program
 from functrans._src.rewrites.masks import Mask, pick
 from functrans._src.staging import Staging
@@ -31,6 +32,10 @@ def is_dynamic(leaf: Any) -> bool:
     return type(leaf) in (float, complex) or (
         (not isinstance(leaf, int | float | complex) or isinstance(leaf, np.generic)) and is_numeric(leaf)
     )
+
+
+def is_array(leaf: object) -> bool:
+    return isinstance(leaf, TracedArray | np.ndarray) or is_on_device(leaf)
 
 
 class Outputs(NamedTuple):
@@ -72,7 +77,7 @@ def call_on_copies(
         results, result_structure = tree.flatten(
             tree.map(lambda x: Opened(x) if type(x) is RowSparse else x, output)
         )
-    computed = tuple([isinstance(leaf, TracedArray | np.ndarray) and is_numeric(leaf) for leaf in results])
+    computed = tuple([is_array(leaf) and is_numeric(leaf) for leaf in results])
     constants = [None if flag else leaf for leaf, flag in zip(results, computed, strict=True)]
     outputs, effects = pick(results, computed), copies.effects(output, results)
     values = [value_of(leaf) for leaf in (*outputs, *[inputs[i] for i in effects.written_back])]
@@ -92,7 +97,10 @@ def stage_call(
 
     A `lasting` Program stands in for `f` in later calls, so it owns its constants and keeps Python's arithmetic.
     """
-    values = [value_of(leaf) if flag else None for leaf, flag in zip(leaves, dynamic, strict=True)]
+    values = [
+        None if not flag else Unfetched(leaf) if name == "jit" and is_on_device(leaf) else value_of(leaf)
+        for leaf, flag in zip(leaves, dynamic, strict=True)
+    ]
     with Staging(name, own_constants=lasting, python_numbers=lasting) as staging:
         inputs = [
             leaf if value is None else handle_like(staging.new_input(type_of(value), value), leaf)

@@ -14,6 +14,7 @@ from functrans._src.array.labelled import without_labels
 from functrans._src.array.layout import doubted, is_surely_dense
 from functrans._src.array.promotion import handles_in, has_handle, is_supported, stored_value
 from functrans._src.core import Tangent, Tracer, Value, innermost
+from functrans._src.core.device import is_on_device
 from functrans._src.ir import ArrayType, DType, is_bfloat16, is_inexact
 from functrans._src.tree.structure import Structure, match, paths
 from functrans.errors import FunctransTypeError, FunctransValueError
@@ -31,7 +32,7 @@ def is_numeric(leaf: Any) -> bool:
         return (
             is_supported(leaf.dtype) or is_bfloat16(leaf.dtype) or (leaf.dtype == object and has_handle(leaf))
         )
-    return isinstance(leaf, _PYTHON_NUMBERS)
+    return isinstance(leaf, _PYTHON_NUMBERS) or is_on_device(leaf)
 
 
 def describe(leaf: Any) -> str:

@@ -2,16 +2,25 @@
 
 import contextlib
 import dataclasses
+import functools
 import warnings
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Concatenate, NamedTuple, ParamSpec, Protocol, Self, TypeVar, cast, overload
+from typing import Any, Concatenate, NamedTuple, ParamSpec, Protocol, Self, TypeAlias, TypeVar, cast, overload
 
 import numpy as np
 
 from functrans import tree
-from functrans._src.array.handle import TracedArray
 from functrans._src.backends.table import BACKENDS, choose_backend
-from functrans._src.core import BoundedCache, Interpreter, current_staging, evaluate
+from functrans._src.core import (
+    BoundedCache,
+    Interpreter,
+    Value,
+    current_staging,
+    evaluate,
+    inside_transform,
+    peek,
+)
+from functrans._src.core.device import is_on_device, on_device, on_host
 from functrans._src.core.interpreter import CHECKER
 from functrans._src.interpreters import compiled_call
 from functrans._src.interpreters.compiled import executable
@@ -20,7 +29,7 @@ from functrans._src.rewrites.masks import Mask
 from functrans._src.singular.settle import without_settling
 from functrans._src.transforms.boundary.arguments import Argnums
 from functrans._src.transforms.boundary.calling import is_close
-from functrans._src.transforms.boundary.staged import Staged, call_on_copies
+from functrans._src.transforms.boundary.staged import Staged, call_on_copies, is_array
 from functrans._src.transforms.boundary.transformed import Function, P, R, Transformed, name_of, transform
 from functrans._src.transforms.boundary.values import (
     copied,
@@ -37,6 +46,7 @@ from functrans.errors import GuardError
 
 Q = ParamSpec("Q")
 R_co = TypeVar("R_co", covariant=True)
+_Run: TypeAlias = Callable[[Sequence[Any]], Sequence[Any]]
 
 MAX_SIGNATURES = 128
 MAX_VARIANTS = 16
@@ -69,7 +79,7 @@ class _Variant:
         self._build = result_builder(staged.outputs, staged.program.output_types)
         self._writes = bool(staged.outputs.effects.written)
         # Under another transform only the transformed Program runs, so this one is compiled when needed.
-        self._run: Callable[[Sequence[Any]], list[Any]] | None = None
+        self._run: _Run | None = None
         self.shortcut: Shortcut | None = None
 
     def call(self, signature: Signature, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -77,13 +87,21 @@ class _Variant:
         if signature.has_handles or self._writes:
             leaves = tree.leaves((args, kwargs))
             self._outputs.effects.refuse_overlaps(leaves, self.watch.arrays)
-            results = compiled_call(*signature.values, program=self.program, backend=self._backend)
-            return self._outputs.build(results, leaves)
+            run = functools.partial(compiled_call, program=self.program, backend=self._backend)
+            return self._outputs.build(
+                self._placed(lambda values: run(*values), signature)(signature.values), leaves
+            )
         if self._run is None:
-            self._run = executable(self.program, self._backend)
+            self._run = self._placed(executable(self.program, self._backend), signature)
         if self.calls == WORTHWHILE_CALLS and not kwargs:
             self.shortcut = shortcut_for(tuple(args), self.watch.unchanged, self._run, self._build)
-        return self._build(self._run(signature.values))  # type: ignore[arg-type]
+        return self._build(self._run(signature.values))
+
+    def _placed(self, run: _Run, signature: Signature) -> _Run:
+        """Results stay where the arguments are, whichever back end computes them."""
+        if not signature.is_on_device or self._backend == "cuda":
+            return run
+        return lambda values: list(map(on_device, run(list(map(on_host, values)))))
 
 
 @dataclasses.dataclass
@@ -102,7 +120,8 @@ class Jitted:
     def __init__(self, f: Function, static: StaticArguments, backend: str) -> None:
         self._f = f
         self._static = static
-        self._backend = backend
+        self._backend = choose_backend(backend).name
+        self._device_backend = "cuda" if backend == "auto" else backend  # for CuPy's arrays
         self._entries: BoundedCache[Hashable, _Entry] = BoundedCache(MAX_SIGNATURES)
         self._warned: set[str] = set()
         self._shortcut: Shortcut | None = None  # the last variant's, if its signature has no other
@@ -146,16 +165,22 @@ class Jitted:
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """What a call with these arguments compiles to: the back end, the kernels, and what is left to NumPy."""
         staged = observed_trace(self._f, *self._take_apart(args, kwargs)).staged
-        return BACKENDS[self._backend].explain(without_settling(staged.program))
+        backend = self._backend_for(Signature(args, kwargs, self._static))
+        return BACKENDS[backend].explain(without_settling(staged.program))
+
+    def _backend_for(self, signature: Signature) -> str:
+        return self._device_backend if signature.is_on_device else self._backend
 
     def _program(self, /, *args: Any) -> Program | None:
         """The Program that a call would run, if it has one. The call itself then does not trace again."""
-        entry = self._entry(Signature(args, {}, self._static))
+        entry = self._entry(signature := Signature(args, {}, self._static))
         variant = next((variant for variant in entry.variants if variant.watch.unchanged()), None)
         if variant is None and not entry.gave_up:
             trace = observed_trace(self._f, *self._take_apart(args, {}))
             variant = (
-                None if trace.staged.captured or trace.changed or trace.obstacle else self._keep(entry, trace)
+                None
+                if trace.staged.captured or trace.changed or trace.obstacle
+                else self._keep(entry, trace, signature)
             )
         return None if variant is None else variant.program
 
@@ -163,14 +188,15 @@ class Jitted:
         key = (CHECKER.get(), *signature.key)  # debug_nans has Programs of its own
         return self._entries.get(key) or self._entries.remember(key, _Entry())
 
-    def _keep(self, entry: _Entry, trace: Trace) -> _Variant:
+    def _keep(self, entry: _Entry, trace: Trace, signature: Signature) -> _Variant:
         earlier = entry.variants
         current = [variant for variant in earlier if variant.watch.unchanged()]
         outdated = [variant for variant in earlier if variant not in current]
         if not current:
             entry.wasted = 1 if not earlier or earlier[0].calls >= WORTHWHILE_CALLS else entry.wasted + 1
         # Checks must run in the order in which they were written, and native code may reorder them.
-        variant = _Variant(trace.staged, trace.watch, self._backend if CHECKER.get() is None else "numpy")
+        backend = self._backend_for(signature) if CHECKER.get() is None else "numpy"
+        variant = _Variant(trace.staged, trace.watch, backend)
         entry.variants = (variant, *current, *outdated[:MAX_OUTDATED])
         return variant
 
@@ -221,9 +247,9 @@ class Jitted:
             if staged.captured or changed or obstacle:
                 staged.outputs.effects.refuse_overlaps(call.leaves, watch.arrays)
                 with np.errstate(all="ignore"):
-                    results = evaluate(staged.program, signature.values + staged.captured)
-                return staged.outputs.build([copied(y) for y in results], call.leaves)
-            return self._keep(entry, trace).call(signature, args, kwargs)
+                    results = evaluate(staged.program, [*map(on_host, signature.values), *staged.captured])
+                return staged.outputs.build(_handed_out(results, call.leaves), call.leaves)
+            return self._keep(entry, trace, signature).call(signature, args, kwargs)
         except (
             GuardError,
             IndexError,
@@ -247,7 +273,7 @@ class Jitted:
             return self._add_variant(entry, call, signature, args, kwargs)
         output, before = self._uncompiled(*call), entry.variants
         with contextlib.suppress(Exception):
-            variant = self._keep(entry, trace)
+            variant = self._keep(entry, trace, signature)
             if is_close(variant.call(signature, args, kwargs), output):
                 entry.variants, entry.tried = (variant, *[v for v in before if v.is_flexible]), tried
                 variant.is_flexible = True
@@ -258,13 +284,18 @@ class Jitted:
     def _uncompiled(self, structure: tree.Structure, leaves: Sequence[Any], dynamic: Mask) -> Any:
         with Interpreter("jit"):  # owns no tracer; inside it, arrays behave as they do while tracing
             inputs = [
-                handle_like(value_of(leaf), leaf)
-                if flag and isinstance(leaf, TracedArray | np.ndarray)
-                else leaf
+                handle_like(value_of(leaf), leaf) if flag and is_array(leaf) else leaf
                 for leaf, flag in zip(leaves, dynamic, strict=True)
             ]
             values, outputs = call_on_copies(self._f, structure, inputs)
-        return outputs.build([copied(y) for y in values], leaves, traceable=current_staging() is not None)
+        return outputs.build(_handed_out(values, leaves), leaves, traceable=current_staging() is not None)
+
+
+def _handed_out(values: Sequence[Value], arguments: Sequence[object]) -> list[Value]:
+    """Results that were computed without a back end, as the caller's own, and where the arguments are."""
+    if inside_transform() or not any(map(is_on_device, arguments)):
+        return list(map(copied, values))
+    return [on_device(peek(y)) for y in values]
 
 
 def program_of(jitted: Function, *args: Any) -> Program | None:
@@ -311,7 +342,8 @@ def jit(
     `f` is traced once for each signature: the arguments' structure, shapes and dtypes, and the values of
     static ones. Arrays and numbers are traced, unless `static_argnums` or `static_argnames` names their
     argument; bools, strings and other objects are static. `backend` is "native" for fused machine code, "numpy"
-    for generated NumPy source, or "auto" for native where llvmlite is installed. The result also has the
-    methods `explain` and `clear_cache`.
+    for generated NumPy source, "cuda" for an NVIDIA GPU, or "auto": cuda for CuPy arguments, and else native where
+    llvmlite is installed. If an argument is a CuPy array, so are the results. The result also has the methods
+    `explain` and `clear_cache`.
     """
-    return Jitted(f, StaticArguments(f, static_argnums, static_argnames), choose_backend(backend).name)
+    return Jitted(f, StaticArguments(f, static_argnums, static_argnames), backend)

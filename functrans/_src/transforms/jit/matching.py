@@ -5,8 +5,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from functrans._src.backends.table import Runner
+from functrans._src.core.device import is_on_device
 from functrans._src.core.interpreter import CHECKER, running
+from functrans._src.ir import Concrete
 from functrans._src.tree.kinds import KINDS
 from functrans._src.usercode import define
 from functrans.errors import GuardError
@@ -32,7 +33,10 @@ RERUN = IndexError, np.linalg.LinAlgError, OverflowError
 
 
 def shortcut_for(
-    args: tuple[Any, ...], unchanged: Callable[[], bool], run: Runner, build: Callable[[Sequence[Any]], Any]
+    args: tuple[Any, ...],
+    unchanged: Callable[[], bool],
+    run: Callable[[Sequence[Concrete]], Sequence[Concrete]],
+    build: Callable[[Sequence[Any]], Any],
 ) -> Shortcut | None:
     """For calls outside any transform whose arguments have the signature of these, if they are plain data."""
     namespace: dict[str, Any] = {"unchanged": unchanged, "run": run, "build": build, "float64": np.float64}
@@ -50,7 +54,11 @@ def shortcut_for(
         source, item = pending.pop()
         name, cls = f"a{len(lines)}", type(item)
         test = f"type({name}) is {constant(cls)}"
-        if cls is np.ndarray and item.dtype.isbuiltin == 1 and item.dtype.kind in "biufc":
+        if (
+            (cls is np.ndarray or is_on_device(item))
+            and item.dtype.isbuiltin == 1
+            and item.dtype.kind in "biufc"
+        ):
             test += f" and {name}.shape == {item.shape} and {name}.dtype is {constant(item.dtype)}"
             test += f" and {name}.flags.c_contiguous is {item.flags.c_contiguous}" if item.ndim else ""
             values.append(name if item.ndim else f"{name}[()]")

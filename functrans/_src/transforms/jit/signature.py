@@ -10,6 +10,7 @@ from functrans import tree
 from functrans._src.array.handle import TracedArray, is_scalar, is_weak
 from functrans._src.array.layout import is_surely_dense
 from functrans._src.core import Tracer, Value
+from functrans._src.core.device import is_on_device
 from functrans._src.rewrites.masks import Mask
 from functrans._src.transforms.boundary.arguments import check_argnums
 from functrans._src.transforms.boundary.staged import is_dynamic
@@ -113,20 +114,24 @@ class StaticArguments:
 class Signature:
     """One pass over a call's arguments, in the order of their leaves. Every cached call pays for this."""
 
-    __slots__ = ("has_handles", "key", "values")
+    __slots__ = ("has_handles", "is_on_device", "key", "values")
 
     def __init__(self, args: Sequence[Any], kwargs: dict[str, Any], static: StaticArguments) -> None:
         self.key: list[Any] = [len(args)]
         self.values: list[Value] = []  # of the traced leaves
-        self.has_handles = False
+        self.has_handles = self.is_on_device = False
         if static.numbers or static.names:
             self.key += kwargs
             for item, is_static in static.split(args, kwargs):
                 (self._add_static if is_static else self._add)((item,), 0)
-            return
-        self._add(args, 0)
-        if kwargs:
-            self._add((kwargs,), 0)
+        else:
+            self._add(args, 0)
+            if kwargs:
+                self._add((kwargs,), 0)
+        if self.is_on_device and self.has_handles:  # inside another transform, which computes on the host
+            self.values, self.is_on_device = list(map(value_of, self.values)), False
+        if self.is_on_device:
+            self.key.append("on the device")
 
     def _add(self, items: Iterable[Any], depth: int) -> None:
         key, values = self.key, self.values
@@ -146,6 +151,10 @@ class Signature:
                 values.append(item)
             elif (kind := KINDS[cls]) is not None:
                 self._add(self._open(item, kind, depth), depth + 1)
+            elif is_on_device(item):
+                key += item.shape, item.dtype, item.flags.c_contiguous
+                values.append(item)
+                self.is_on_device = True
             elif is_dynamic(item):
                 self._add_dynamic(item)
             elif hasattr(cls, "__dlpack__") and not isinstance(item, np.ndarray):
