@@ -153,7 +153,7 @@ def test_random_bits_are_those_of_the_cpu():
         a, b, c = ft.random.split(key, 3)
         return (
             ft.random.normal(a, (500,)),
-            ft.random.integers(b, (40,), 0, 1000),
+            ft.random.integers(b, 0, 1000, (40,)),
             ft.random.uniform(c, (9, 9), "f"),
         )
 

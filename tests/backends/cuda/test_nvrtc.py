@@ -11,7 +11,7 @@ import numpy as np
 import functrans as ft
 from functrans._src.backends.cuda import compiler, operations
 from functrans._src.backends.cuda.emit import Source
-from functrans._src.ir import REGISTRY
+from functrans._src.ir.declaration import REGISTRY
 from tests.backends.cuda.checking import jit, normal, on_standin
 from tests.backends.programs import random_case, with_gradient
 

@@ -16,6 +16,7 @@ from functrans._src.backends.fuser.fusion import ExternalCall, fuse
 from functrans._src.backends.fuser.memory import ALIGNMENT, lay_out, lifetimes
 from functrans._src.backends.fuser.placement import Strided
 from functrans._src.backends.numpy.heap import expect_arrays
+from functrans._src.backends.numpy.results import after_failure
 from functrans._src.backends.numpy.source import numpy_function
 from functrans._src.ir import ArrayType, Atom, Concrete, Equation, Literal, Program, Shape, Var
 from functrans._src.usercode import define

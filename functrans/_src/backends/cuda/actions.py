@@ -162,12 +162,12 @@ class Actions:
 
     def _counted(self, body: Sequence[Task], trips: int, in_graph: bool) -> Action:
         """A loop that is too long for one graph replays one that holds many of its steps."""
-        step = self._sequence(body, in_graph)
-        many = MAX_UNROLLED // max(launch_count(body), 1) if all(map(self._fits_graph, body)) else 0
-        if in_graph or not 1 < many < trips:
-            return _in_turn([step], trips)
-        steps = _captured(_in_turn([self._sequence(body, True)], int(many)), self._lane.recorder)
-        return _in_turn([_in_turn([steps], trips // int(many)), _in_turn([step], trips % int(many))])
+        count = launch_count(body)
+        if in_graph or not count or not all(map(self._fits_graph, body)):
+            return _in_turn([self._sequence(body, in_graph)], trips)
+        step, many = self._sequence(body, True), max(int(MAX_UNROLLED // count), 1)
+        steps, rest = (_captured(_in_turn([step], n), self._lane.recorder) for n in (many, trips % many))
+        return _in_turn([_in_turn([steps], trips // many), *[rest] * bool(trips % many)])
 
     def _waiting(self, task: Control) -> Action:
         bodies, view, look = list(map(self._sequence, task.bodies)), self._view(task.selector), self._look
