@@ -13,6 +13,7 @@ import numpy as np
 
 from functrans import jit, jvp, linearize, tree, vmap
 from functrans._src.core.constants import snapshot
+from functrans._src.core.device import is_on_device
 from functrans._src.ir import Program, programs_in
 from functrans._src.primitives.contraction import contract_p
 from functrans._src.rewrites import linearize_program
@@ -21,8 +22,8 @@ from functrans._src.transforms.boundary.transformed import name_of
 from functrans._src.transforms.jit.jitted import program_of
 from functrans.curvature._fields import NAMES, Function, field
 from functrans.curvature._layout import Tree, TreeLayout
-from functrans.curvature._vectors import Array, is_finite
-from functrans.data._batch import size_in_bytes
+from functrans.curvature._vectors import Array, is_finite, library
+from functrans.data._batch import size_in_bytes, uploaded
 from functrans.data._worker import Recent
 from functrans.errors import FunctransValueError
 
@@ -59,7 +60,8 @@ class Point:
     """
 
     def __init__(self, params: Array, room: int, token: str | None = None) -> None:
-        self.params, self.room, self.token = snapshot(params), room, token or uuid.uuid4().hex
+        self.params = params if is_on_device(params) else snapshot(params)
+        self.room, self.token = room, token or uuid.uuid4().hex
         self.kept: dict[Hashable, Linearized] = {}
         self._used = 0
 
@@ -92,7 +94,8 @@ class _Visitor(NamedTuple):
 class BatchJob:
     """The job that multiplies vectors on one batch. It pickles without its compiled code.
 
-    The matrix is that in the `varied` leaves. With `is_thrifty`, it linearizes only where that pays.
+    The matrix is that in the `varied` leaves. With `is_thrifty`, it linearizes only where that pays. On a GPU
+    it never does, since only `jit` takes CuPy arrays.
     """
 
     _watched = ("functions",)
@@ -104,12 +107,14 @@ class BatchJob:
         layout: TreeLayout,
         varied: Mask = (),
         is_thrifty: bool = True,
+        backend: str = "auto",
     ) -> None:
+        self.backend, self.is_on_device = backend, backend == "cuda"
         self.kind, self.functions, self.layout, self.is_thrifty = kind, functions, layout, is_thrifty
         self.name, self.varied = NAMES[kind], varied or (True,) * len(layout.shapes)
         self.vectors = layout.block(list(map(np.asarray, self.varied)))
         # A small model's leaves are cut and joined in machine code. A large one's are views, and its time goes to BLAS.
-        is_large, vectors, mask = layout.size > _LARGE, self.vectors, self.varied
+        is_large, vectors, mask = layout.size > _LARGE and not self.is_on_device, self.vectors, self.varied
         self._open: Function = vectors.split if is_large else _same
         self._open_fixed: Function = (lambda params: omit(layout.split(params), mask)) if is_large else _same
         self._open_varied: Function = (
@@ -128,14 +133,15 @@ class BatchJob:
 
         of_leaves.__name__ = product.__name__ = name_of(functions[0])
         self._field, self._product = (
-            jit(f, backend="numpy" if is_large else "auto") for f in (of_leaves, product)
+            jit(f, backend="numpy" if is_large and backend == "auto" else backend)
+            for f in (of_leaves, product)
         )
         self._costs: dict[Hashable, Cost] = {}
         self._compiled: set[Hashable] = set()
         self._compiling = threading.RLock()
 
     def __reduce__(self) -> tuple[object, ...]:
-        return BatchJob, (self.kind, self.functions, self.layout, self.varied, self.is_thrifty)
+        return BatchJob, (self.kind, self.functions, self.layout, self.varied, self.is_thrifty, self.backend)
 
     def _flat_varied(self, params: Array) -> Array:
         return (
@@ -151,6 +157,8 @@ class BatchJob:
         linearized = point.kept.get(key)
         keeps = key is not None and point.room > 0
         is_linear = linearized is not None or keeps or len(rows) >= _WORTH_LINEARIZING
+        if self.is_on_device:
+            batch, is_linear = uploaded(batch), False
         signature = _signature(batch) if linearized is None else linearized.signature
         with self._first_alone((signature, is_linear, len(rows) >= _BLOCK)):
             if linearized is None and is_linear and self.cost(point.params, batch).pays:
@@ -165,7 +173,8 @@ class BatchJob:
         return products
 
     def _products(self, params: Array, rows: Array, batch: Tree, linearized: Linearized | None) -> Array:
-        products, blocked = np.empty(rows.shape, self.vectors.dtype), 0
+        products: Array = library(rows).empty(rows.shape, self.vectors.dtype)
+        blocked = 0
         if linearized is None:
             push = functools.partial(
                 self._product, self._open_varied(params), self._open_fixed(params), batch=batch

@@ -1,11 +1,14 @@
 """Checks of the arguments that users give, and of the symmetry of their products."""
 
 import numbers
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from functrans import tree
+from functrans._src.backends.table import choose_backend
+from functrans._src.core.device import is_on_device
 from functrans._src.ir import is_bfloat16
 from functrans._src.usercode import user_line
 from functrans.errors import ConcretizationError, FunctransTypeError, FunctransValueError
@@ -55,9 +58,21 @@ def generator(seed: Seed) -> np.random.Generator:
         ) from None
 
 
+def has_device_leaf(x: object) -> bool:
+    return type(x) is not np.ndarray and any(map(is_on_device, tree.leaves(x)))
+
+
+def backend_for(name: str, params: object = None) -> str:
+    """The argument `backend`. For parameters on the host, "auto" leaves the choice to each product."""
+    if name == "auto" and not has_device_leaf(params):
+        return name
+    return choose_backend("cuda" if name == "auto" else name).name
+
+
 def real_array(x: object, name: str) -> NDArray[Any]:
+    """A CuPy array stays one."""
     try:
-        array = np.asarray(x)
+        array = cast("NDArray[np.generic]", x) if is_on_device(x) else np.asarray(x)
     except ConcretizationError:
         raise ConcretizationError(
             f"This needs a plain array, but {name} is traced (at {user_line()}).\n"

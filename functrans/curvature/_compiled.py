@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from functrans._src.array.promotion import asarray
+from functrans._src.core.device import explaining_failures, on_host
 from functrans._src.rewrites.masks import omit, pick, spread
 from functrans._src.tree.selectors import Flag
 from functrans._src.tree.structure import match
@@ -18,7 +19,7 @@ from functrans.curvature._by_example import curvature_by_example
 from functrans.curvature._fields import Function, model_and_loss, product
 from functrans.curvature._layout import Tree, TreeLayout
 from functrans.curvature._sources import Source
-from functrans.curvature._vectors import Array, is_finite
+from functrans.curvature._vectors import Array, is_finite, placed
 from functrans.data._batch import Numbered, length
 from functrans.data._batches import weighted
 from functrans.data._dataset import DEFAULT_CACHE_BYTES, Dataset
@@ -28,8 +29,12 @@ from functrans.data._splits import refuse_dependence_on_split
 from functrans.data._stream import Stream, draw
 from functrans.errors import FunctransValueError
 
+# With no linearizations to keep, all of it goes to the data, which then need not cross the bus for each product.
+_DEVICE_CACHE_BYTES = 2**31
 
-def flat_params(layout: TreeLayout, params: Tree) -> Array:
+
+@explaining_failures
+def flat_params(layout: TreeLayout, params: Tree, wants_device: bool = False) -> Array:
     """A copy, so that later changes to the user's parameters do not reach the operator."""
     vector = layout.flat(params, "params")
     if not is_finite(vector):
@@ -38,7 +43,7 @@ def flat_params(layout: TreeLayout, params: Tree) -> Array:
             f"{layout.path(first, 'params')} is not finite: it holds a NaN or an infinity.\n"
             "Use parameters from before the training diverged."
         )
-    return vector
+    return placed(vector, wants_device)
 
 
 def changed_error(captured: Watch) -> FunctransValueError:
@@ -58,8 +63,12 @@ class CompiledSource(Source):
         self, job: BatchJob, params: Array, data: Dataset | Stream | None, executor: object, room: int
     ) -> None:
         self.job, self.data, self.executor, self.room = job, data, executor, room
-        self.name, self.is_stream, self.point = job.name, isinstance(data, Stream), Point(params, room)
+        self.name, self.is_stream, self.backend = job.name, isinstance(data, Stream), job.backend
+        self.point = Point(placed(params, self.is_on_device), room)
+        if isinstance(data, Dataset) and self.is_on_device:
+            data = data.uploaded
         self._runner = runner_for(job, data, executor) if isinstance(data, Dataset) else None
+        self._held = (data.held or []) if isinstance(data, Dataset) else []
         self._captured: Watch | None = None
         self.cache_bytes: int | None = None
 
@@ -88,7 +97,7 @@ class CompiledSource(Source):
                 raise FunctransValueError("This operator was made without data, so its loss takes none.")
             return compiled_source(self.job, params, data, self.executor, self.cache_bytes)
         moved = copy.copy(self)
-        moved.point = Point(flat_params(self.job.layout, params), self.room)
+        moved.point = Point(flat_params(self.job.layout, params, self.is_on_device), self.room)
         return moved.linearized()
 
     def block(self, layout: TreeLayout, flags: Sequence[Flag]) -> Source:
@@ -97,7 +106,7 @@ class CompiledSource(Source):
         source = self
         if not all(touched):
             varied = tuple(map(bool, spread(touched, job.varied)))
-            smaller = BatchJob(job.kind, job.functions, job.layout, varied, job.is_thrifty)
+            smaller = BatchJob(job.kind, job.functions, job.layout, varied, job.is_thrifty, job.backend)
             self.refuse_changes(even_if_fixed=True)
             source = CompiledSource(
                 smaller, self.point.params, self.data, self.executor, self.room
@@ -138,7 +147,7 @@ class CompiledSource(Source):
         self.refuse_changes(even_if_fixed=True)
         model, loss = model_and_loss(job.kind, job.functions)
         found = curvature_by_example(
-            model, loss, job.layout, self.point.params, job.varied, self.data, with_layers=False
+            model, loss, job.layout, on_host(self.point.params), job.varied, self.data, with_layers=False
         )
         return job.vectors.joined(found)
 
@@ -161,11 +170,11 @@ class CompiledSource(Source):
 
     def _multiply(self, rows: Array) -> Array:
         if isinstance(self.data, Stream):
-            batch = draw(self.data)
+            batch = draw(self.data, fetch=not self.is_on_device)
             return self.job((self.point, rows), batch, self.data.drawn - 1, None)
         if self._runner is None:
             return self.job((self.point, rows), None, None, 0)
-        if self.executor is None and self.data is not None and len(held := self.data.held or []) == 1:
+        if self.executor is None and len(held := self._held) == 1:
             return self.job((self.point, rows), held[0].batch, held[0].number, held[0].number)
         products: Array = self._runner.mean((self.point, rows))
         if not is_finite(products):
@@ -176,7 +185,13 @@ class CompiledSource(Source):
 def compiled_source(
     job: BatchJob, params: Tree, data: object, executor: object, cache_bytes: int | None
 ) -> CompiledSource:
-    room = DEFAULT_CACHE_BYTES if cache_bytes is None else cache_bytes
+    if job.is_on_device and executor is not None:
+        raise FunctransValueError(
+            "An executor shares out the batches among CPUs, but this operator's products run on one GPU.\n"
+            'Leave executor out, or use backend="native".'
+        )
+    default = _DEVICE_CACHE_BYTES if job.is_on_device else DEFAULT_CACHE_BYTES
+    room = default if cache_bytes is None else cache_bytes
     if data is None:
         refuse_executor(executor, "there is no data")
     elif isinstance(data, Stream):
@@ -196,7 +211,7 @@ def compiled_source(
         refuse_dependence_on_split(job.functions[0], job.layout.tree(flat), data)
     elif isinstance(data, Dataset) and job.kind == "gauss_newton":
         refuse_split_model(job.functions[0], job.functions[1], job.layout.tree(flat), data)
-    source = CompiledSource(job, flat, data, executor, room)
+    source = CompiledSource(job, flat, data, executor, 0 if job.is_on_device else room)
     source.cache_bytes = cache_bytes
     del flat
     return source.linearized()

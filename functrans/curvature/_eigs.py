@@ -12,7 +12,7 @@ from functrans.curvature._checks import count
 from functrans.curvature._lanczos import Decomposition
 from functrans.curvature._products import Products
 from functrans.curvature._results import Eigenpairs
-from functrans.curvature._vectors import Array, add_rows, dot, norm
+from functrans.curvature._vectors import Array, add_rows, combined, dot, norm
 from functrans.curvature._window import Ritz, Window
 
 Callback: TypeAlias = Callable[[Eigenpairs], object]
@@ -81,7 +81,7 @@ class _Search:
         least = 3 * self.wanted + 4 if matrix.max_bytes is None else 2 * self.wanted + 3
         beside = _BESIDE + self.wanted - 1
         length = min(matrix.room(least + beside) - beside, _BASIS + 3 * self.wanted)
-        rows = np.empty((min(length, self.size), self.size), matrix.dtype)
+        rows = matrix.empty(min(length, self.size))
         self.space = Decomposition(self._product, rows, matrix.eps, rng)
         # Whether the start was random, or comes down from a random one. If known, its component on each basis vector.
         self.is_random, self.lean = False, 0
@@ -257,7 +257,7 @@ class _Search:
         space, positions = self.space, self._positions()
         values, weights = space.ritz()
         values, weights = values[positions], weights[:, positions]
-        vectors = weights.T.astype(space.rows.dtype) @ space.rows[: space.known]
+        vectors = combined(weights.T, space.rows[: space.known])
         rounding = max(2 * space.eps * space.scale, space.noise if self._is_noisy() else 0)
         residuals = np.hypot.reduce(space.coupling @ weights, axis=0, initial=rounding)
         return self._so_far(values, list(vectors), residuals)

@@ -12,7 +12,7 @@ import numpy as np
 from functrans.curvature._checks import refuse_asymmetry
 from functrans.curvature._products import Products
 from functrans.curvature._results import student_factor
-from functrans.curvature._vectors import Array, dot, norm, orthogonalise, signs
+from functrans.curvature._vectors import Array, dot, norm, orthogonalise
 
 # What is wanted of a ⊙ b, as a new array.
 Statistic: TypeAlias = Callable[[Array, Array], Array]
@@ -44,7 +44,7 @@ def deflated(
             change *= math.sqrt(number * (number - 1)) / unit
             squares += np.square(change, out=change)
             del change
-            matrix.show(trace=float(mean.sum() + np.sum(exact)))
+            matrix.show(trace=float(mean.sum()) + float(np.sum(exact)))
     mean += exact
     np.sqrt(squares, out=squares)
     squares *= _WIDENING * student_factor(samples) * unit / math.sqrt(samples * (samples - 1))
@@ -55,9 +55,9 @@ def _top(
     matrix: Products, depth: int, rng: np.random.Generator, statistic: Statistic
 ) -> tuple[Array, Array | float]:
     """The basis, and the part that lies along it."""
-    basis = np.empty((depth, matrix.size), matrix.dtype)
+    basis = matrix.empty(depth)
     exact: Array | float = 0.0
-    image = matrix.image(signs(rng, 1, matrix.size, matrix.dtype)[0]) if depth else basis
+    image = matrix.image(matrix.signs(rng, 1)[0]) if depth else basis
     coupling = 0.0
     for i in range(depth):
         before, (coefficients, length) = norm(image), orthogonalise(image, basis[:i])
@@ -72,6 +72,6 @@ def _top(
 
 
 def _sample(matrix: Products, basis: Array, rng: np.random.Generator, statistic: Statistic) -> Array:
-    (probe,) = signs(rng, 1, matrix.size, matrix.dtype)
+    (probe,) = matrix.signs(rng, 1)
     orthogonalise(image := matrix.image(probe), basis)
     return statistic(probe, image)

@@ -12,7 +12,7 @@ from functrans.curvature._fields import Function
 from functrans.curvature._layers import Rearrangement, as_matrix, from_matrix
 from functrans.curvature._layout import Tree, TreeLayout
 from functrans.curvature._sources import Source
-from functrans.curvature._vectors import Array, is_finite
+from functrans.curvature._vectors import Array, beside, is_finite, placed
 from functrans.data._dataset import Dataset
 from functrans.errors import FunctransValueError
 
@@ -47,9 +47,12 @@ class Kronecker(Source):
         layout: TreeLayout,
         kept: tuple[bool, ...],
         data: object,
+        backend: str = "auto",
     ) -> None:
         self.blocks, self.functions, self.layout, self.kept, self.data = blocks, functions, layout, kept, data
-        self._values = np.concatenate([block.values for block in blocks])
+        self.backend, self._values = backend, np.concatenate([block.values for block in blocks])
+        self._placed_values = placed(self._values, self.is_on_device)
+        self._bases = [[placed(basis, self.is_on_device) for basis in block.bases] for block in blocks]
 
     @classmethod
     def of(
@@ -59,32 +62,40 @@ class Kronecker(Source):
         kept: tuple[bool, ...],
         params: Tree,
         data: object,
+        backend: str,
     ) -> "Kronecker":
         flat, dataset = flat_params(layout, params), Dataset(data)
         found = curvature_by_example(*functions, layout, flat, kept, dataset, with_layers=True)
         refuse_split_model(*functions, layout.tree(flat), dataset)
-        return cls(list(map(_block, found)), functions, layout, kept, data)
+        return cls(list(map(_block, found)), functions, layout, kept, data, backend)
 
     def at(self, params: Tree, data: object) -> Source:
-        return self.of(self.functions, self.layout, self.kept, params, self.data if data is None else data)
+        return self.of(
+            self.functions, self.layout, self.kept, params, self.data if data is None else data, self.backend
+        )
 
     def block(self, layout: TreeLayout, flags: Sequence[Flag]) -> Source:
         if any(flag.ndim for flag in flags):
             return super().block(layout, flags)
         own, blocks = iter(flags), [block for block, flag in zip(self.blocks, flags, strict=True) if flag]
         return Kronecker(
-            blocks, self.functions, self.layout, tuple([k and bool(next(own)) for k in self.kept]), self.data
+            blocks,
+            self.functions,
+            self.layout,
+            tuple([k and bool(next(own)) for k in self.kept]),
+            self.data,
+            self.backend,
         )
 
     def multiply(self, rows: Array) -> Array:
-        return self.spectral(self._values, rows)
+        return self.spectral(self._placed_values, rows)
 
     def spectrum(self) -> Array:
         return self._values
 
     def spectral(self, values: Array, rows: Array) -> Array:
-        products, start = np.empty_like(rows), 0
-        for own, bases, steps in self.blocks:
+        products, values, start = np.empty_like(rows), beside(values, rows), 0
+        for (own, _, steps), bases in zip(self.blocks, self._bases, strict=True):
             span, start = slice(start, start + own.size), start + own.size
             for row, out in zip(rows[:, span], products[:, span], strict=True):
                 if bases:

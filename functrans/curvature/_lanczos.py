@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from functrans.curvature._checks import refuse_asymmetry
-from functrans.curvature._vectors import Array, add_rows, dot, dots, norm, orthogonalise, recombine
+from functrans.curvature._vectors import Array, add_rows, beside, dot, dots, norm, orthogonalise, recombine
 
 # The chance that a `BoundTest` overlooks an eigenvalue that lies right at its bound. Further out it is far less.
 _RISK = 1e-3
@@ -111,7 +111,7 @@ class Decomposition:
         self.projected[:], self.known, self.used = 0, 0, 0
 
     def random_vector(self) -> Array:
-        return self.rng.standard_normal((self.rows.shape[1],), dtype=self.rows.dtype)
+        return beside(self.rng.standard_normal((self.rows.shape[1],), dtype=self.rows.dtype), self.rows)
 
     def add(self, vector: Array) -> Array:
         """Widen the frontier to hold `vector`, which is overwritten. Returns its coordinates there."""
@@ -160,7 +160,8 @@ class Decomposition:
         kept, width = len(values), self.used - self.known
         coupling = self.coupling @ vectors
         recombine(self.rows[: self.known], vectors.T)
-        self.rows[kept : kept + width] = self.rows[self.known : self.used]
+        for i in range(width):  # CuPy's copy between slices that overlap is undefined
+            self.rows[kept + i] = self.rows[self.known + i]
         self.known, self.used = kept, kept + width
         self.projected[:] = 0
         self.projected[:kept, :kept] = np.diag(values)

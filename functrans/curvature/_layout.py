@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from functrans import tree
+from functrans._src.core.device import is_on_device
 from functrans._src.tree.selectors import Flag, Selector, dotted_paths, select
 from functrans._src.tree.structure import match, paths
 from functrans.curvature._checks import real_array
-from functrans.curvature._vectors import Array
+from functrans.curvature._vectors import Array, placed
 from functrans.errors import FunctransValueError
 
 # Nested containers of arrays and numbers, such as params or a batch.
@@ -63,7 +64,7 @@ class TreeLayout:
         return np.concatenate([np.reshape(leaf, -1) for leaf in leaves], dtype=self.dtype)
 
     def arrays(self, other: Tree, name: str) -> list[Array]:
-        """The leaves of another tree of this structure and these shapes."""
+        """The leaves of another tree of this structure and these shapes. If any is on the GPU, all are."""
         leaves = [other] if self.is_one_array else match(self.structure, other, name, "params")
         arrays = [real_array(leaf, name) for leaf in leaves]
         for i, (array, shape) in enumerate(zip(arrays, self.shapes, strict=True)):
@@ -72,7 +73,7 @@ class TreeLayout:
                     f"{self.path(i, name)} has shape {array.shape}, where params has {shape}.\n"
                     f"Give {name} the shapes of params."
                 )
-        return arrays
+        return [placed(array, True) for array in arrays] if any(map(is_on_device, arrays)) else arrays
 
     def is_tree(self, x: Tree) -> bool:
         """Whether `x` is meant as a tree like params, and not as a flat vector or as columns."""

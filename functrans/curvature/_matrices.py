@@ -12,7 +12,7 @@ from functrans._src.core import suspended
 from functrans._src.transforms.boundary.transformed import name_of
 from functrans._src.tree.selectors import dotted_paths
 from functrans.curvature._batch_job import BatchJob
-from functrans.curvature._checks import real_array
+from functrans.curvature._checks import backend_for, real_array
 from functrans.curvature._compiled import compiled_source
 from functrans.curvature._derivatives import plain
 from functrans.curvature._fields import Function
@@ -95,11 +95,14 @@ def _operator(
     executor: Workers,
     progress: bool | None,
     cache_bytes: int | None,
+    backend: str,
 ) -> Operator:
     if cache_bytes is not None and not (isinstance(cache_bytes, numbers.Real) and cache_bytes >= 0):
         raise FunctransValueError(f"cache_bytes must be a number of bytes or None, but is {cache_bytes!r}.")
     layout = _layout(point := plain(params))
-    job = BatchJob(kind, functions, layout, is_thrifty=cache_bytes is None)
+    job = BatchJob(
+        kind, functions, layout, is_thrifty=cache_bytes is None, backend=backend_for(backend, point)
+    )
     with suspended():
         source = compiled_source(job, point, data, executor, cache_bytes)
     return from_source(source, layout, progress, params)
@@ -113,6 +116,7 @@ def hessian(
     executor: Workers = None,
     progress: bool | None = None,
     cache_bytes: int | None = None,
+    backend: str = "auto",
 ) -> Operator:
     """The Hessian of `loss(params)`, or of the mean over `data` of `loss(params, batch)`, itself the batch's mean.
 
@@ -122,9 +126,13 @@ def hessian(
     Up to `cache_bytes` hold a copy of the data, and then the part of a product that does not depend on the
     vector. The default is 1 GiB, spent where it saves time, but nothing for data that is read on demand, such as a
     loader or memory-mapped arrays. Later changes to `params` or the data either do not reach the operator, or raise.
+
+    `backend` is as in `jit`. With "cuda", which "auto" means for CuPy `params`, the parameters, the estimators'
+    vectors and data of up to `cache_bytes` (by default 2 GiB) stay on the GPU. Vectors come back as CuPy arrays if
+    `params` or the given vector holds any.
     """
     _require_function("hessian", "loss", loss, *(["params"] if data is None else ["params", "batch"]))
-    return _operator("hessian", (loss,), params, data, executor, progress, cache_bytes)
+    return _operator("hessian", (loss,), params, data, executor, progress, cache_bytes, backend)
 
 
 def gauss_newton(
@@ -136,6 +144,7 @@ def gauss_newton(
     executor: Workers = None,
     progress: bool | None = None,
     cache_bytes: int | None = None,
+    backend: str = "auto",
 ) -> Operator:
     """The Gauss-Newton matrix Jᵀ(∇²loss)J of `loss(model(params, batch), batch)`, where J is the model's Jacobian.
 
@@ -144,7 +153,7 @@ def gauss_newton(
     _require_function("gauss_newton", "model", model, "params", "batch")
     _require_function("gauss_newton", "loss", loss, "outputs", "batch")
     _require_data("gauss_newton", data)
-    return _operator("gauss_newton", (model, loss), params, data, executor, progress, cache_bytes)
+    return _operator("gauss_newton", (model, loss), params, data, executor, progress, cache_bytes, backend)
 
 
 def empirical_fisher(
@@ -155,6 +164,7 @@ def empirical_fisher(
     executor: Workers = None,
     progress: bool | None = None,
     cache_bytes: int | None = None,
+    backend: str = "auto",
 ) -> Operator:
     """The mean over the examples of ggᵀ, where g is the gradient of `example_loss(params, example)`.
 
@@ -162,33 +172,49 @@ def empirical_fisher(
     """
     _require_function("empirical_fisher", "example_loss", example_loss, "params", "example")
     _require_data("empirical_fisher", data)
-    return _operator("empirical_fisher", (example_loss,), params, data, executor, progress, cache_bytes)
+    return _operator(
+        "empirical_fisher", (example_loss,), params, data, executor, progress, cache_bytes, backend
+    )
 
 
 def kfac(
-    model: Callable[[Tree, Tree], Tree], loss: Callable[[Tree, Tree], Tree], params: Tree, data: Data
+    model: Callable[[Tree, Tree], Tree],
+    loss: Callable[[Tree, Tree], Tree],
+    params: Tree,
+    data: Data,
+    *,
+    backend: str = "auto",
 ) -> Operator:
     """The Kronecker-factored approximation of `gauss_newton` (Martens and Grosse, 2015), from one pass over the data.
 
     Each leaf that enters one matrix product or convolution gets a block `inputs ⊗ outputs`, and any other leaf its
     exact diagonal. `solve`, `logdet`, `trace`, `apply` and `sample` are then exact and take no products, also after
     scaling and shifting. Beyond 256 outputs for each example, it samples 16 combinations of them.
+
+    With `backend="cuda"` the factors are found on the host, and then applied on the GPU.
     """
     _require_function("kfac", "model", model, "params", "batch")
     _require_function("kfac", "loss", loss, "outputs", "batch")
     _require_data("kfac", data)
     layout = _layout(point := plain(params))
     with suspended():
-        source = Kronecker.of((model, loss), layout, (True,) * len(layout.shapes), point, data)
+        source = Kronecker.of(
+            (model, loss), layout, (True,) * len(layout.shapes), point, data, backend_for(backend, point)
+        )
     return from_source(source, layout, None, params)
 
 
 def ntk(
-    model: Callable[[Tree, Tree], Tree], params: Tree, inputs: Tree, *, progress: bool | None = None
+    model: Callable[[Tree, Tree], Tree],
+    params: Tree,
+    inputs: Tree,
+    *,
+    progress: bool | None = None,
+    backend: str = "auto",
 ) -> Operator:
     """The neural tangent kernel J Jᵀ, for the Jacobian J of `model(params, inputs)`. Its trees are like the outputs."""
     _require_function("ntk", "model", model, "params", "inputs")
     point = plain(params)
     with suspended():
-        source = TangentKernel(model, _layout(point), point, inputs)
+        source = TangentKernel(model, _layout(point), point, inputs, backend_for(backend, point))
     return from_source(source, source.outputs, progress, params)

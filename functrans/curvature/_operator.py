@@ -11,6 +11,7 @@ import numpy as np
 
 from functrans import tree
 from functrans._src.array.promotion import is_traced
+from functrans._src.core.device import explaining_failures, on_host
 from functrans.curvature._checks import Seed, count, ends, generator, tolerance
 from functrans.curvature._derivatives import plain
 from functrans.curvature._eigs import Start, Wanted, eigs
@@ -24,7 +25,7 @@ from functrans.curvature._sources import Source
 from functrans.curvature._streaming import stream_eigs
 from functrans.curvature._symmetric import Symmetric
 from functrans.curvature._trace import diagonal, trace, trace_by_leaf
-from functrans.curvature._vectors import Array, norm, signs
+from functrans.curvature._vectors import Array, beside, library, norm, signs
 from functrans.errors import FunctransTypeError, FunctransValueError, unsupported
 
 
@@ -58,6 +59,7 @@ class Operator(Symmetric):
 
     `matvec` is never traced, and gets one plain 1-D array of `size` and `dtype` for each product.
     `progress` shows a bar always (True), never (False), or on long runs in a terminal or notebook (None).
+    With `backend="cuda"`, `matvec` gets and returns CuPy arrays, and the estimators keep their vectors on the GPU.
 
     `c * H`, `H / c`, `-H`, `H + G` and `H - G` are operators too. Each estimator's `max_bytes` caps the vectors that
     it holds. The default is 256 MiB, or a dozen vectors if that is more.
@@ -71,8 +73,11 @@ class Operator(Symmetric):
             )
         return self._products(max_bytes)
 
+    def _tree(self, vector: Array) -> Tree:
+        return self._layout.tree(self._outside(vector))
+
     def _roots(self, preconditioner: Tree) -> Array:
-        entries = self._flat(preconditioner, "the preconditioner")
+        entries = self._inside(self._flat(preconditioner, "the preconditioner"))
         if not entries.min() > 0:
             raise FunctransValueError(
                 "The preconditioner must hold positive numbers.\nAdd a small constant to it."
@@ -94,7 +99,7 @@ class Operator(Symmetric):
             start.vectors[: min(top, start.top)]
             + start.vectors[max(start.top, len(start.vectors) - bottom) :]
         )
-        vectors = [self._flat(plain(vector), "a vector of start") for vector in given]
+        vectors = [self._inside(self._flat(plain(vector), "a vector of start")) for vector in given]
         if roots is not None:
             vectors = [_unit(vector / roots) for vector in vectors]
         goes_on = getattr(start, "resumable", False) and (start.top, len(start.vectors)) == (
@@ -112,6 +117,7 @@ class Operator(Symmetric):
     def eigs(
         self, top: int | None = None, bottom: int = 0, *, burnin: int | None, **options: Unpack[_EigsOptions]
     ) -> StreamEigenpairs: ...
+    @explaining_failures
     def eigs(
         self,
         top: int | None = None,
@@ -153,7 +159,7 @@ class Operator(Symmetric):
 
         def finished(result: Any) -> Any:
             rows = result.vectors if roots is None else [_unit(roots * vector) for vector in result.vectors]
-            return replace(result, vectors=list(map(self._layout.tree, rows)) if vectors else [])
+            return replace(result, vectors=list(map(self._tree, rows)) if vectors else [])
 
         rng, begin = generator(seed), self._start(start, top, bottom, roots)
         result: Eigenpairs | StreamEigenpairs
@@ -171,7 +177,8 @@ class Operator(Symmetric):
         if (traced := self._traced) is not None:
             rows = result.vectors if roots is None else [roots * vector for vector in result.vectors]
             values = [
-                traced.with_slope(value, [(v, v)]) for value, v in zip(result.values, rows, strict=True)
+                traced.with_slope(value, [(v, v)])
+                for value, v in zip(result.values, map(on_host, rows), strict=True)
             ]
             found = replace(found, values=np.stack(values), vectors=traced.unknown(found.vectors))
         return found  # type: ignore[no-any-return]
@@ -210,6 +217,7 @@ class Operator(Symmetric):
     def trace(
         self, products: int = 100, *, by: Literal["leaf"], **options: Unpack[_Sampling]
     ) -> Estimate[Tree]: ...
+    @explaining_failures
     def trace(
         self, products: int = 100, *, by: str | None = None, max_bytes: float | None = None, seed: Seed = 0
     ) -> Estimate[Any]:
@@ -233,6 +241,7 @@ class Operator(Symmetric):
         pairs = ((z, z) for z in self._probes(products, seed))
         return replace(found, value=self._traced.with_slope(np.float64(found.value), pairs))
 
+    @explaining_failures
     def diagonal(
         self, products: int = 100, *, exact: bool = False, max_bytes: float | None = None, seed: Seed = 0
     ) -> Estimate[Tree]:
@@ -248,8 +257,9 @@ class Operator(Symmetric):
             flat = Estimate("diagonal", entries, np.zeros_like(entries), 0)
         else:
             flat = diagonal(matrix, products, seed)
-        return replace(flat, value=self._layout.tree(flat.value), stderr=self._layout.tree(flat.stderr))
+        return replace(flat, value=self._tree(flat.value), stderr=self._tree(flat.stderr))
 
+    @explaining_failures
     def logdet(
         self, products: int | None = None, *, max_bytes: float | None = None, seed: Seed = 0
     ) -> Estimate[float]:
@@ -269,6 +279,7 @@ class Operator(Symmetric):
         pairs = ((self._solved(z[None], [0.0], options, max_bytes)[0][0], z) for z in probes)
         return replace(found, value=self._traced.with_slope(np.float64(found.value), pairs))
 
+    @explaining_failures
     def density(
         self,
         probes: int = 8,
@@ -289,13 +300,13 @@ class Operator(Symmetric):
     # Functions of the matrix.
 
     def _applied(self, function: Spectral, rows: Array, tol: float, max_bytes: float | None) -> Array:
-        matrix = self._fixed_products("apply", max_bytes)
+        matrix, inside = self._fixed_products("apply", max_bytes), self._inside(rows)
         if (values := self._spectrum()) is not None:
-            return self._source.spectral(checked(function, values), rows)
-        return np.stack(
-            [apply(matrix, function, row, tolerance(tol, 1e-8, 100 * matrix.eps)) for row in rows]
-        )
+            return beside(self._source.spectral(checked(function, values), inside), rows)
+        tol = tolerance(tol, 1e-8, 100 * matrix.eps)
+        return beside(np.stack([apply(matrix, function, row, tol) for row in inside]), rows)
 
+    @explaining_failures
     def apply(
         self, function: Spectral, v: Tree, *, tol: float = 1e-8, max_bytes: float | None = None
     ) -> Tree:
@@ -304,8 +315,9 @@ class Operator(Symmetric):
         rows, restore = self._rows(v)
         if is_traced(rows):
             raise unsupported("`apply`", "Pass stop_gradient(v).")
-        return restore(self._applied(function, np.asarray(rows), tol, max_bytes))
+        return restore(self._applied(function, library(rows).asarray(rows), tol, max_bytes))
 
+    @explaining_failures
     def sample(
         self, n: int, seed: Seed = 0, *, tol: float = 1e-4, max_bytes: float | None = None
     ) -> list[Tree]:
@@ -313,7 +325,7 @@ class Operator(Symmetric):
         self._require_plain("A sample")
         rng = generator(seed)
         draws = (rng.standard_normal((1, self.shape[0]), self.dtype) for _ in range(count(n, "n", 0)))
-        return [self._layout.tree(self._applied(inverse_root, z, tol, max_bytes)[0]) for z in draws]
+        return [self._tree(self._applied(inverse_root, self._inside(z), tol, max_bytes)[0]) for z in draws]
 
     # Solving.
 
@@ -335,11 +347,13 @@ class Operator(Symmetric):
         self, rows: Array, dampings: list[float], options: Options, max_bytes: float | None
     ) -> tuple[list[Array], Array, str, int]:
         """For each damping, the solutions and their residuals. Then any shortfall, and the products."""
-        matrix = self._fixed_products("solve", max_bytes)
+        matrix, inside = self._fixed_products("solve", max_bytes), self._inside(rows)
         if (values := self._spectrum()) is None:
-            return (*solve(matrix, rows, dampings, options), matrix.count)
-        xs = [self._source.spectral(checked(np.reciprocal, values + damping), rows) for damping in dampings]
-        return xs, np.zeros((len(xs), len(rows))), "", 0
+            xs, residuals, shortfall = solve(matrix, inside, dampings, options)
+        else:
+            xs = [self._source.spectral(checked(np.reciprocal, values + c), inside) for c in dampings]
+            residuals, shortfall = np.zeros((len(xs), len(rows))), ""
+        return [beside(x, rows) for x in xs], residuals, shortfall, matrix.count
 
     def _solved(
         self, rows: Array, dampings: list[float], options: Options, max_bytes: float | None
@@ -355,6 +369,7 @@ class Operator(Symmetric):
     def solve(
         self, b: Tree, damping: Dampings, **options: Unpack[_SolveOptions]
     ) -> Solution[list[Tree], Array]: ...
+    @explaining_failures
     def solve(
         self,
         b: Tree,
@@ -381,12 +396,14 @@ class Operator(Symmetric):
                 f"start must be an earlier result of solve, but is a {type(start).__name__}."
             )
         earlier = [] if start is None else start.x if np.ndim(start.damping) else [start.x]
-        starts = [self._rows(plain(x), "the x of start")[0] for x in earlier]
+        starts = [self._inside(self._rows(plain(x), "the x of start")[0]) for x in earlier]
         options = Options(tol, max_products, starts, self._scalings(preconditioner))
         (rows, restore), dampings = self._rows(b, "b"), dampings_of(plain(damping))
-        known, each = np.asarray(plain(rows)), dampings.ravel().tolist()
+        if has_slope := self._traced is not None or is_traced([rows, damping]):
+            rows = on_host(rows)
+        known, each = library(rows).asarray(plain(rows)), dampings.ravel().tolist()
         xs, residuals, shortfall, products = self._solutions(known, each, options, max_bytes)
-        if not shortfall and (self._traced is not None or is_traced([rows, damping])):
+        if not shortfall and has_slope:
 
             def solver(i: int) -> Callable[[object, Array], Array]:
                 x = xs[i]

@@ -5,11 +5,13 @@ import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from functrans.curvature._vectors import Array
+from functrans._src.core.device import cupy
+from functrans.curvature._vectors import Array, placed, signs
 from functrans.errors import FunctransTypeError, FunctransValueError, missing_extra
 
 # A run that ends sooner than this many seconds shows no bar unless one was asked for.
@@ -24,6 +26,7 @@ class Products:
 
     The matrix supplies only `multiply`, which takes k vectors as the rows of an array, leaves them as they are,
     and returns their products as a new finite (k, size) array of `dtype`, with a relative rounding of `eps`.
+    An estimator makes its vectors with `empty`, `signs` or `placed`, which put them where the products are taken.
     """
 
     multiply: Callable[[Array], Array]
@@ -32,8 +35,24 @@ class Products:
     eps: float
     wants_bar: bool | None = False
     max_bytes: float | None = None
+    is_on_device: bool = False
     count: int = 0
     _bar: Any = None
+
+    @property
+    def _library(self) -> ModuleType:
+        return cupy() if self.is_on_device else np
+
+    def placed(self, array: Array) -> Array:
+        return placed(array, self.is_on_device)
+
+    def empty(self, number: int) -> Array:
+        rows: Array = self._library.empty((number, self.size), self.dtype)
+        return rows
+
+    def signs(self, rng: np.random.Generator, number: int) -> Array:
+        """Drawn on the host, so that a seed gives the same probes everywhere."""
+        return self.placed(signs(rng, number, self.size, self.dtype))
 
     def room(self, least: int) -> int:
         """How many vectors an estimator may hold, with those that a product needs, if it cannot do under `least`."""
@@ -68,11 +87,13 @@ class Products:
 
     def columns(self, start: int, number: int) -> Array:
         """Up to `number` columns of the matrix, from `start` on."""
-        return self.images(np.eye(min(number, self.size - start), self.size, start, dtype=self.dtype)).T
+        return self.images(
+            self._library.eye(min(number, self.size - start), self.size, start, dtype=self.dtype)
+        ).T
 
     def dense(self, step: int = 64) -> Array:
         """The whole matrix, `step` columns at a time, so that one pass over the data serves them all."""
-        matrix = np.empty((self.size, self.size), self.dtype)
+        matrix = self.empty(self.size)
         with self.progress("dense", self.size):
             for start in range(0, self.size, step):
                 matrix[:, start : start + step] = self.columns(start, step)

@@ -11,11 +11,12 @@ import math
 
 import numpy as np
 
+from functrans._src.core.device import on_host
 from functrans.curvature._checks import Seed, count, generator, refuse_asymmetry
 from functrans.curvature._lanczos import BoundTest, Recurrence
 from functrans.curvature._products import Products
 from functrans.curvature._results import Density, Estimate, reported, student_factor
-from functrans.curvature._vectors import Array, signs
+from functrans.curvature._vectors import Array
 from functrans.errors import FunctransValueError
 
 # The eigenproblem of a rule with more nodes would cost more than its products.
@@ -39,13 +40,10 @@ class _Probe(Recurrence):
 
 def _run_probes(matrix: Products, number: int, steps: int, rng: np.random.Generator) -> list[_Probe]:
     """Probes advance side by side, so that one pass over the data serves many."""
-    size = matrix.size
     group = max(1, min(64, matrix.room(5) // 5))
     probes = []
     for first in range(0, number, group):
-        probes += [
-            _Probe(start, matrix.eps) for start in signs(rng, min(group, number - first), size, matrix.dtype)
-        ]
+        probes += [_Probe(start, matrix.eps) for start in matrix.signs(rng, min(group, number - first))]
         for _ in range(steps):
             _advance(matrix, [probe for probe in probes[first:] if not probe.is_exact])
         for probe in probes[first:]:
@@ -56,7 +54,7 @@ def _run_probes(matrix: Products, number: int, steps: int, rng: np.random.Genera
 def _advance(matrix: Products, probes: list[_Probe]) -> None:
     if probes:
         images = matrix.images(
-            np.array([probe.vector for probe in probes]) if probes[1:] else probes[0].vector[None]
+            np.stack([probe.vector for probe in probes]) if probes[1:] else probes[0].vector[None]
         )
         for probe, image in zip(probes, images, strict=True):
             probe.advance(image)
@@ -67,7 +65,7 @@ def _fits_densely(matrix: Products) -> bool:
 
 
 def _all_eigenvalues(matrix: Products) -> Array:
-    dense = matrix.dense().astype(np.float64, copy=False)
+    dense = on_host(matrix.dense()).astype(np.float64, copy=False)
     refuse_asymmetry(np.abs(dense - dense.T).max(), np.abs(dense).max(), matrix.eps)
     return np.linalg.eigvalsh(dense)
 
@@ -84,7 +82,7 @@ def logdet(matrix: Products, budget: int | None, seed: Seed) -> Estimate[float]:
         return Estimate("logdet", float(logarithms(_all_eigenvalues(matrix), eps).sum()), 0.0, size)
 
     with matrix.progress("logdet", products):
-        pilot = _Probe(signs(rng, 1, size, matrix.dtype)[0], eps)
+        pilot = _Probe(matrix.signs(rng, 1)[0], eps)
         tail, is_positive = _run_pilot(matrix, pilot, products, is_thorough=budget is None)
         del pilot.vector, pilot.previous
         left = products - min(len(pilot.alphas), products // 3)

@@ -182,7 +182,7 @@ class Estimate(_Table, Generic[_Value]):
         for name, leaf, stderr in zip(names, leaves, tree.leaves(self.stderr), strict=True):
             if np.size(leaf):
                 figures = (np.mean(leaf), np.min(leaf), np.max(leaf), np.mean(stderr))
-                rows.append([name, f"{np.size(leaf):,}", *(f"{figure:.3g}" for figure in figures)])
+                rows.append([name, f"{np.size(leaf):,}", *(f"{float(figure):.3g}" for figure in figures)])
         return title, rows
 
 

@@ -9,10 +9,11 @@ from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
+from functrans._src.core.device import on_host
 from functrans.curvature._checks import count, real_array, tolerance
 from functrans.curvature._lanczos import Recurrence
 from functrans.curvature._products import Products
-from functrans.curvature._vectors import Array, add_rows, dot, norm, recombine
+from functrans.curvature._vectors import Array, add_rows, dot, library, norm, recombine
 from functrans.errors import FunctransValueError
 
 Dampings: TypeAlias = Sequence[float] | Array
@@ -35,7 +36,7 @@ class Options(NamedTuple):
 
 
 def dampings_of(damping: float | Dampings) -> Array:
-    dampings = real_array(damping, "damping").astype(np.float64)
+    dampings = real_array(on_host(damping), "damping").astype(np.float64)
     if dampings.ndim > 1 or not dampings.size or not np.isfinite(dampings).all():
         raise FunctransValueError(f"damping must be a finite number or a list of them, but is {damping!r}.")
     return dampings
@@ -93,7 +94,7 @@ def _together(matrix: Products, solvers: list[Asks[None]]) -> None:
     waiting = {solver: vector for solver in solvers if (vector := next(solver, None)) is not None}
     while waiting:
         vectors = list(waiting.values())
-        images = matrix.images(np.array(vectors) if vectors[1:] else vectors[0][None])
+        images = matrix.images(np.stack(vectors) if vectors[1:] else vectors[0][None])
         for solver, image in zip(list(waiting), images, strict=True):
             try:
                 waiting[solver] = solver.send(image)
@@ -191,7 +192,7 @@ class _Solver:
         """
         eps = self.matrix.eps
         running = systems = [_Minres(b, damping, 0.9 * tol, eps) for damping in dampings]
-        rows = np.empty((self.basis, len(b)), b.dtype)
+        rows = library(b).empty((self.basis, len(b)), b.dtype)
         run, kept = Recurrence(b, eps, self.scale if image == self._image else 0.0), 0
         while True:
             if len(run.alphas) < len(rows):

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from functrans._src.tree.selectors import Flag
 from functrans.curvature._checks import real_array
 from functrans.curvature._layout import Tree, TreeLayout
-from functrans.curvature._vectors import Array, is_finite
+from functrans.curvature._vectors import Array, beside, is_finite, library, placed
 from functrans.errors import FunctransTypeError, FunctransValueError
 
 
@@ -18,10 +18,20 @@ class Source:
 
     name: str
     is_stream = False
+    backend = "auto"
+
+    @property
+    def is_on_device(self) -> bool:
+        """Whether `multiply` and `spectral` take and give CuPy arrays."""
+        return self.backend == "cuda"
 
     def multiply(self, rows: Array) -> Array:
         """A new (k, size) array of finite products, one for each row. `rows` is left as it is."""
         raise NotImplementedError
+
+    def multiply_anywhere(self, rows: Array) -> Array:
+        """The same for rows on the host or on the GPU, with the products where they are."""
+        return beside(self.multiply(placed(rows, self.is_on_device)), rows)
 
     def at(self, params: Tree, data: object) -> "Source":
         """The same matrix at other parameters, and on other data if that is not None."""
@@ -60,8 +70,8 @@ class Matvec(Source):
 
     name = "operator"
 
-    def __init__(self, matvec: Callable[[Array], ArrayLike]) -> None:
-        self.matvec = matvec
+    def __init__(self, matvec: Callable[[Array], ArrayLike], backend: str = "auto") -> None:
+        self.matvec, self.backend = matvec, backend
 
     def multiply(self, rows: Array) -> Array:
         products = np.empty_like(rows)
@@ -74,7 +84,7 @@ class Matvec(Source):
                     "Return one flat vector of the operator's size."
                 )
             with np.errstate(over="ignore"):
-                out[:] = product
+                out[:] = beside(product, out)
             if not is_finite(out):
                 raise FunctransValueError(
                     "matvec returned a product that is not finite.\nLook for a NaN or an overflow in it."
@@ -87,12 +97,16 @@ class PrincipalBlock(Source):
 
     def __init__(self, whole: Source, size: int, dtype: DTypeLike, positions: NDArray[np.intp]) -> None:
         self.whole, self.size, self.dtype, self.positions = whole, size, dtype, positions
-        self.name, self.is_stream = whole.name, whole.is_stream
+        self.name, self.is_stream, self.backend = whole.name, whole.is_stream, whole.backend
+
+    @functools.cached_property
+    def _placed_positions(self) -> NDArray[np.intp]:
+        return placed(self.positions, self.is_on_device)
 
     def multiply(self, rows: Array) -> Array:
-        padded = np.zeros((len(rows), self.size), self.dtype)
-        padded[:, self.positions] = rows
-        return self.whole.multiply(padded).take(self.positions, axis=1).astype(rows.dtype, copy=False)
+        padded = library(rows).zeros((len(rows), self.size), self.dtype)
+        padded[:, self._placed_positions] = rows
+        return self.whole.multiply(padded).take(self._placed_positions, axis=1).astype(rows.dtype, copy=False)
 
     def at(self, params: Tree, data: object) -> Source:
         return PrincipalBlock(self.whole.at(params, data), self.size, self.dtype, self.positions)
@@ -119,11 +133,12 @@ class Combination(Source):
         names = [part.name if weight == 1 else f"{weight:g} * {part.name}" for weight, part in self.terms]
         self.name = " + ".join(names) if len(names) <= 3 else f"sum of {len(names)} operators"
         self.is_stream = any(part.is_stream for _, part in self.terms)
+        self.backend = "cuda" if any(part.is_on_device for _, part in self.terms) else "auto"
 
     def multiply(self, rows: Array) -> Array:
         total = np.zeros_like(rows)
         for weight, part in self.terms:
-            products = part.multiply(rows)
+            products = part.multiply_anywhere(rows)
             with np.errstate(over="ignore", invalid="ignore"):
                 total += np.multiply(products, weight, out=products)
         if not is_finite(total):

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from functrans._src.core.device import on_host
 from functrans.curvature._batch_job import BatchJob
 from functrans.curvature._compiled import CompiledSource
 from functrans.curvature._kronecker import Block, Kronecker
@@ -13,7 +14,7 @@ from functrans.data._dataset import Dataset
 
 def stored(source: Source) -> tuple[Any, ...]:
     if isinstance(source, Matvec):
-        return "matvec", source.matvec
+        return "matvec", source.matvec, source.backend
     if isinstance(source, PrincipalBlock):
         return "block", stored(source.whole), source.size, source.dtype, source.positions
     if isinstance(source, Combination):
@@ -26,21 +27,23 @@ def stored(source: Source) -> tuple[Any, ...]:
             source.layout.stored(),
             source.kept,
             source.data,
+            source.backend,
         )
     if isinstance(source, TangentKernel):
-        return "ntk", source.model, source.layout.stored(), source.params, source.inputs
+        return "ntk", source.model, source.layout.stored(), source.params, source.inputs, source.backend
     assert isinstance(source, CompiledSource)
     job, data = source.job, source.data.stored() if isinstance(source.data, Dataset) else source.data
     return (
         job.kind,
         job.functions,
         job.layout.stored(),
-        source.point.params,
+        on_host(source.point.params),
         data,
         source.executor,
         source.room,
         job.varied,
         source.cache_bytes,
+        source.backend,
     )
 
 
@@ -55,9 +58,9 @@ def restored(kind: str, *parts: Any) -> Source:
         return Kronecker([Block(*block) for block in parts[0]], parts[1], TreeLayout(*parts[2]), *parts[3:])
     if kind == "ntk":
         return TangentKernel(parts[0], TreeLayout(*parts[1]), *parts[2:])
-    functions, layout, params, data, executor, room, varied, cache_bytes = parts
+    functions, layout, params, data, executor, room, varied, cache_bytes, *backend = parts
     data = Dataset.restored(*data) if isinstance(data, tuple) else data
-    job = BatchJob(kind, functions, TreeLayout(*layout), varied, cache_bytes is None)
+    job = BatchJob(kind, functions, TreeLayout(*layout), varied, cache_bytes is None, *backend)
     source = CompiledSource(job, params, data, executor, room)
     source.cache_bytes = cache_bytes
     return source

@@ -7,7 +7,7 @@ import numpy as np
 from functrans.curvature._checks import count
 from functrans.curvature._products import Products
 from functrans.curvature._results import StreamEigenpairs, student_factor
-from functrans.curvature._vectors import Array, dot, dots, norm, orthogonalise
+from functrans.curvature._vectors import Array, combined, dot, dots, norm, orthogonalise
 from functrans.errors import FunctransValueError
 
 # The residual, relative to ‖H‖, up to which a vector counts as converged. The noise of batches allows little less.
@@ -48,7 +48,7 @@ def stream_eigs(
     has_spares = budget >= 100 * (wanted + 2) and size >= wanted + 2
     upper, lower = (end + (has_spares and end > 0) for end in (top, bottom))
     matrix.room(3 * (upper + lower) + 4)
-    block = rng.standard_normal((upper + lower, size), dtype=matrix.dtype)
+    block = matrix.placed(rng.standard_normal((upper + lower, size), dtype=matrix.dtype))
     block /= math.sqrt(size)
     # Some noise stays in a warm start, or it could be blind to the eigenvector that is wanted.
     for row, guess in [
@@ -98,7 +98,7 @@ class _Run:
 
     def estimate_norm(self, steps: int) -> float:
         """About ‖H‖, by power iteration. The batches' noise makes it err upwards, which is the safe side."""
-        vector = self.rng.standard_normal(self.matrix.size, dtype=self.matrix.dtype)
+        vector = self.matrix.placed(self.rng.standard_normal(self.matrix.size, dtype=self.matrix.dtype))
         vector /= norm(vector)
         lengths = []
         for _ in range(steps):
@@ -112,7 +112,7 @@ class _Run:
         """Gram-Schmidt in place, which keeps each row's sign, so that iterates can be averaged."""
         for i, row in enumerate(block):
             while not (length := orthogonalise(row, block[:i])[1]):
-                row[:] = self.rng.standard_normal(len(row))
+                row[:] = self.matrix.placed(self.rng.standard_normal(len(row)))
             row /= length
 
     def step(self, block: Array, sides: list[int], rate: float) -> None:
@@ -126,7 +126,7 @@ class _Run:
             self.step(block, sides, 1 / (scale * math.sqrt(1 + step / 4)))
             # Within the span the rows may turn, and only the span is being averaged.
             left, _, right = np.linalg.svd([dots(block, row) for row in total])
-            total += (left @ right).astype(block.dtype) @ block
+            total += combined(left @ right, block)
         self.orthonormalise(total)
         return total
 
@@ -146,5 +146,4 @@ class _Run:
         for _ in range(rounds):
             projected += [dots(block, self.matrix.image(row)) for row in block]
         turn = np.linalg.eigh(projected + projected.T)[1]
-        vectors: Array = turn.T[::-1].astype(block.dtype) @ block
-        return vectors
+        return combined(turn.T[::-1], block)

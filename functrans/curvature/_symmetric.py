@@ -12,15 +12,16 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from functrans import tree
 from functrans._src.array.promotion import asarray, is_traced
 from functrans._src.core import suspended
+from functrans._src.core.device import explaining_failures, is_on_device
 from functrans._src.tree.selectors import Selector
 from functrans._src.tree.structure import match
-from functrans.curvature._checks import count, real_array
+from functrans.curvature._checks import backend_for, count, has_device_leaf, real_array
 from functrans.curvature._derivatives import Dependence, plain
 from functrans.curvature._layout import Tree, TreeLayout
 from functrans.curvature._products import Products
 from functrans.curvature._sources import Combination, Matvec, Source
 from functrans.curvature._state import restored, stored
-from functrans.curvature._vectors import Array, add_rows, is_finite
+from functrans.curvature._vectors import Array, add_rows, is_finite, library, placed
 from functrans.errors import FunctransTypeError, FunctransValueError, missing_extra, unsupported
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ class Symmetric:
     """The products and the algebra of an Operator. Its numbers are plain, and `_traced` says how they may move."""
 
     _traced: Dependence | None = None
+    _has_device_params = False
     # So that `array @ operator` comes to `__rmatmul__`.
     __array_ufunc__ = None
 
@@ -41,6 +43,7 @@ class Symmetric:
         dtype: DTypeLike = np.float64,
         *,
         progress: bool | None = None,
+        backend: str = "auto",
     ) -> None:
         if not callable(matvec):
             raise FunctransTypeError(
@@ -51,7 +54,7 @@ class Symmetric:
         if np.dtype(dtype) not in (np.float32, np.float64):
             raise FunctransTypeError(f"dtype must be float32 or float64, but is {np.dtype(dtype)}.")
         self._layout = TreeLayout(tree.flatten(0.0)[1], [(size,)], [np.dtype(dtype)])
-        self._source: Source = Matvec(matvec)
+        self._source: Source = Matvec(matvec, backend_for(backend))
         self._shift, self._progress = 0.0, progress
 
     @property
@@ -67,7 +70,10 @@ class Symmetric:
     def __repr__(self) -> str:
         shift = f", shifted by {self._shift:g}" if self._shift else ""
         stream = ", on a stream" if self._source.is_stream else ""
-        return f"<{self._source.name}, {self.shape[0]} × {self.shape[1]}, {self.dtype}{shift}{stream}>"
+        device = ", on the GPU" if self._source.is_on_device else ""
+        return (
+            f"<{self._source.name}, {self.shape[0]} × {self.shape[1]}, {self.dtype}{shift}{stream}{device}>"
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         self._require_plain("Pickling")
@@ -88,13 +94,23 @@ class Symmetric:
 
     # Products.
 
+    def _inside(self, array: Array) -> Array:
+        """Where the estimators work."""
+        return placed(array, self._source.is_on_device)
+
+    def _outside(self, array: Array, given: Array | None = None) -> Array:
+        """Where the user gets it: as in jit, on the GPU if anything came from there. Derivatives need the host."""
+        return placed(array, self._traced is None and (self._has_device_params or is_on_device(given)))
+
+    @explaining_failures
     def _multiply(self, rows: Array) -> Array:
-        """The products with `rows`, as a new finite array of `dtype`. On a stream they share one fresh batch."""
-        rows = np.ascontiguousarray(rows, dtype=self.dtype)
+        """The products with `rows`, as a new finite array of `dtype` beside them. On a stream they share one batch."""
+        contiguous: Callable[[Array, DTypeLike], Array] = library(rows).ascontiguousarray
+        rows = contiguous(rows, self.dtype)
         if not len(rows):
             return np.empty_like(rows)
         with suspended():
-            products = np.ascontiguousarray(self._source.multiply(rows), self.dtype)
+            products = contiguous(self._source.multiply_anywhere(rows), self.dtype)
         if self._shift:
             add_rows(products.reshape(-1), [self._shift], rows.reshape(1, -1))
         return products
@@ -104,23 +120,30 @@ class Symmetric:
         return _finite(self._layout.flat(x, name), name)
 
     def _rows(self, v: Tree, name: str = "the vector") -> tuple[Any, Callable[[Any], Tree]]:
-        """A tree like params, a flat vector or a matrix of columns as rows, and the way back. It may be traced."""
+        """A tree like params, a flat vector or a matrix of columns as rows, and the way back. They may be traced.
+
+        They lie where the result is to be.
+        """
         layout, is_plain = self._layout, not is_traced(tree.leaves(v))
         like = v if is_plain else tree.map(lambda leaf: np.zeros(np.shape(leaf), asarray(leaf).dtype), v)
         if layout.is_tree(like):
             flat = self._flat(like, name)
             leaves = [] if is_plain else match(layout.structure, v, name, "params")
-            return (layout.joined(leaves) if leaves else flat)[None], lambda rows: layout.tree(rows[0])
+            return (layout.joined(leaves) if leaves else self._outside(flat, flat))[
+                None
+            ], lambda rows: layout.tree(rows[0])
         array = real_array(like, name)
         if array.ndim != 2:
             flat = self._flat(array, name)
-            return (flat if is_plain else asarray(v).astype(self.dtype))[None], lambda rows: rows[0]
+            return (self._outside(flat, flat) if is_plain else asarray(v).astype(self.dtype))[
+                None
+            ], lambda rows: rows[0]
         if len(array) != self.shape[0]:
             raise FunctransValueError(
                 f"The matrix has shape {array.shape}, but the operator has size {self.shape[0]}.\n"
                 f"Give columns of length {self.shape[0]}, a flat vector, or a tree like params."
             )
-        columns = _finite(array, "the matrix") if is_plain else asarray(v)
+        columns = self._outside(_finite(array, "the matrix"), array) if is_plain else asarray(v)
         return columns.T.astype(self.dtype, "C"), np.transpose
 
     def _dependence(self) -> Dependence:
@@ -139,11 +162,12 @@ class Symmetric:
                 f"{what} of an operator", "Make the operator from stop_gradient of its traced parts."
             )
 
+    @explaining_failures
     def __matmul__(self, v: Tree) -> Tree:
         """The product with a tree like params, a flat vector or a matrix of columns, as the same kind."""
         rows, restore = self._rows(v)
         if self._traced is None and not is_traced(rows):
-            return restore(self._multiply(np.asarray(rows)))
+            return restore(self._multiply(rows))
         inputs, product, _ = self._dependence()
         return restore(np.stack([product(inputs, row) for row in rows]))
 
@@ -154,6 +178,7 @@ class Symmetric:
         )
         return (self @ v.T).T if is_matrix else self @ v
 
+    @explaining_failures
     def dense(self, max_bytes: int = 2**32) -> Array:
         """The whole matrix, in the flat order of `tree.ravel`. It takes one product per column."""
         self._require_plain("`dense`")
@@ -165,7 +190,9 @@ class Symmetric:
                 "Use eigs, trace or solve, which need only products, take a block, or raise max_bytes."
             )
         # Columns from different batches of a stream would not make a symmetric matrix.
-        return self._products().dense(size) if self._source.is_stream else self._products().dense()
+        return self._outside(
+            self._products().dense(size) if self._source.is_stream else self._products().dense()
+        )
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NoReturn:
         raise FunctransTypeError(
@@ -212,6 +239,7 @@ class Symmetric:
 
     def _following(self, params: Tree) -> Self:
         """This new operator, with its derivatives in `params` if they are traced."""
+        self._has_device_params = has_device_leaf(params)
         if is_traced(tree.leaves(params)):
             self._dependence()
             self._traced = Dependence(params, self._source.product_at).affine(1.0, self._shift)
@@ -252,6 +280,7 @@ class Symmetric:
         other, total = _summand(other), copy.copy(self)
         total._layout, total._shift = self._layout.shared_with(other._layout), self._shift + other._shift
         total._source = Combination([(1.0, self._source), (1.0, other._source)])
+        total._has_device_params |= other._has_device_params
         if self._traced is not None or other._traced is not None:
             total._traced = self._dependence().plus(other._dependence())
         return total
@@ -279,7 +308,13 @@ class Symmetric:
 
     def _products(self, max_bytes: float | None = None) -> Products:
         return Products(
-            self._multiply, self._layout.size, self.dtype, self._layout.eps, self._progress, max_bytes
+            self._multiply,
+            self._layout.size,
+            self.dtype,
+            self._layout.eps,
+            self._progress,
+            max_bytes,
+            self._source.is_on_device,
         )
 
 

@@ -12,7 +12,7 @@ from functrans.curvature._fields import Function
 from functrans.curvature._layout import Tree, TreeLayout
 from functrans.curvature._sources import Source
 from functrans.curvature._vectors import Array, is_finite
-from functrans.data._batch import copied, loaded
+from functrans.data._batch import copied, loaded, uploaded
 from functrans.errors import FunctransValueError
 
 
@@ -26,7 +26,10 @@ def output_layout(model: Function, params: Tree, inputs: Tree) -> TreeLayout:
 class TangentKernel(Source):
     name = "tangent kernel"
 
-    def __init__(self, model: Function, layout: TreeLayout, params: Tree, inputs: Tree) -> None:
+    def __init__(
+        self, model: Function, layout: TreeLayout, params: Tree, inputs: Tree, backend: str = "auto"
+    ) -> None:
+        self.backend = backend
         self.model, self.layout, self.inputs = model, layout, copied(loaded(inputs))
         self.params = layout.tree(flat_params(layout, params))
         self.outputs = outputs = output_layout(model, self.params, self.inputs)
@@ -37,7 +40,14 @@ class TangentKernel(Source):
 
             return jvp(f, (params,), vjp(f, params)[1](vector))[1]
 
-        self._product, self._captured = jit(product), watch_ahead(model)
+        self._product, self._captured = jit(product, backend=backend), watch_ahead(model)
+        self._place()
+
+    def _place(self) -> None:
+        """Derivatives and pickles use the copies on the host."""
+        self._operands = (
+            uploaded((self.params, self.inputs)) if self.is_on_device else (self.params, self.inputs)
+        )
 
     def at(self, params: Tree, data: object) -> Source:
         moved = copy.copy(self)
@@ -53,6 +63,7 @@ class TangentKernel(Source):
                 raise FunctransValueError(
                     f"These inputs give outputs of the shapes {shapes}, not {self.outputs.shapes}.\nCall ntk again."
                 )
+        moved._place()
         return moved
 
     def product_at(self, params: Tree, vector: Tree) -> Tree:
@@ -61,6 +72,7 @@ class TangentKernel(Source):
     def multiply(self, rows: Array) -> Array:
         if not self._captured.unchanged():
             raise changed_error(self._captured)
-        if not is_finite(products := np.stack([self.product_at(self.params, row) for row in rows])):
+        params, inputs = self._operands
+        if not is_finite(products := np.stack([self._product(params, inputs, row) for row in rows])):
             raise not_finite(self.name, "")
         return products

@@ -10,11 +10,12 @@ import math
 
 import numpy as np
 
+from functrans._src.core.device import on_host
 from functrans.curvature._checks import Seed, count, generator, refuse_asymmetry
 from functrans.curvature._hutchinson import by_spans, deflated
 from functrans.curvature._products import Products
 from functrans.curvature._results import Estimate, student_factor
-from functrans.curvature._vectors import Array, norm, signs
+from functrans.curvature._vectors import Array, beside, dot, library, norm, signs
 
 # The samples are skewed, so a low estimate tends to come with a low spread. Those of the diagonal also share
 # their probes, which can double the variance. benchmarks/error_bars.py measures what these factors cover.
@@ -57,7 +58,7 @@ def trace_by_leaf(
     if products < matrix.size:
         value, stderr = deflated(matrix, products, rng, by_spans(spans), "trace")
     else:
-        entries = _exact_diagonal(matrix)
+        entries = on_host(_exact_diagonal(matrix))
         value = np.array([entries[slice(*span)].sum(dtype=np.float64) for span in spans])
         stderr = np.zeros(len(spans))
     return Estimate("trace by leaf", value, stderr, matrix.count)
@@ -76,7 +77,7 @@ def diagonal(matrix: Products, products: int, seed: Seed) -> Estimate[Array]:
     elif not (widths := _widths(matrix, products)):
         value, stderr = deflated(matrix, products, rng, np.multiply, "diagonal")
     else:
-        sketched, plain = _Moments(size), _Moments(size)
+        sketched, plain = _Moments(matrix), _Moments(matrix)
         with matrix.progress("diagonal", products // 2 * 2):
             for width in widths:
                 sketch = _Sketch(matrix, signs(rng, width, size, np.float64))
@@ -117,15 +118,20 @@ def _column_dots(a: Array, b: Array) -> Array:
     return dots
 
 
+def _row_dots(a: Array, b: Array) -> Array:
+    return np.array(list(map(dot, a, b)))
+
+
 class _Sketch:
-    """Ω, Y, Q and HQ, each with one vector in a row, and the sᵢ as the columns of `normals`."""
+    """Ω, Y, Q and HQ, each with one vector in a row. The sᵢ, the columns of `normals`, are on the host."""
 
     def __init__(self, matrix: Products, probes: Array) -> None:
-        self.probes, self.images = probes, matrix.images(probes).astype(np.float64, copy=False)
-        basis, self.triangle = np.linalg.qr(self.images.T)
-        self.basis = basis.T
+        self.probes = matrix.placed(probes)
+        self.images = matrix.images(self.probes).astype(np.float64, copy=False)
+        basis, triangle = library(self.images).linalg.qr(self.images.T)
+        self.basis, self.triangle = basis.T, on_host(triangle)
         self.basis_images = matrix.images(self.basis).astype(np.float64, copy=False)
-        projected = self.basis @ self.basis_images.T
+        projected = on_host(self.basis @ self.basis_images.T)
         refuse_asymmetry(np.abs(projected - projected.T).max(), norm(self.basis_images.ravel()), matrix.eps)
         self.projected = (projected + projected.T) / 2
         # sᵢ is column i of R⁻ᵀ. For an operator of low rank R is singular, and the floor picks a null vector.
@@ -145,13 +151,13 @@ class _Sketch:
         width, size = self.probes.shape
         normals, projected = self.normals, self.projected
         moved = projected @ normals
-        inside = self.basis @ self.probes.T
+        inside = on_host(self.basis @ self.probes.T)
         inside -= normals * _column_dots(normals, inside)
         exact = np.trace(projected) - _column_dots(normals, moved)
         # uᵀHu, uᵀu and QᵀHu, for the remainder u = ωᵢ − Q·insideᵢ of each probe.
         cross = self.triangle - projected @ inside
-        form = np.vecdot(self.probes, self.images) - _column_dots(inside, self.triangle + cross)
-        squared = np.vecdot(self.probes, self.probes) - _column_dots(inside, inside)
+        form = _row_dots(self.probes, self.images) - _column_dots(inside, self.triangle + cross)
+        squared = _row_dots(self.probes, self.probes) - _column_dots(inside, inside)
         samples = exact + (size - width + 1) * form / squared
 
         without = np.zeros(width)
@@ -172,9 +178,10 @@ class _Sketch:
 
     def diagonal_samples(self) -> Array:
         """diag(QᵢQᵢᵀH) + ωᵢ ⊙ (I − QᵢQᵢᵀ)Hωᵢ, one in each row."""
-        samples: Array = self.probes * _column_dots(self.normals, self.triangle)[:, None]
-        samples -= self.normals.T @ self.basis_images
-        samples *= self.normals.T @ self.basis
+        normals = beside(self.normals.T, self.basis)
+        samples: Array = self.probes * beside(_column_dots(self.normals, self.triangle), self.probes)[:, None]
+        samples -= normals @ self.basis_images
+        samples *= normals @ self.basis
         samples += _column_dots(self.basis, self.basis_images)
         return samples
 
@@ -182,14 +189,15 @@ class _Sketch:
 class _Moments:
     """The mean of the rows seen so far, and the root of the sum of their squared deviations from it."""
 
-    def __init__(self, size: int) -> None:
-        self.samples, self.mean, self.spread = 0, np.zeros(size), np.zeros(size)
+    def __init__(self, matrix: Products) -> None:
+        self.samples, self.mean = 0, matrix.placed(np.zeros(matrix.size))
+        self.spread = self.mean.copy()
 
     def add(self, rows: Array) -> None:
         """Take in `rows`, which are overwritten."""
         mean, total = rows.mean(axis=0), self.samples + len(rows)
         rows -= mean
-        unit = max(rows.max(), -rows.min()) or 1.0
+        unit = float(max(rows.max(), -rows.min())) or 1.0
         rows /= unit
         within = unit * np.sqrt(_column_dots(rows, rows))
         between = (mean - self.mean) * math.sqrt(self.samples * len(rows) / total)

@@ -1,23 +1,49 @@
 """Arithmetic on the flat vectors that the estimators keep, one to a row.
 
 Long vectors go in pieces. That keeps the digits of float32 sums, and makes no temporary of a vector's size.
+The vectors are NumPy's or CuPy's. Weights and inner products are always on the host.
 """
 
 import math
-from typing import Any, TypeAlias
+from types import ModuleType
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from functrans._src.core.device import cupy, is_on_device, on_device, on_host
+
 Array: TypeAlias = NDArray[np.floating[Any]]
+_Entry = TypeVar("_Entry", bound=np.generic)
 
 # The terms that are added in a vector's own dtype, and the entries that are updated together, within the cache.
 _RUN, _PIECE = 2**12, 2**15
+# On a GPU each piece costs a launch, and a copy for cuBLAS. So only `recombine` makes any there, and long ones.
+_DEVICE_PIECE = 2**18
+
+
+def placed(array: NDArray[_Entry], wants_device: bool) -> NDArray[_Entry]:
+    """On the GPU or on the host. An array that is there already is not copied."""
+    if is_on_device(array) == wants_device:
+        return array
+    return cast("NDArray[_Entry]", on_device(array)) if wants_device else np.asarray(on_host(array))
+
+
+def beside(array: Array, other: Array) -> Array:
+    """`array`, where `other` is."""
+    return array if type(array) is type(other) else placed(array, is_on_device(other))
+
+
+def library(array: object) -> ModuleType:
+    """NumPy or CuPy, for the functions that do not dispatch on their arguments."""
+    return np if type(array) is np.ndarray or not is_on_device(array) else cupy()
 
 
 def dots(rows: Array, vector: Array) -> NDArray[np.float64]:
     """`rows @ vector`."""
     count, rest = divmod(len(vector), _RUN)
+    if type(vector) is not np.ndarray:  # a GPU adds in parallel runs by itself
+        return on_host(rows @ vector).astype(np.float64, copy=False)
     if count < 2 or vector.dtype == np.float64:
         return (rows @ vector).astype(np.float64, copy=False)
     whole = len(vector) - rest
@@ -38,7 +64,7 @@ def norm(vector: Array) -> float:
         squared = dot(vector, vector)
         if math.sqrt(np.finfo(vector.dtype).tiny) < squared < math.inf:
             return math.sqrt(squared)
-        if not (largest := float(max(vector.max(initial=0), -vector.min(initial=0)))):
+        if not (len(vector) and (largest := float(max(vector.max(), -vector.min())))):
             return 0.0
         scaled = vector / largest
         return largest * math.sqrt(dot(scaled, scaled))
@@ -46,10 +72,15 @@ def norm(vector: Array) -> float:
 
 def add_rows(vector: Array, weights: ArrayLike, rows: Array) -> None:
     """`vector += weights @ rows`."""
-    factors = np.asarray(weights, vector.dtype)
-    for start in range(0, len(vector) if len(rows) else 0, _PIECE):
-        piece = rows[:, start : start + _PIECE]
-        vector[start : start + _PIECE] += factors[0] * piece[0] if len(rows) == 1 else factors @ piece
+    factors, step = np.asarray(weights, vector.dtype), _PIECE if library(vector) is np else len(vector)
+    for start in range(0, len(vector) if len(rows) else 0, step):
+        piece, target = rows[:, start : start + step], vector[start : start + step]
+        target += piece[0] * factors[0] if len(rows) == 1 else beside(factors, rows) @ piece
+
+
+def combined(weights: Array, rows: Array) -> Array:
+    """`weights @ rows`, in the dtype of the rows."""
+    return beside(weights.astype(rows.dtype), rows) @ rows
 
 
 def is_finite(array: Array) -> bool:
@@ -84,7 +115,7 @@ def orthogonalise(vector: Array, rows: Array) -> tuple[Array, float]:
 
 def recombine(rows: Array, weights: Array) -> None:
     """Overwrite the first of `rows` with `weights @ rows`, without a second copy of them."""
-    weights = weights.astype(rows.dtype)
-    for start in range(0, rows.shape[1], _RUN):
-        chunk = rows[:, start : start + _RUN]
+    weights, step = beside(weights.astype(rows.dtype), rows), _DEVICE_PIECE if is_on_device(rows) else _RUN
+    for start in range(0, rows.shape[1], step):
+        chunk = rows[:, start : start + step]
         chunk[: len(weights)] = weights @ chunk

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from functrans.curvature._lanczos import Recurrence
-from functrans.curvature._vectors import Array, norm, recombine
+from functrans.curvature._vectors import Array, combined, norm, recombine
 
 # How far the Ritz value may yet move, as fractions of its residual.
 _MOVES = np.logspace(-4, 0, 20)
@@ -61,7 +61,7 @@ class Window:
         turned = self._vectors.T @ self._mixes
         shifted = (self._values - self._value)[:, None] * turned
         _, sizes, right = np.linalg.svd(np.vstack([shifted, self.run.betas[-1] * self._mixes[-1]]))
-        vector = right[-1].astype(self.rows.dtype) @ self.rows[: len(right)]
+        vector = combined(right[-1], self.rows[: len(right)])
         vector /= norm(vector)
         return Ritz(
             float((turned @ right[-1]) ** 2 @ self._values), vector, sizes[-1], self._mixes[0] @ right[-1]

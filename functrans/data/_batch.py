@@ -4,12 +4,13 @@ import mmap
 import sys
 import zlib
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from functrans import tree
+from functrans._src.core.device import is_on_device, on_device, on_host
 from functrans._src.tree.structure import paths
 from functrans.errors import FunctransTypeError, FunctransValueError
 
@@ -21,6 +22,7 @@ class Numbered(NamedTuple):
 
 
 Weigh: TypeAlias = Callable[[Any], float] | None
+_Batch = TypeVar("_Batch")
 
 
 def length(batch: Any, name: str) -> int:
@@ -70,9 +72,11 @@ def is_lazy(x: Any) -> bool:
     return dask is not None and (is_future(x) or bool(dask.is_dask_collection(x)))
 
 
-def _loaded(leaf: Any) -> Any:
+def _loaded(leaf: Any, fetch: bool) -> Any:
     if type(leaf) is np.ndarray or isinstance(leaf, np.generic):
         return leaf
+    if is_on_device(leaf):
+        return on_host(leaf) if fetch else leaf
     if isinstance(leaf, np.ma.MaskedArray):
         raise FunctransTypeError(
             "A batch holds a masked array, whose mask would be lost.\n"
@@ -81,15 +85,23 @@ def _loaded(leaf: Any) -> Any:
     return np.asarray(leaf) if hasattr(leaf, "__array__") else leaf
 
 
-def loaded(batch: Any) -> Any:
-    """The batch with plain arrays for those of pandas, Dask and other libraries."""
+def loaded(batch: Any, *, fetch: bool = True) -> Any:
+    """The batch with plain arrays for those of pandas, Dask and other libraries. Without `fetch`, CuPy's stay."""
     if any(map(is_future, tree.leaves(batch))):
         raise FunctransTypeError(
             "These batches are Dask futures, which live on workers.\nPass their client as executor=client."
         )
     if any(map(is_lazy, tree.leaves(batch))):
         (batch,) = sys.modules["dask"].compute(batch)
-    return tree.map(_loaded, batch)
+    return tree.map(lambda leaf: _loaded(leaf, fetch), batch)
+
+
+def uploaded(batch: _Batch) -> _Batch:
+    """The batch with its arrays of numbers on the GPU."""
+    moved: _Batch = tree.map(
+        lambda x: on_device(x) if isinstance(x, np.ndarray) and x.dtype.kind in "biufc" else x, batch
+    )
+    return moved
 
 
 def copied(batch: Any) -> Any:
@@ -105,7 +117,7 @@ def is_in_memory(leaf: Any) -> bool:
     if is_lazy(leaf):
         return False
     if not isinstance(leaf, np.ndarray):
-        return hasattr(leaf, "iloc") or not getattr(leaf, "shape", ())
+        return is_on_device(leaf) or hasattr(leaf, "iloc") or not getattr(leaf, "shape", ())
     while isinstance(leaf, np.ndarray):
         leaf = leaf.base
     return not isinstance(leaf, mmap.mmap)

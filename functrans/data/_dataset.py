@@ -1,6 +1,8 @@
 """Checked passes over whatever the user gave as batches."""
 
 import collections
+import copy
+import functools
 import itertools
 import sys
 from collections.abc import Iterable, Iterator, Mapping
@@ -18,6 +20,7 @@ from functrans.data._batch import (
     length,
     loaded,
     size_in_bytes,
+    uploaded,
     weight_of,
 )
 from functrans.data._batches import Batches, Weighted
@@ -93,6 +96,13 @@ class Dataset:
     def batches(self) -> object:
         batches = self.source if self.held is None else [item.batch for item in self.held]
         return batches if self.weigh is None else Weighted(batches, self.weigh)
+
+    @functools.cached_property
+    def uploaded(self) -> Self:
+        """The same data, with any batches that are held on the GPU."""
+        other = copy.copy(self)
+        other.held = self.held and [item._replace(batch=uploaded(item.batch)) for item in self.held]
+        return other
 
     def samples(self) -> list[Numbered]:
         """A few batches: from all over the data, or from the start of a loader."""

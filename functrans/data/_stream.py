@@ -46,8 +46,8 @@ class Stream(Iterator[Any]):
         return f"<stream, {self.drawn} batches drawn>"
 
 
-def draw(source: Stream) -> Any:
-    """The next batch, as plain arrays. It is an error if there is none."""
+def draw(source: Stream, *, fetch: bool = True) -> Any:
+    """The next batch, as `loaded` gives it. It is an error if there is none."""
     try:
         batch = next(source)
     except StopIteration:
@@ -55,7 +55,7 @@ def draw(source: Stream) -> Any:
             f"The stream is empty: it ran out after {source.drawn} batches.\n"
             "Give an endless generator or a re-iterable loader, or lower max_products."
         ) from None
-    batch = loaded(batch)
+    batch = loaded(batch, fetch=fetch)
     if not length(batch, f"batch {source.drawn - 1}"):
         raise FunctransValueError(f"The stream's batch {source.drawn - 1} is empty.\nLeave such batches out.")
     return batch

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from functrans import tree
+from functrans._src.core.device import is_on_device
 from functrans.data._batch import Numbered
 from functrans.data._dataset import Dataset
 from functrans.errors import FunctransTypeError, FunctransValueError
@@ -20,7 +21,7 @@ def _map(f: Callable[..., Any], *trees: Any) -> Any:
 
 
 def _weighted(leaf: Any, weight: float) -> Any:
-    array = np.asarray(leaf)
+    array = leaf if is_on_device(leaf) else np.asarray(leaf)
     if array.dtype.kind not in "biufc":
         raise FunctransTypeError(
             f"A mean over batches needs numbers, but the function returned a {type(leaf).__name__}.\n"

@@ -8,8 +8,12 @@ import numpy as np
 
 from cupy._device import STATISTICS, Memory, MemoryPointer, get_current_stream
 
-_METHODS = "all any astype copy max mean min ravel reshape sum transpose view __getitem__ __setitem__"
-_FUNCTIONS = "argsort copyto cumsum flip may_share_memory shares_memory sort"
+_METHODS = "all any astype copy diagonal max mean min ravel reshape sum take transpose view __getitem__"
+_FUNCTIONS = (
+    "argsort ascontiguousarray concatenate copyto cumsum einsum eye flip max may_share_memory mean min ravel reshape "
+    "shares_memory sort stack sum transpose vdot zeros zeros_like"
+)
+_ABSENT_UFUNCS = ("matvec", "vecdot", "vecmat")
 _SCALARS = (bool, int, float, complex, np.generic)
 
 
@@ -59,7 +63,22 @@ def by_numpy(function):
     return call
 
 
+def _assign(array, index, value):
+    if isinstance(value, list | tuple):
+        raise ValueError("Only a scalar or a device array can be assigned")
+    target = array[index]
+    if isinstance(value, np.ndarray) and np.shares_memory(target, value):
+        is_memcpy = target.flags.c_contiguous and (target.shape, target.strides) == (
+            value.shape,
+            value.strides,
+        )
+        if is_memcpy and target.ctypes.data != value.ctypes.data:
+            raise RuntimeError("cudaMemcpy is undefined for ranges that overlap")
+    array[index] = value
+
+
 FUNCTIONS = {name: by_numpy(getattr(np, name)) for name in _FUNCTIONS.split()}
+FUNCTIONS["empty_like"] = lambda prototype: ndarray(prototype.shape, prototype.dtype)
 
 
 class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
@@ -81,7 +100,9 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         raise TypeError("Implicit conversion to a NumPy array is not allowed. Please use `.get()`.")
 
     def __array_ufunc__(self, ufunc, method, *inputs, **kwargs):
-        if not all(isinstance(x, (ndarray, np.ndarray, *_SCALARS)) for x in inputs):
+        if ufunc.__name__ in _ABSENT_UFUNCS or not all(
+            isinstance(x, (ndarray, np.ndarray, *_SCALARS)) for x in inputs
+        ):
             return NotImplemented
         return by_numpy(getattr(ufunc, method))(*inputs, **kwargs)
 
@@ -94,6 +115,9 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         ):
             return NotImplemented
         return FUNCTIONS[function.__name__](*args, **kwargs)
+
+    def __setitem__(self, index, value):
+        by_numpy(_assign)(self, index, value)
 
     def __len__(self):
         return len(self._host)

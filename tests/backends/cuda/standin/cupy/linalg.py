@@ -12,4 +12,5 @@ def _solve(a, b):
 
 solve = by_numpy(_solve)
 inv = by_numpy(lambda a: _solve(a, np.eye(a.shape[-1])))
+qr = by_numpy(np.linalg.qr)
 slogdet = by_numpy(np.linalg.slogdet)
