@@ -1,13 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint format docs bench clean
+.PHONY: run test test-gpu lint format docs bench clean
 
 run: .venv/.examples
 	$(BIN)/python examples/hessian_eigenvalues.py
 
 test: .venv/.dev
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4
+
+# The tests that otherwise use the stand-in for CuPy.
+test-gpu: .venv/.dev
+	$(BIN)/python -m pip install --quiet --editable '.[cuda]'
+	FUNCTRANS_GPU=1 $(BIN)/python -m pytest -q tests/backends/cuda tests/primitives tests/fuzz/test_fuzz.py
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

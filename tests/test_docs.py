@@ -5,7 +5,8 @@ import runpy
 
 import pytest
 
-from tests.checkout import ROOT, run_script
+from tests.checkout import ROOT, STANDIN, run_script
+from tests.laws import CUDA, ON_GPU
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -54,7 +55,10 @@ def test_code_runs(page, tmp_path):
     # A file, so that errors can quote the user's line and functions pickle by name.
     script = tmp_path / f"page_{page.stem}.py"
     script.write_text(python_of(page.read_text("utf-8")), "utf-8")
-    run_script(script, tmp_path)
+    needs_cupy = "import cupy" in script.read_text("utf-8")
+    if needs_cupy and not CUDA:
+        pytest.skip("needs a GPU, or the stand-in")
+    run_script(script, tmp_path, *[STANDIN] * (needs_cupy and not ON_GPU))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

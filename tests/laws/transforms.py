@@ -13,10 +13,9 @@ from tests.laws.inputs import directions
 
 BACKENDS = ["numpy", "native"] if importlib.util.find_spec("llvmlite") else ["numpy"]
 ON_GPU = bool(os.environ.get("FUNCTRANS_GPU"))
-# The stand-in for a GPU compiles with g++, which is slow. So only some tests take it, unless this asks for all.
+# The stand-in for a GPU compiles with g++, which is slow. So only some tests take it.
 CUDA = ["cuda"] if ON_GPU or (sys.platform == "linux" and shutil.which("g++")) else []
-BACKENDS += CUDA if os.environ.get("FUNCTRANS_CUDA_EVERYWHERE") else []
-EVERY_BACKEND = list(dict.fromkeys(BACKENDS + CUDA))
+EVERY_BACKEND = BACKENDS + CUDA
 STEP = 1e-5
 
 

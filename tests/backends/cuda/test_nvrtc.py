@@ -3,15 +3,16 @@
 import json
 import subprocess
 import sys
+import types
 
 import cupy
 import ml_dtypes
 import numpy as np
 
 import functrans as ft
+from functrans._src import primitives as ops
 from functrans._src.backends.cuda import compiler, operations
 from functrans._src.backends.cuda.emit import Source
-from functrans._src.ir.declaration import REGISTRY
 from tests.backends.cuda.checking import jit, normal, on_standin
 from tests.backends.programs import random_case, with_gradient
 
@@ -37,11 +38,11 @@ def test_nvrtc_accepts_each_operation_on_each_dtype():
     for dtype in DTYPES:
         own = operations.type_name(dtype)
         values = [
-            operations.expression(REGISTRY[name], ["*x", "x[1]", "x[2]"], dtype, dtype)
+            operations.expression(types.SimpleNamespace(name=name), ["*x", "x[1]", "x[2]"], dtype, dtype)
             for name in operations._templates(dtype)
         ]
         values += [
-            f"({operations.type_name(other)})({operations.expression(REGISTRY['convert'], ['*x'], dtype, other)})"
+            f"({operations.type_name(other)})({operations.expression(ops.convert_p, ['*x'], dtype, other)})"
             for other in DTYPES
         ]
         lines = [f"y[{i}] = {value};" for i, value in enumerate(values)]
