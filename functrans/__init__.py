@@ -10,6 +10,7 @@ from functrans.errors import (
     DeviceError as DeviceError,
     EscapedValueError as EscapedValueError,
     FunctransError as FunctransError,
+    FunctransWarning as FunctransWarning,
     GuardError as GuardError,
     SliverError as SliverError,
     UnsupportedError as UnsupportedError,
@@ -45,7 +46,7 @@ _LOADING = _threading.RLock()
 if _typing.TYPE_CHECKING:  # a checker must not see `__getattr__`, or it would accept any misspelt name
     from functrans._surface import *  # noqa: F403
 else:
-    __all__ = sorted([*_HOMES, "tree", *[name for name in globals() if name.endswith("Error")]])
+    __all__ = sorted([*_HOMES, "tree", *[name for name in globals() if name.endswith(("Error", "Warning"))]])
 
     def __getattr__(name: str) -> object:
         if name not in _SUBMODULES and name not in _HOMES:

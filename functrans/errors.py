@@ -1,10 +1,11 @@
 """The errors that functrans raises."""
 
+import warnings
 from contextvars import ContextVar
 
 import numpy as np
 
-from functrans._src.usercode import user_line
+from functrans._src.usercode import user_frame, user_line
 
 
 class FunctransError(Exception):
@@ -97,6 +98,15 @@ class GuardError(FunctransValueError):
 
 class SliverError(FunctransValueError):
     """A derivative through a branch, or the end of an iteration, that holds only in a sliver around the point."""
+
+
+class FunctransWarning(UserWarning):
+    """About slowness, or about a budget that you have set. A result that might be wrong is never a mere warning."""
+
+
+def warn(message: str, category: type[FunctransWarning] = FunctransWarning) -> None:
+    """At the user's line. Python shows it once for each place."""
+    warnings.warn(message, category, stacklevel=user_frame()[1])
 
 
 def unsupported(what: str, advice: str = "") -> UnsupportedError:

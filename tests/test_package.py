@@ -10,8 +10,10 @@ from tests.checkout import ROOT
 
 ERRORS = [
     "ConcretizationError",
+    "DeviceError",
     "EscapedValueError",
     "FunctransError",
+    "FunctransWarning",
     "GuardError",
     "SliverError",
     "UnsupportedError",

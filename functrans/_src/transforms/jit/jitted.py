@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import warnings
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Concatenate, NamedTuple, ParamSpec, Protocol, Self, TypeAlias, TypeVar, cast, overload
 
@@ -40,9 +39,8 @@ from functrans._src.transforms.jit.matching import MISSED, RERUN, Shortcut, shor
 from functrans._src.transforms.jit.results import result_builder
 from functrans._src.transforms.jit.signature import Signature, StaticArguments
 from functrans._src.transforms.jit.tracing import Trace, collecting_seldom, observed_trace
-from functrans._src.usercode import user_frame
 from functrans._src.watch.checks import Watch
-from functrans.errors import GuardError
+from functrans.errors import GuardError, warn
 
 Q = ParamSpec("Q")
 R_co = TypeVar("R_co", covariant=True)
@@ -228,8 +226,7 @@ class Jitted:
         entry.gave_up, entry.variants = True, ()
         if advice not in self._warned:
             self._warned.add(advice)
-            message = f"jit runs `{name_of(self._f)}` uncompiled, because {reason}.\n{advice}"
-            warnings.warn(message, stacklevel=user_frame()[1])
+            warn(f"jit runs `{name_of(self._f)}` uncompiled, because {reason}.\n{advice}")
 
     def _add_variant(
         self, entry: _Entry, call: _Call, signature: Signature, args: Sequence[Any], kwargs: dict[str, Any]
