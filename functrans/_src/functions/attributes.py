@@ -157,6 +157,11 @@ def tobytes(self: Array, order: Any = "C") -> bytes:
         raise unsupported("ndarray.tobytes", "Use it on stop_gradient(x), outside vmap and loops.") from None
 
 
+def for_cupy_ufunc(self: TracedArray, ufunc: np.ufunc, *operands: object, **options: object) -> object:
+    """CuPy takes a handle for an array, and calls its own ufunc, which then asks this."""
+    return self.__array_ufunc__(getattr(np, ufunc.__name__.removeprefix("cupy_")), "__call__", *operands, **options)
+
+
 def dlpack(self: TracedArray, **options: Any) -> Any:
     if holds_tracer(self):
         raise unsupported("ndarray.__dlpack__", "Give the other library's function a rule with custom_vjp.")

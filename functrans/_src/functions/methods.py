@@ -78,6 +78,7 @@ _METHODS: dict[str, object] = {
     "__array_function__": array_function,
     "__array_namespace__": attributes.array_namespace,
     "__array_ufunc__": array_ufunc,
+    "__cupy_override_elementwise_kernel__": attributes.for_cupy_ufunc,
     "__dlpack__": attributes.dlpack,
     "__dlpack_device__": lambda self: np.empty(0).__dlpack_device__(),
     # As a container

@@ -42,6 +42,13 @@ def test_a_captured_array_is_watched():
     assert len(traces) == 2
 
 
+def test_a_static_array_counts_by_its_contents():
+    f, w = ft.jit(lambda x, w: x * w["scale"], static_argnums=1), cupy.asarray(np.ones(2))
+    assert f(2.0, {"scale": w}).tolist() == [2, 2]
+    w += 1
+    assert f(2.0, {"scale": w}).tolist() == [4, 4]
+
+
 def test_a_captured_array_is_held_once():
     w = cupy.asarray(normal(100, 100) / 10)
     f = jit(lambda x: np.tanh(np.sin(x @ w) @ w) @ w)

@@ -14,6 +14,7 @@ import functrans.scipy.signal
 from functrans._src.backends.cuda import scheduling
 from tests.backends.cuda.checking import check, check_on_device, jit, normal
 from tests.backends.programs import random_case, with_gradient
+from tests.laws import EVERY_BACKEND
 
 SHAPES = [(5, 7), (3, 5000), (5000, 3), (300, 300), (20, 30, 40), (2, 300_001), (300_001, 2), (1100, 1000)]
 SPECIAL = np.array([0.0, -0.0, 1, -1, 0.1, 2.5, -7, 3, 1e-5, 6e4, np.inf, -np.inf, np.nan])
@@ -146,6 +147,17 @@ def test_half_precision_sums_in_float32_on_the_device(dtype):
     args = normal(90, 80, dtype=dtype), (normal(100, 90) / 9).astype(dtype), np.arange(300) % 100
     check_on_device(ft.value_and_grad(loss), *args, tolerance=0.02)
     assert jit(np.sum)(np.ones(5000, np.float16)) == 5000
+
+
+@pytest.mark.parametrize("backend", EVERY_BACKEND)
+def test_signed_and_unsigned_integers_compare_exactly(backend):
+    def f(i, u):
+        return [
+            g(a, b) for g in (np.less, np.equal, np.not_equal, np.greater_equal) for a, b in ((i, u), (u, i))
+        ]
+
+    i, u = np.array([[-1], [-5], [3], [2**63 - 1]]), np.array([2**64 - 1, 3, 0, 2**63], "u8")
+    np.testing.assert_equal(ft.jit(f, backend=backend)(i, u), f(i, u))
 
 
 def test_random_bits_are_those_of_the_cpu():

@@ -76,7 +76,7 @@ def test_complex_products_and_fourier_transforms():
     def loss(a, b):
         z = np.fft.ifft(np.fft.fft(a + 1j * b, axis=0) @ (a - 1j * b), 70)
         return np.sum(np.sin(np.fft.irfft(z, 90) + np.fft.irfft(z, 91)[:, 1:])) + np.sum(
-            abs(np.fft.rfft(a)) ** 2
+            abs(np.fft.rfft(a.ravel()[1:])) ** 2
         )
 
     check_on_device(ft.value_and_grad(loss, (0, 1)), normal(90, 90) / 9, normal(90, 90).T / 9)

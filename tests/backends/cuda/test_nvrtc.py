@@ -84,3 +84,22 @@ def test_the_real_cupy_has_what_the_stand_in_offers():
         if not name.startswith("_") and name not in ("STATISTICS", "FUNCTIONS", "np", "by_numpy")
     ]
     run_with_the_real_cupy("import pkgutil\nfor name in data: pkgutil.resolve_name(name)", names)
+
+
+def test_an_array_of_the_real_cupy_gives_way_to_a_traced_one():
+    source = """
+import cupy, numpy as np, functrans as ft
+from functrans._src.core import device
+from functrans._src.watch import checks
+plain = np.arange(1.0, 7)
+memory = cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(4096, plain.nbytes, None, 0), 0)
+w = cupy.ndarray(plain.shape, plain.dtype, memory)  # its entries are never read
+device.on_host, checks.device_bits = lambda x: plain, lambda label, x: checks.Check(label, "True", ())
+for text in data:
+    found = ft.jit(eval(f"lambda x: {text}"), backend="numpy")(plain[::-1])
+    assert np.allclose(found, eval(text, {"np": np, "w": plain, "x": plain[::-1]})), text
+"""
+    run_with_the_real_cupy(
+        source,
+        ["w * x", "x - w", "w > x", "w**x", "w @ x", "np.maximum(w, x)", "np.arctan2(w, x)", "np.dot(w, x)"],
+    )

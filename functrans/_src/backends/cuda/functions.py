@@ -33,7 +33,10 @@ FUNCTIONS: dict[Declaration, Callable[..., Sequence[cupy.ndarray]]] = {
     argsort: lambda x, kind: [cupy.argsort(x)],
     fft: lambda x, n, axis, norm: [cupy.fft.fft(x, n, axis, norm)],
     ifft: lambda x, n, axis, norm: [cupy.fft.ifft(x, n, axis, norm)],
-    rfft: lambda x, n, axis, norm: [cupy.fft.rfft(x, n, axis, norm)],
+    # cuFFT needs real input that is aligned as complex numbers are.
+    rfft: lambda x, n, axis, norm: [
+        cupy.fft.rfft(x.copy() if x.data.ptr % (2 * x.itemsize) else x, n, axis, norm)
+    ],
     irfft: _irfft,
     solve_p: lambda a, b, structure, strong: [cupy.linalg.solve(a, b)],
     inverse: lambda a, strong: [cupy.linalg.inv(a)],

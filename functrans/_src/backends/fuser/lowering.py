@@ -3,10 +3,12 @@
 import math
 from collections.abc import Hashable, Sequence
 
+import numpy as np
+
 from functrans._src import primitives as ops
 from functrans._src.backends.fuser.target import Strategy, Target
 from functrans._src.control import recompute, scan_p, switch_p, while_p
-from functrans._src.core import ProgramPrimitive, Value, guard
+from functrans._src.core import ProgramPrimitive, Value, bind, guard
 from functrans._src.ir import (
     ArrayType,
     Atom,
@@ -116,6 +118,19 @@ def _as_updates(equation: Equation) -> Program:
     return stage(function, [atom.type for atom in equation.inputs])
 
 
+def _with_one_sign(equation: Equation) -> Program:
+    """NumPy compares an int64 with a uint64 exactly, where a machine takes both as one of the two."""
+    primitive, inputs, _, _ = equation
+    signed = [x.type.dtype.kind for x in inputs].index("i")
+    if_negative = primitive.impl(*[np.int64(-(i == signed)) for i in range(2)])
+
+    def function(*operands: Value) -> list[Value]:
+        unsigned = [ops.convert(x, np.dtype(np.uint64)) for x in operands]
+        return [ops.select(operands[signed] < 0, if_negative, bind(primitive, unsigned, {}))]
+
+    return stage(function, [atom.type for atom in inputs])
+
+
 def _simpler(equation: Equation, target: Target) -> Program | None:
     """The equation in other primitives, if kernels or a library are better off with those."""
     primitive, inputs, outputs, _ = equation
@@ -136,6 +151,12 @@ def _simpler(equation: Equation, target: Target) -> Program | None:
     if primitive is concatenate_p and len(inputs) > _MAX_FUSED_PARTS and outputs[0].type.size > TINY:
         return None if _is_joined(inputs) else _as_updates(equation)
     if isinstance(primitive, ops.Elementwise):
+        if (
+            len(inputs) == 2
+            and {x.type.dtype.kind for x in inputs} == {"i", "u"}
+            and outputs[0].type.dtype == bool
+        ):
+            return _with_one_sign(equation)
         return None if target.has_instruction(primitive, inputs[-1].type.dtype) else expansion(equation)
     return expansion(equation) if strategy_of(equation, target) is Strategy.NUMPY else None
 

@@ -10,4 +10,10 @@ def _irfft(x, n, axis, norm):
     return np.fft.irfft(x * np.nan if x.imag.take(ends, axis).any() else x, n, axis, norm)
 
 
-fft, ifft, rfft, irfft = map(by_numpy, [np.fft.fft, np.fft.ifft, np.fft.rfft, _irfft])
+def _rfft(x, n, axis, norm):
+    if x.flags.c_contiguous and x.ctypes.data % (2 * x.itemsize):
+        raise RuntimeError("CUFFT_INVALID_VALUE")
+    return np.fft.rfft(x, n, axis, norm)
+
+
+fft, ifft, rfft, irfft = map(by_numpy, [np.fft.fft, np.fft.ifft, _rfft, _irfft])
