@@ -28,6 +28,7 @@ _NAMES_BY_MODULE = {
     "_src.transforms.custom.forward": "custom_jvp",
     "_src.transforms.custom.reverse": "custom_gradient custom_vjp",
     "_src.transforms.debug.block": "debug_nans",
+    "_src.transforms.debug.callbacks": "debug_callback debug_print",
     "_src.transforms.derivatives.dense": "hessian jacfwd jacobian jacrev",
     "_src.transforms.derivatives.forward": "hvp jvp linearize",
     "_src.transforms.derivatives.reverse": "elementwise_grad grad value_and_grad vjp",

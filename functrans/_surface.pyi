@@ -25,6 +25,10 @@ from functrans._src.transforms.custom.reverse import (
     custom_vjp as custom_vjp,
 )
 from functrans._src.transforms.debug.block import debug_nans as debug_nans
+from functrans._src.transforms.debug.callbacks import (
+    debug_callback as debug_callback,
+    debug_print as debug_print,
+)
 from functrans._src.transforms.derivatives.dense import (
     hessian as hessian,
     jacfwd as jacfwd,

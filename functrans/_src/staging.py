@@ -1,5 +1,6 @@
 """Recording operations as a Program."""
 
+import contextlib
 import itertools
 import operator
 from collections import deque
@@ -8,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from functrans._src.core import Value
+from functrans._src.core.callbacks import muted
 from functrans._src.core.constants import Constants, unbroadcast
 from functrans._src.core.interpreter import Interpreter, Tracer, innermost, peek, type_of
 from functrans._src.ir import (
@@ -25,10 +27,12 @@ from functrans._src.ir import (
 )
 from functrans._src.primitives.shape import broadcast_p
 from functrans._src.usercode import user_line
-from functrans.errors import ConcretizationError
+from functrans.errors import ConcretizationError, FunctransValueError
 
 # A long loop is traced at the speed of these, and `map` spares a comprehension's call.
 _ATOM, _TYPE = operator.attrgetter("atom"), operator.attrgetter("type")
+_AS_USUAL = contextlib.nullcontext()
+MAX_EQUATIONS = 2_000_000
 
 
 class StagedTracer(Tracer):
@@ -127,7 +131,7 @@ class Staging(Interpreter):
             unknown = [x.value for x, array in zip(operands, arrays, strict=True) if array is None]
             values: Sequence[Value | None] = unknown[:1] * len(results)
             if not unknown:
-                with np.errstate(all="ignore"):
+                with np.errstate(all="ignore"), muted() if primitive.multiple else _AS_USUAL:
                     # In place where allowed, or a loop of writes and conditions would trace in quadratic time.
                     if primitive.in_place is not None and outputs[0] in self._overwriting:
                         values = [primitive.in_place(*arrays, **params)]
@@ -145,6 +149,11 @@ class Staging(Interpreter):
         results = list(map(StagedTracer, itertools.repeat(self), outputs))
         equation = tuple.__new__(Equation, (primitive, list(map(_ATOM, operands)), outputs, params))
         self._equations.append(equation)
+        if len(self._equations) > MAX_EQUATIONS:
+            raise FunctransValueError(
+                f"{self.name} has passed the limit of {MAX_EQUATIONS:,} traced operations (at {user_line()}).\n"
+                "Write the long loop with scan or fori_loop, which trace one step, or compile its step alone."
+            )
         if not self.takes_constants and outputs:
             self._uncomputed.append((equation, operands, results))
             if self.recent is not None and not primitive.multiple:

@@ -13,6 +13,7 @@ import numpy as np
 from functrans._src.backends.numpy.results import owned
 from functrans._src.backends.numpy.source import numpy_function, numpy_source
 from functrans._src.core.alarms import ALARMS
+from functrans._src.core.callbacks import Attempts, has_callbacks
 from functrans._src.ir import Concrete, Program
 from functrans._src.passes.alarms import alarms_as_outputs
 from functrans._src.passes.sums import widen_long_sums
@@ -60,7 +61,13 @@ def _llvm_problem() -> str:
 def _with_alarms(program: Program, compile: Callable[[Program], Runner]) -> Runner:
     """Machine code gives its alarms as flags, which are rung here."""
     flagged, labels = alarms_as_outputs(program)
-    run = compile(flagged)
+    compiled = compile(flagged)
+
+    def attempting(args: Sequence[Concrete]) -> list[Concrete]:
+        with Attempts():  # after a failed check, NumPy makes the call again
+            return compiled(args)
+
+    run = attempting if has_callbacks(program) else compiled
 
     def ringing(args: Sequence[Concrete]) -> list[Concrete]:
         results = run(args)

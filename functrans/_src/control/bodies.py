@@ -7,7 +7,8 @@ import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.core import Tangent, Value, derived, evaluate, guard, type_of
-from functrans._src.ir import ArrayType, Program, Var
+from functrans._src.core.callbacks import has_callbacks
+from functrans._src.ir import ArrayType, Program, Var, map_programs
 from functrans._src.primitives.rules import with_batch
 from functrans._src.rewrites import (
     batch_program,
@@ -18,6 +19,7 @@ from functrans._src.rewrites import (
     simplify,
     transpose_program,
 )
+from functrans._src.rewrites.inline import spliced
 from functrans._src.rewrites.masks import Mask, compact, pick, present, spread
 from functrans._src.staging import Staging
 from functrans.errors import FunctransTypeError
@@ -79,7 +81,7 @@ def push(
 
 def ring_ties(program: Program, args: Sequence[Value], active: Mask) -> None:
     """Run only the alarms that differentiating the Program would."""
-    joint, _ = jvp_program(program, active)
+    joint, _ = jvp_program(silenced(program), active)
     alarms = [e for e in joint.equations if e.outputs or e.primitive is ops.alarm]
     evaluate(eliminate_dead_code(Program(joint.inputs[: len(args)], alarms, ())), args)
 
@@ -96,7 +98,7 @@ def pull_back(
     program: Program, args: Sequence[Value], active: Mask, cotangents: Sequence[Tangent]
 ) -> list[Tangent]:
     """The cotangents of any Program's active inputs, at `args`."""
-    forward, residuals, derivative, nonzero = linearize_program(program, active)
+    forward, residuals, derivative, nonzero = linearize_program(silenced(program), active)
     values = [*args, *evaluate(forward, args)]
     mask = (False,) * len(residuals) + (True,) * sum(active)
     return pull(derivative, mask, [values[i] for i in residuals], pick(cotangents, nonzero))
@@ -133,6 +135,16 @@ def only_examples(mask: Value, args: Sequence[Value], batched: Mask) -> list[Val
     return [ops.gather(x, [rows], [0]) if flag else x for x, flag in zip(args, batched, strict=True)]
 
 
+def silenced(program: Program) -> Program:
+    """The Program without callbacks, for running it a second time."""
+    if not has_callbacks(program):
+        return program
+    return spliced(
+        program,
+        lambda e: Program([Var(x.type) for x in e.inputs], (), ()) if e.primitive is ops.callback else None,
+    )
+
+
 @derived
 def split_by_replay(program: Program, unknown: Mask, deferred: Mask) -> tuple[Program, Program, Mask]:
     """A split that stores nothing: the Program for the known outputs alone, from the known inputs; the one
@@ -141,7 +153,12 @@ def split_by_replay(program: Program, unknown: Mask, deferred: Mask) -> tuple[Pr
     known = split.known
     count = len(program.outputs) - sum(split.unknown_outputs)
     # The replay is the split Program put together again, so that what it holds is split in it too.
-    replayed = [e for e in known.equations if e.primitive not in (guard, ops.alarm)]
+    silent = [
+        e._replace(params=map_programs(e.params, silenced))
+        for e in known.equations
+        if e.primitive is not ops.callback
+    ]
+    replayed = [e for e in silent if e.primitive not in (guard, ops.alarm)]
     done = {v for e in replayed for v in e.outputs}
     replayed += [e for e in split.rest.equations if done.isdisjoint(e.outputs)]
     first = Program(known.inputs, known.equations, known.outputs[:count])

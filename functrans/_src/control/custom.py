@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from functrans.errors import ConcretizationError, FunctransTypeError
 class CustomRule:
     """One call of a function with a custom derivative, on flat operands."""
 
+    is_transient: ClassVar[bool] = True
     origin: Any  # the user's function
     input_types: list[ArrayType]
     output_types: list[ArrayType]

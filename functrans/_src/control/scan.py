@@ -69,6 +69,18 @@ def scan(
     return sections(results, len(init))
 
 
+def one_by_one(
+    function: Callable[..., Sequence[Value]], batched: Mask, operands: Sequence[Value]
+) -> list[Value]:
+    """For a batch whose examples must each take their own path, as they must where there are callbacks."""
+
+    def step(carry: list[Value], example: list[Value]) -> list[Sequence[Value]]:
+        own = iter(example)
+        return [[], function(*[next(own) if flag else x for x, flag in zip(operands, batched, strict=True)])]
+
+    return scan(step, [], pick(operands, batched), batch_size(batched, operands), False)[1]
+
+
 def _runner(
     compile: Compile,
     donated: Collection[int],

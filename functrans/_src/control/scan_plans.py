@@ -8,6 +8,7 @@ from functrans._src.control.loops import sections
 from functrans._src.control.recompute import recomputed
 from functrans._src.control.scan import scan, stacked
 from functrans._src.core import Value, derived, evaluate
+from functrans._src.core.callbacks import calls_back
 from functrans._src.ir import Atom, Literal, Program, Var
 from functrans._src.rewrites import simplify
 from functrans._src.staging import stage
@@ -22,6 +23,7 @@ def _hoist(body: Program, consts: int) -> tuple[Program, Program]:
     before, inside = [], []
     for equation in body.equations:
         is_fixed = all(isinstance(atom, Literal) or atom in fixed for atom in equation.inputs)
+        is_fixed = is_fixed and not calls_back(equation.primitive, equation.params)
         if is_fixed:
             before.append(equation)
             fixed.update(dict.fromkeys(equation.outputs))

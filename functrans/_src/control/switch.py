@@ -20,7 +20,9 @@ from functrans._src.control.bodies import (
     vectorise,
 )
 from functrans._src.control.loops import own_carries
+from functrans._src.control.scan import one_by_one
 from functrans._src.core import Linear, ProgramPrimitive, Tangent, Value, derived, evaluate
+from functrans._src.core.callbacks import has_callbacks
 from functrans._src.ir import INDEX, ArrayType, Atom, Degree, Degrees, Equation, Params, Program, Var
 from functrans._src.primitives.rules import batch_size
 from functrans._src.rewrites import (
@@ -182,6 +184,10 @@ def _batch(batched: Mask, index: Value, *operands: Value, branches: Branches) ->
             index, _each(lambda b: vectorise(b, operands, batched[1:], size, flags), branches)
         ), flags
     flags = (True,) * len(flags)
+    if any(map(has_callbacks, branches)):
+        return one_by_one(
+            lambda *args: switch_p(*args, branches=branches), batched, (index, *operands)
+        ), flags
     results = blank = [ops.zeros((size, *t.shape), t.dtype) for t in branches[0].output_types]
 
     def for_examples(mask: Value, branch: Program) -> list[Value]:

@@ -15,6 +15,7 @@ from functrans._src.control.bodies import (
     push,
     ring_ties,
     select_examples,
+    silenced,
     split_by_replay,
     stage_closures,
     summing,
@@ -30,7 +31,9 @@ from functrans._src.control.loops import (
     settle,
     settle_unknown,
 )
+from functrans._src.control.scan import one_by_one
 from functrans._src.core import Linear, Tangent, Value, evaluate, type_of
+from functrans._src.core.callbacks import has_callbacks
 from functrans._src.ir import BOOL, INDEX, ArrayType, Atom, Equation, Literal, Program, Var
 from functrans._src.primitives.rules import batch_size, with_batch
 from functrans._src.rewrites import batch_program, jvp_program, restrict
@@ -115,7 +118,7 @@ def _split(equation: Equation, unknown: Mask) -> tuple[list[Equation], list[Equa
     early = {"test": _on_known(test, unknown), "body": _counting(first)}
     early_counts = {"consts": consts - sum(unknown[:consts]), "carries": carries - sum(late) + 1}
 
-    again = _counting(Program([Var(_COUNTER), *body.inputs], body.equations, body.outputs))
+    again = _counting(silenced(Program([Var(_COUNTER), *body.inputs], body.equations, body.outputs)))
     later = {"test": stage(lambda total, *args: [args[-1] < total], again.input_types), "body": again}
     outputs = [v if flag else Var(v.type) for v, flag in zip(results, late, strict=True)]
     known_operands: list[Atom] = [*omit(operands, unknown), zero]
@@ -187,6 +190,7 @@ def _transpose(
     consts: int,
     carries: int,
 ) -> Any:
+    test, body = silenced(test), silenced(body)
     linear = settle_unknown(body, tuple([isinstance(x, Linear) for x in operands]), consts, carries)
     in_fixed, in_carry = linear[:consts], linear[consts:]
     first, replay, _ = split_by_replay(body, linear, in_carry)
@@ -216,6 +220,9 @@ def _batch(batched: Mask, *operands: Value, test: Program, body: Program, consts
     size = batch_size(batched, operands)
     settled = settle(batched, consts, carries, lambda mask: batch_program(body, mask, size)[1])
     (in_step,) = (not flag for flag in batch_program(test, settled, size)[1])
+    if not in_step and (has_callbacks(test) or has_callbacks(body)):
+        params = {"test": test, "body": body, "consts": consts, "carries": carries}
+        return one_by_one(lambda *args: while_p(*args, **params), batched, operands), (True,) * carries
     settled = settled if in_step else (*batched[:consts], *[True] * carries)
     flags = settled[consts:]
     args = [

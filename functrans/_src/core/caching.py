@@ -1,24 +1,32 @@
 """Bounded caches. They take no locks: a race costs a repeated computation, and nothing can block a fork."""
 
 import functools
+import itertools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
-from functrans._src.ir import Atom, Literal, Program
+from functrans._src.ir import Atom, Literal, Params, Program, all_equations, programs_in
 
 K = TypeVar("K")
 V = TypeVar("V")
 P = ParamSpec("P")
 
 _MAX_DERIVED = 256
+_TRIFLING_BYTES = 2**14
 
 
 class BoundedCache(dict[K, V], Generic[K, V]):
-    """A dict that drops its older half when it is full. Reading costs no more than in a plain dict."""
+    """A dict that drops its older half when it is full. Reading costs no more than in a plain dict.
 
-    def __init__(self, limit: int, on_drop: Callable[[V], object] | None = None) -> None:
-        self.limit = limit
+    Entries that hold data give their size, and the older ones also go while those sum to more than `max_bytes`.
+    """
+
+    def __init__(
+        self, limit: int, on_drop: Callable[[V], object] | None = None, max_bytes: int = 2**29
+    ) -> None:
+        self.limit, self.max_bytes = limit, max_bytes
         self._on_drop = on_drop
+        self._sizes: dict[K, int] = {}
 
     def drop(self, count: int) -> None:
         """Forget the oldest entries."""
@@ -26,10 +34,15 @@ class BoundedCache(dict[K, V], Generic[K, V]):
             if (value := self.pop(key, None)) is not None and self._on_drop is not None:
                 self._on_drop(value)
 
-    def remember(self, key: K, value: V) -> V:
+    def remember(self, key: K, value: V, size: int = 0) -> V:
+        self.pop(key, None)
         if len(self) >= self.limit:
             self.drop((self.limit + 1) // 2)
         self[key] = value
+        if size:
+            sizes = self._sizes = {k: n for k, n in list(self._sizes.items()) if k in self} | {key: size}
+            totals = itertools.accumulate([sizes.get(k, 0) for k in reversed(list(self))])
+            self.drop(min(sum(total > self.max_bytes for total in totals), len(self) - 1))
         return value
 
 
@@ -41,7 +54,7 @@ def derived(rewrite: Callable[Concatenate[Program, P], V]) -> Callable[Concatena
         key = (rewrite, args)
         result = program.derived.get(key)
         if result is None:
-            result = _remember(program, key, rewrite(program, *args))  # type: ignore[call-arg]
+            result = remember_on(program, key, rewrite(program, *args))  # type: ignore[call-arg]
         return result
 
     return cached  # type: ignore[return-value]
@@ -52,18 +65,41 @@ def plan_for(program: Program, key: Sequence[Any]) -> Any:
 
     An interpreter probes `program.derived` for that key itself: a call would slow each of its operations.
     """
-    return _remember(program, tuple(key), key[0](program, tuple(key[1:])))
+    return remember_on(program, tuple(key), key[0](program, tuple(key[1:])))
 
 
-def _remember(program: Program, key: Hashable, value: V) -> V:
+def remember_on(program: Program, key: Hashable, value: V) -> V:
     if len(program.derived) >= _MAX_DERIVED:
         program.derived.clear()
     program.derived[key] = value
     return value
 
 
+def literals_in(program: Program) -> list[Literal]:
+    """Those that are arrays, at any depth."""
+    atoms = [*program.outputs, *[x for e in all_equations(program) for x in e.inputs]]
+    return [x for x in dict.fromkeys(atoms) if isinstance(x, Literal) and x.type.shape]
+
+
+def is_transient(params: Params) -> bool:
+    """Whether they hold something of the user's that belongs to one call, and which no cache may keep alive."""
+    return any(getattr(value, "is_transient", False) for value in params.values()) or any(
+        map(_holds_transient, programs_in(params))
+    )
+
+
+@derived
+def _holds_transient(program: Program) -> bool:
+    return any(e.primitive.multiple and is_transient(e.params) for e in program.equations)
+
+
+@derived
+def _holds_data(program: Program) -> bool:
+    return sum(x.type.nbytes for x in literals_in(program)) > _TRIFLING_BYTES
+
+
 # A loop that is derived from its body holds that body, which would be a cycle that only the collector frees.
-_INTERNED: BoundedCache[Hashable, Program] = BoundedCache(128, lambda program: program.derived.clear())
+_INTERNED: BoundedCache[Hashable, Program] = BoundedCache(128, lambda program: program.derived.clear(), 2**26)
 
 
 def intern(program: Program) -> Program:
@@ -79,4 +115,10 @@ def intern(program: Program) -> Program:
         for v in outputs:
             numbers[v] = len(numbers)
     key = (*parts, tuple(map(identify, program.outputs)))
-    return _INTERNED.get(key) or _INTERNED.remember(key, program)
+    if (found := _INTERNED.get(key)) is not None or _holds_transient(program):
+        return found or program
+    # One that calls a Program with data lives as long as that does.
+    inner = [body for e in program.equations if e.primitive.multiple for body in programs_in(e.params)]
+    if (holder := next(filter(_holds_data, inner), None)) is not None:
+        return holder.derived.get(key) or remember_on(holder, key, program)
+    return _INTERNED.remember(key, program, sum(x.type.nbytes for x in literals_in(program)))

@@ -8,8 +8,20 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, Union
 
 from functrans._src.core.alarms import listening
-from functrans._src.core.caching import BoundedCache
-from functrans._src.ir import ArrayType, Concrete, Declaration, DType, Equation, Params, Program, Shape, Var
+from functrans._src.core.caching import BoundedCache, is_transient, remember_on
+from functrans._src.ir import (
+    ArrayType,
+    Concrete,
+    Declaration,
+    DType,
+    Equation,
+    Params,
+    Program,
+    Shape,
+    Var,
+    map_programs,
+    programs_in,
+)
 from functrans._src.usercode import user_line
 from functrans.errors import REFUSALS, ConcretizationError, EscapedValueError
 
@@ -45,6 +57,7 @@ class Interpreter:
     def __enter__(self) -> Self:
         self.alive = True
         self._outer = _RUNNING.get()
+        self.depth: int = 1 if self._outer is None else self._outer.depth + 1
         _RUNNING.set(self)
         return self
 
@@ -79,18 +92,30 @@ class Interpreter:
 
 
 _OPERATIONS: BoundedCache[Hashable, Program] = BoundedCache(2048)
+_ITSELF = Program((), (), ())
 
 
 def operation(primitive: Declaration, types: Sequence[tuple[Shape, DType]], params: Params) -> Program:
     """The Program of one equation. It is the same one each time, so what was derived from it is reused."""
     key = (primitive, *params.items(), *types)
     program = _OPERATIONS.get(key)
-    if program is None:
-        inputs = [Var(ArrayType(*t)) for t in types]
-        outputs = [Var(t) for t in primitive.result_types([v.type for v in inputs], params)]
-        program = Program(inputs, [Equation(primitive, inputs, outputs, params)], outputs)
-        _OPERATIONS.remember(key, program)
-    return program
+    if program is not None:
+        return program
+    if is_transient(params):
+        return _alone(primitive, types, params)
+    if not (held := programs_in(params)):
+        return _OPERATIONS.remember(key, _alone(primitive, types, params))
+    # It lives as long as the first Program that it calls, and holds a copy of that, so as to make no cycle.
+    first = held[0]
+    own = primitive, *map_programs(params, lambda p: p if p is not first else _ITSELF).items(), *types
+    program = first.derived.get(own)
+    return program or remember_on(first, own, _alone(primitive, types, map_programs(params, Program.copy)))
+
+
+def _alone(primitive: Declaration, types: Sequence[tuple[Shape, DType]], params: Params) -> Program:
+    inputs = [Var(ArrayType(*t)) for t in types]
+    outputs = [Var(t) for t in primitive.result_types([v.type for v in inputs], params)]
+    return Program(inputs, [Equation(primitive, inputs, outputs, params)], outputs)
 
 
 class Tracer:

@@ -96,13 +96,13 @@ def programs_in(params: Params) -> list[Program]:
 
 def map_programs(params: Params, rewrite: Callable[[Program], Program]) -> Params:
     """An equation's params, with each Program that they hold rewritten."""
+    return {name: _mapped(value, rewrite) for name, value in params.items()}
 
-    def mapped(value: object) -> object:
-        if type(value) is tuple:
-            return tuple(map(mapped, value))
-        return rewrite(value) if isinstance(value, Program) else value
 
-    return {name: mapped(value) for name, value in params.items()}
+def _mapped(value: object, rewrite: Callable[[Program], Program]) -> object:
+    if type(value) is tuple:
+        return tuple([_mapped(item, rewrite) for item in value])
+    return rewrite(value) if isinstance(value, Program) else value
 
 
 def all_equations(program: Program) -> Iterator[Equation]:

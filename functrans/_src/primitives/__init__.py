@@ -69,7 +69,12 @@ from functrans._src.primitives.logic import (
     less_equal as less_equal,
     not_equal as not_equal,
 )
-from functrans._src.primitives.markers import alarm as alarm, branch_on as branch_on, origin as origin
+from functrans._src.primitives.markers import (
+    alarm as alarm,
+    branch_on as branch_on,
+    callback as callback,
+    origin as origin,
+)
 from functrans._src.primitives.pointwise import (
     BY_UFUNC as BY_UFUNC,
     Elementwise as Elementwise,

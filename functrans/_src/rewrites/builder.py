@@ -7,6 +7,7 @@ import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.core import ProgramPrimitive
+from functrans._src.core.callbacks import calls_back
 from functrans._src.ir import (
     ArrayType,
     Atom,
@@ -50,7 +51,7 @@ class Builder:
     ) -> Sequence[Atom]:
         key = (primitive, *params.items(), *[a.key if isinstance(a, Literal) else a for a in inputs])
         results = self._known.get(key)
-        if results is None:
+        if results is None or calls_back(primitive, params):
             results = self._known[key] = self._define(primitive, inputs, params, types)
         return results
 
@@ -82,7 +83,7 @@ def _fold(
         return None
     if primitive is transpose_p and values[0].size > _MAX_FOLDED_SIZE:  # a second copy would crowd the cache
         return None
-    if primitive is ops.alarm and values[0].any():  # it must ring in each call
+    if primitive is ops.callback or (primitive is ops.alarm and values[0].any()):  # it belongs to each call
         return None
     if any(t.size > max(_MAX_FOLDED_SIZE, *[v.size for v in values]) for t in types):
         return None

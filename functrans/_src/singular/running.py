@@ -8,6 +8,7 @@ import numpy as np
 from functrans._src.backends.table import BACKENDS, Runner
 from functrans._src.core import Value, derived, peek, suspended
 from functrans._src.core.alarms import listening
+from functrans._src.core.callbacks import muted
 from functrans._src.ir import ArrayType, Concrete, Program, programs_in
 from functrans._src.rewrites import simplify
 from functrans._src.staging import stage
@@ -31,6 +32,6 @@ def run_look(
     look: Look, program: Program, args: Sequence[Concrete], numbers: Sequence[float], backend: str | None
 ) -> tuple[list[Concrete], set[Hashable]]:
     """The results, and the labels of the alarms that rang."""
-    with suspended(), listening() as labels, np.errstate(all="ignore"):
+    with suspended(), listening() as labels, np.errstate(all="ignore"), muted():
         runner = _runner(program, look, len(numbers), backend)
         return runner([*args, *[np.asarray(x, float)[()] for x in numbers]]), labels

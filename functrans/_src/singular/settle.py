@@ -13,6 +13,7 @@ import numpy as np
 from functrans._src.backends.table import Runner
 from functrans._src.core import ProgramPrimitive, Tangent, Value
 from functrans._src.core.alarms import ALARMS
+from functrans._src.core.callbacks import muted
 from functrans._src.ir import Concrete, Equation, Params, Program, Var, all_equations
 from functrans._src.primitives.rules import batch_size, with_batch
 from functrans._src.primitives.strong_zeros import has_nan
@@ -55,7 +56,7 @@ def _settle(
         program = derivative.program()
     except FunctransError:  # a custom rule that needs plain values
         return usual
-    with contextlib.suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
+    with contextlib.suppress(np.linalg.LinAlgError), np.errstate(all="ignore"), muted():
         return Sides(program, args, derivative.is_shared, backend).settled(usual)
     return usual
 
@@ -150,13 +151,16 @@ def compile_settling(program: Program, compile: Callable[[Program], Runner], bac
     def run(args: Sequence[Concrete]) -> list[Concrete]:
         nonlocal rang
         before = ALARMS.count
-        if not rang:
+        if rang:
+            results = runners[1](args)
+        else:
             results = runners[0](args)
             if ALARMS.count == before:
                 return results
             if len(runners) == 1:
                 runners.append(compile(_with_backend(program, backend)))
-        results = runners[1](args)
+            with muted():
+                results = runners[1](args)
         rang = ALARMS.count != before
         return results
 

@@ -26,6 +26,7 @@ _OUR_FILES: set[str] = {"<functrans>"}
 
 class _Active(threading.local):
     observers: tuple["Observer", ...] = ()
+    postponed: list[Callable[[], None]] | None = None
 
 
 _ACTIVE = _Active()
@@ -59,6 +60,26 @@ def _observing(observers: tuple["Observer", ...]) -> Iterator[None]:
 def unobserved() -> contextlib.AbstractContextManager[None]:
     """For code that will run again on every call, or that is our own."""
     return _observing(()) if _ACTIVE.observers else contextlib.nullcontext()
+
+
+def after_observing(call: Callable[[], None]) -> None:
+    """Make a call whose effects are none of the observed function's: now, or once `postponing` ends."""
+    if _ACTIVE.postponed is not None:
+        return _ACTIVE.postponed.append(call)
+    with unobserved():
+        call()
+
+
+@contextlib.contextmanager
+def postponing() -> Iterator[list[Callable[[], None]]]:
+    before, calls = _ACTIVE.postponed, list[Callable[[], None]]()
+    _ACTIVE.postponed = calls
+    try:
+        yield calls
+    finally:
+        _ACTIVE.postponed = before
+        for call in calls:
+            after_observing(call)
 
 
 def is_read(*objects: object) -> None:

@@ -269,6 +269,8 @@ class Reach:
             self._function(obj, label, is_ahead)
         elif cls in (np.ndarray, np.memmap):
             self._array(obj, label, is_ahead)
+        elif cls is memoryview:
+            self._array(np.asarray(obj), label, is_ahead)
         elif is_on_device(obj):
             self._bulky.append((obj, label))
         elif cls in (tuple, list, dict):

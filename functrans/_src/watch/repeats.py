@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from functrans._src.ir import Atom, Literal, Program
 from functrans._src.watch.checks import is_same
-from functrans._src.watch.observer import Observer, draw_error, unobserved
+from functrans._src.watch.observer import Observer, draw_error, postponing, unobserved
 from functrans.errors import FunctransValueError
 
 T = TypeVar("T")
@@ -23,10 +23,13 @@ def once_for_many(
     """`run()`, unless it draws at random or advances what it reads. In doubt, a second run must `agree`."""
     results: list[T] = []
     while True:
-        with Observer(roots, brief=True) as observer:
-            results.append(run())
-        with unobserved():
-            drawn, changed = observer.drawn(), observer.reach.changed()
+        with postponing() as callbacks:
+            with Observer(roots, brief=True) as observer:
+                results.append(run())
+            with unobserved():
+                drawn, changed = observer.drawn(), observer.reach.changed()
+            if len(results) > 1:
+                callbacks.clear()
         if may_draw and drawn and not (changed or observer.advanced):
             return results[-1]
         is_last = len(results) == 2  # the first run may have filled a cache, or set a seed

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from functrans._src import primitives as ops
 from functrans._src.core import type_of
+from functrans._src.core.callbacks import Callback
 from functrans._src.singular.derivative import Derivative
 from functrans._src.staging import stage
 from tests.laws import BACKENDS
@@ -232,6 +233,7 @@ SAMPLES = {
     "origin": _identity.map(lambda sample: sample._replace(params={"number": 0})),
     "branch_on": arrays(st.just("b")).map(lambda x: Sample((x,), {"line": "here"}, lambda x: x)),
     "alarm": arrays(st.just("b")).map(lambda x: Sample((x,), {}, lambda x: [])),
+    "callback": arrays(st.just("b")).map(lambda x: Sample((x,), {"function": Callback(len)}, lambda x: [])),
     "shares": shares(),
     "settle": settle(),
     "guard": arrays(st.sampled_from("bi")).map(

@@ -24,7 +24,10 @@ from functrans._src.ir import ArrayType, Var
 
 # In instructions: a chunk takes some microseconds, against a fraction of one to hand it over.
 _CHUNK_WORK = 25_000
-_MIN_CHUNKS, _ENOUGH, _MAX_CHUNKS = 3, 16, 64
+_MIN_CHUNKS, _ENOUGH, AT_ONCE = 3, 16, 64
+# The chunks that are handed out at once take about a tenth of a second at most, so that Ctrl-C is prompt.
+_MAX_CHUNK_WORK, _MAX_CHUNKS = 2**22, 2**14
+_MAX_PARTIALS = 2**22  # entries; further chunks may not take more
 _LINE = 64
 
 
@@ -75,12 +78,14 @@ def _most_chunks(kernel: Kernel, loops: Schedule, axis: int) -> int:
     # Chunks of the innermost loop keep to cache lines of their own.
     least = _LINE if axis == loops.order[-1] != loops.order[0] else loops.lanes if axis == loops.vector else 1
     points_per_entry = 4 if kernel.ordered else 16
-    return min(size // least, math.prod(kernel.domain) // (points_per_entry * entries + 1))
+    most = max(AT_ONCE, _MAX_PARTIALS // (entries + 1))
+    return min(size // least, math.prod(kernel.domain) // (points_per_entry * entries + 1), most)
 
 
 def cut(kernel: Kernel, loops: Schedule) -> tuple[list[Kernel], Kernel, Schedule, list[Kernel]]:
     """The kernel in chunks if that pays, between the kernels that clear and combine what the chunks reduce."""
-    wanted = min(_MAX_CHUNKS, _work(kernel, loops) // _CHUNK_WORK) if kernel.domain else 0
+    work = _work(kernel, loops) if kernel.domain else 0
+    wanted = max(min(AT_ONCE, work // _CHUNK_WORK), min(_MAX_CHUNKS, work // _MAX_CHUNK_WORK))
     if wanted < _MIN_CHUNKS:
         return [], kernel, loops, []
     # The outermost loop that gives enough of them.

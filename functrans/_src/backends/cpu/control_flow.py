@@ -73,7 +73,9 @@ class TaskBuilder(Layout[Task]):
         codes = [task.code for task in body if isinstance(task.code, Code) and not task.call]
         work = sum(code.work for code in codes)
         is_short = work <= _MAX_LOOP_WORK and sum(len(code.nodes) for code in codes) <= _MAX_LOOP_NODES
-        if not (body and is_short and len(codes) == len(body)) or any(t.chunks > 1 or t.holds for t in body):
+        if not (body and is_short and len(codes) == len(body)) or any(
+            t.chunks.stop > 1 or t.holds for t in body
+        ):
             return None
         numbers, outside = {self.owner(flag): 0}, set(map(self.owner, held))
         parts: list[Part] = []

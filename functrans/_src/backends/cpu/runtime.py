@@ -12,8 +12,9 @@ from functrans._src.backends.cpu.llvm import machine
 from functrans._src.backends.cpu.target import CpuTarget
 from functrans._src.backends.cpu.tasks import Task
 from functrans._src.backends.cpu.threads import WORKERS, share_address
+from functrans._src.backends.cpu.workspaces import Workspace, Workspaces
 from functrans._src.backends.fuser.fusion import ExternalCall, fuse
-from functrans._src.backends.fuser.memory import ALIGNMENT, lay_out, lifetimes
+from functrans._src.backends.fuser.memory import lay_out, lifetimes
 from functrans._src.backends.fuser.placement import Strided
 from functrans._src.backends.numpy.heap import expect_arrays
 from functrans._src.backends.numpy.results import after_failure
@@ -38,14 +39,6 @@ def call(args):
     finally:
         free.append(workspace)
 """
-
-
-class _Workspace(NamedTuple):
-    """What one running call needs for itself."""
-
-    address: int  # of `slots`
-    slots: Concrete
-    block: Concrete  # the temporaries
 
 
 class _Place(NamedTuple):
@@ -80,14 +73,13 @@ class Executable:
         expect_arrays(self._output_types)
         self._constants: list[Concrete] = []
         self._run, _ = driver()
-        self._free: list[_Workspace] = []
 
         places = self._place_buffers(tasks, [*program.inputs, *plan.outputs], builder.owner)
         self._functions = machine.compile_kernels([t.code for t in tasks if t.code is not None], processor)
         # By the step at which the driver returned: the next step, what to call, and what its checks mean.
         self._stops: dict[int, tuple[int, _PythonCall | None, Sequence[Equation]]] = {}
         starts = list(itertools.accumulate([HEADER + 2 * len(task.arguments) for task in tasks], initial=1))
-        self._is_shared = any(task.chunks > 1 for task in tasks)
+        self._is_shared = any(task.chunks.stop > 1 for task in tasks)
         table = [share_address() if self._is_shared else 0]
         for i, task in enumerate(tasks):
             following, after_failure = (-1 if jump is None else starts[i + jump] for jump in task.jumps)
@@ -95,7 +87,7 @@ class Executable:
                 call = _python_call(task.call, places) if task.call else None
                 self._stops[starts[i]] = following, call, task.checks
             address = 0 if task.code is None else self._functions[task.code].address
-            table += [address, following, after_failure, task.work, task.chunks]
+            table += [address, following, after_failure, task.work, task.chunks.start << 8 | len(task.chunks)]
             for buffer, entry in task.arguments:
                 table += [places[buffer].slot, places[buffer].offset + entry * buffer.type.dtype.itemsize]
         self._done = len(table) << STATUS_BITS
@@ -117,16 +109,11 @@ class Executable:
         self._constant_addresses = [array.ctypes.data for array in self._constants]
         return {atom: places[owner(atom)] for task in tasks for atom in task.buffers}
 
-    def _new_workspace(self) -> _Workspace:
-        raw = np.empty(self.block_bytes + ALIGNMENT, np.uint8)
-        block = raw[-raw.ctypes.data % ALIGNMENT :]
-        slots = np.array([*[0] * self._block_slot, block.ctypes.data, *self._constant_addresses], np.uintp)
-        return _Workspace(slots.ctypes.data, slots, block)
-
     def function(self) -> Callable[[Sequence[Concrete]], list[Concrete]]:
         """From plain arrays to the results. It is straight-line code for as long as the driver runs on."""
         namespace: dict[str, object] = {"asarray": np.asarray, "empty": np.empty, "WORKERS": WORKERS}
-        namespace |= {"run": self._run, "free": self._free, "new": self._new_workspace, "go_on": self._go_on}
+        spaces = Workspaces(self.block_bytes, self._block_slot, self._constant_addresses)
+        namespace |= {"run": self._run, "free": spaces.free(), "new": spaces.new, "go_on": self._go_on}
         namespace |= {f"d{i}": t.dtype for i, t in enumerate(self._output_types)}
         results = list(enumerate(self._output_types))
         source = _CALL.format(
@@ -141,7 +128,7 @@ class Executable:
         )
         return define("call", source, namespace)
 
-    def _go_on(self, stop: int, workspace: _Workspace, bound: Sequence[Concrete]) -> list[Concrete] | None:
+    def _go_on(self, stop: int, workspace: Workspace, bound: Sequence[Concrete]) -> list[Concrete] | None:
         """Do what makes the driver return, until it is done. If a check has failed, this gives NumPy's results."""
         arrays = (*bound, workspace.block, *self._constants)
         while stop != self._done:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from functrans._src.backends.cpu.chunking import AT_ONCE
 from functrans._src.backends.cpu.code import Code, detach
 from functrans._src.backends.cpu.llvm.function import Routine
 from functrans._src.backends.cpu.scheduling import schedule
@@ -19,15 +20,16 @@ class Task(NamedTuple):
     # In a loop or branch: how many tasks ahead to go on, and how many after a failure.
     jumps: tuple[int, int | None] = (1, None)
     holds: Sequence[Atom] = ()  # buffers that must still be alive here
+    span: range | None = None  # the chunks that it runs, if not all
 
     @property
     def work(self) -> int:
         """About how many instructions it takes."""
-        return 20 + (0 if self.code is None else self.code.work)
+        return 20 + (0 if self.code is None else self.code.work * len(self.chunks) // self.code.chunks)
 
     @property
-    def chunks(self) -> int:
-        return 1 if self.code is None else self.code.chunks
+    def chunks(self) -> range:
+        return self.span or range(1 if self.code is None else self.code.chunks)
 
     @property
     def is_scalar(self) -> bool:
@@ -40,4 +42,10 @@ class Task(NamedTuple):
 
 
 def kernel_tasks(kernel: Kernel, vector_bytes: int) -> list[Task]:
-    return [Task(*detach(part, loops), part.checks) for part, loops in schedule(kernel, vector_bytes)]
+    """A very long kernel is several tasks, between which the driver can pause."""
+    whole = [Task(*detach(part, loops), part.checks) for part, loops in schedule(kernel, vector_bytes)]
+    return [
+        task._replace(span=task.chunks[first : first + AT_ONCE])
+        for task in whole
+        for first in task.chunks[::AT_ONCE]
+    ]

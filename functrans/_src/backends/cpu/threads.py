@@ -21,7 +21,7 @@ MAX_CHUNKS = 64  # one bit each
 _IDLE_YIELDS = 600
 
 # The pool is an array of words. What different threads write at once lies in different cache lines.
-_WORDS = {"open": 0, "stop": 1, "function": 2, "slots": 3, "arguments": 4, "chunks": 5}
+_WORDS = {"open": 0, "stop": 1, "function": 2, "slots": 3, "arguments": 4, "chunks": 5, "first": 6}
 _WORDS |= {"left": 8, "status": 9, "busy": 16, "threads": 24, "running": 25}
 _WORKERS = 32  # from here, two words for each thread: whether it sleeps, and the lock that it sleeps on
 _POOL = np.zeros(_WORKERS + 2 * MAX_CHUNKS, np.int64)
@@ -58,7 +58,9 @@ run:
   %function = load ptr, ptr {function}
   %slots = load ptr, ptr {slots}
   %arguments = load ptr, ptr {arguments}
-  %status = call i64 %function(ptr %slots, ptr %arguments, i64 %chunk)
+  %first = load i64, ptr {first}
+  %number = add i64 %first, %chunk
+  %status = call i64 %function(ptr %slots, ptr %arguments, i64 %number)
   atomicrmw umax ptr {status}, i64 %status monotonic
   atomicrmw sub ptr {left}, i64 1 release
   br label %look
@@ -121,9 +123,13 @@ done:
   ret void
 }}
 
-; Run every chunk, and give the highest status. If another call has the pool, do it alone.
-define i64 @share(ptr %function, ptr %slots, ptr %arguments, i64 %chunks) nounwind {{
+; Run some chunks, given as `first << 8 | count`, and give the highest status.
+; If another call has the pool, do it alone.
+define i64 @share(ptr %function, ptr %slots, ptr %arguments, i64 %span) nounwind {{
 entry:
+  %chunks = and i64 %span, 255
+  %first = lshr i64 %span, 8
+  %end = add i64 %first, %chunks
   %was_busy = atomicrmw xchg ptr {busy}, i64 1 acquire
   %is_free = icmp eq i64 %was_busy, 0
   br i1 %is_free, label %post, label %alone
@@ -131,6 +137,7 @@ post:
   store ptr %function, ptr {function}
   store ptr %slots, ptr {slots}
   store ptr %arguments, ptr {arguments}
+  store i64 %first, ptr {first}
   store atomic i64 %chunks, ptr {chunks} monotonic, align 8
   store atomic i64 %chunks, ptr {left} monotonic, align 8
   store atomic i64 0, ptr {status} monotonic, align 8
@@ -152,13 +159,13 @@ finish:
   store atomic i64 0, ptr {busy} release, align 8
   ret i64 %status
 alone:
-  %chunk = phi i64 [0, %entry], [%following, %alone]
+  %chunk = phi i64 [%first, %entry], [%following, %alone]
   %so_far = phi i64 [0, %entry], [%highest, %alone]
   %own = call i64 %function(ptr %slots, ptr %arguments, i64 %chunk)
   %is_higher = icmp ugt i64 %own, %so_far
   %highest = select i1 %is_higher, i64 %own, i64 %so_far
   %following = add i64 %chunk, 1
-  %is_left = icmp ult i64 %following, %chunks
+  %is_left = icmp ult i64 %following, %end
   br i1 %is_left, label %alone, label %return
 return:
   ret i64 %highest

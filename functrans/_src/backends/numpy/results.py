@@ -7,6 +7,7 @@ import numpy as np
 
 from functrans._src.backends.numpy.source import numpy_function
 from functrans._src.core import Value, guard
+from functrans._src.core.callbacks import has_callbacks, rewind
 from functrans._src.core.guards import guard_failure
 from functrans._src.ir import Concrete, Equation, Program
 
@@ -42,5 +43,7 @@ def after_failure(check: Equation, program: Program, args: Sequence[Concrete]) -
     """When a check in compiled code has failed: a guard raises, and else NumPy gives the results, or its error."""
     if check.primitive is guard:
         raise guard_failure(check.params["line"])
+    if has_callbacks(program):
+        rewind()
     with np.errstate(all="ignore"):
         return owned(numpy_function(program)(*[x[()] for x in args]), args)

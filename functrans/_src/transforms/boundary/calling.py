@@ -1,5 +1,6 @@
 """Calling the user's function, which may not swallow a refusal and go on to compute something else."""
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,14 +10,29 @@ from functrans import tree
 from functrans._src.array.foreign_errors import call_explaining, is_swallowed
 from functrans._src.array.handle import Array, TracedArray, is_scalar, is_weak, read
 from functrans._src.core import Tracer, Value
+from functrans._src.core.callbacks import muted
 from functrans._src.core.device import on_host
+from functrans._src.core.interpreter import running
 from functrans._src.interpreters.batching import Batched
 from functrans._src.interpreters.forward import Dual
 from functrans._src.interpreters.tape import Recorded
 from functrans._src.ir import Concrete
 from functrans._src.recompiling.session import SESSION
-from functrans._src.usercode import shorten_traceback
-from functrans.errors import REFUSALS, ConcretizationError, FunctransError
+from functrans._src.usercode import shorten_traceback, user_line
+from functrans.errors import REFUSALS, ConcretizationError, FunctransError, FunctransValueError
+
+MAX_NESTING = 100
+# From this depth of transforms on, Python's usual limit on recursion may be too low.
+_SHALLOW, _RECURSION_LIMIT = 30, 4000
+
+
+def _make_room(depth: int) -> None:
+    if depth > MAX_NESTING:
+        raise FunctransValueError(
+            f"More than {MAX_NESTING} transforms are nested, which is the limit (at {user_line()}).\n"
+            "Look for a function that is transformed anew in a loop, or that calls itself without end."
+        )
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
 
 
 def as_called(f: Callable[..., Any]) -> Any:
@@ -25,6 +41,8 @@ def as_called(f: Callable[..., Any]) -> Any:
 
 
 def call_user(f: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    if (inner := running()) is not None and inner.depth > _SHALLOW:
+        _make_room(inner.depth)
     refusals: list[FunctransError] = []
     token = REFUSALS.set(refusals)
     try:
@@ -65,7 +83,8 @@ def _plain(leaf: Array) -> object:
 def _is_plain_result(output: object, f: Callable[..., Any], arguments: object) -> bool:
     try:
         args, kwargs = tree.map(_plain, arguments)
-        return is_close(output, f(*args, **kwargs))
+        with muted():
+            return is_close(output, f(*args, **kwargs))
     except Exception:
         return False
 

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import pkgutil
+import sys
 import types
 from collections.abc import Callable, Sequence
 from contextvars import copy_context
@@ -12,7 +13,7 @@ import numpy as np
 
 from functrans._src.core.interpreter import _RUNNING
 from functrans._src.usercode import shorten_traceback
-from functrans.errors import FunctransError, FunctransTypeError
+from functrans.errors import FunctransTypeError
 
 Function: TypeAlias = Callable[..., Any]
 P = ParamSpec("P")
@@ -37,12 +38,45 @@ def require_callable(transform: str, f: object) -> None:
         )
 
 
+def _take_over(old: object, new: object) -> None:
+    vars(old).clear()
+    vars(old).update(vars(new))
+
+
+_RELOADING = (
+    (lambda old, new: isinstance(old, Wrapper) and type(old) is type(new) and old is not new),
+    _take_over,
+)
+
+
+def _join_autoreload() -> None:
+    """IPython's `%autoreload` updates what was imported by name in place, if it has a rule for that type."""
+    rules = getattr(sys.modules.get("IPython.extensions.autoreload"), "UPDATE_RULES", None)
+    if rules is not None and _RELOADING not in rules:
+        rules.append(_RELOADING)
+
+
+def with_short_tracebacks(function: Callable[P, R]) -> Callable[P, R]:
+    """For a public function that calls the user's."""
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            return function(*args, **kwargs)
+        except Exception as error:
+            shorten_traceback(error)
+            raise
+
+    return call
+
+
 class Wrapper:
     """Stands in for the user's function: under its name, as a method, and in pickles."""
 
     def __init__(self, f: Function) -> None:
         functools.update_wrapper(self, f, updated=())
         self.__wrapped__ = f
+        _join_autoreload()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError
@@ -78,7 +112,7 @@ class Transformed(Wrapper):
         before = copy_context()
         try:
             return self._enter(*args, **kwargs)
-        except FunctransError as error:
+        except Exception as error:
             shorten_traceback(error)
             raise
         except KeyboardInterrupt:  # it may have come just as a `with` block was to clean up

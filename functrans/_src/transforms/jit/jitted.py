@@ -2,9 +2,8 @@
 
 import contextlib
 import dataclasses
-import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Concatenate, NamedTuple, ParamSpec, Protocol, Self, TypeAlias, TypeVar, cast, overload
+from typing import Any, Concatenate, NamedTuple, ParamSpec, Protocol, Self, TypeVar, cast, overload
 
 import numpy as np
 
@@ -19,41 +18,40 @@ from functrans._src.core import (
     inside_transform,
     peek,
 )
+from functrans._src.core.caching import literals_in
+from functrans._src.core.callbacks import Attempts, muted, rewind
+from functrans._src.core.constants import SMALL_BYTES
 from functrans._src.core.device import is_on_device, on_device, on_host
 from functrans._src.core.interpreter import CHECKER
-from functrans._src.interpreters import compiled_call
-from functrans._src.interpreters.compiled import executable
 from functrans._src.ir import Program
 from functrans._src.rewrites.masks import Mask
 from functrans._src.singular.settle import without_settling
 from functrans._src.transforms.boundary.arguments import Argnums
 from functrans._src.transforms.boundary.calling import is_close
-from functrans._src.transforms.boundary.staged import Staged, call_on_copies, is_array
+from functrans._src.transforms.boundary.staged import call_on_copies, is_array
 from functrans._src.transforms.boundary.transformed import Function, P, R, Transformed, name_of, transform
 from functrans._src.transforms.boundary.values import (
     copied,
     handle_like,
     value_of,
 )
-from functrans._src.transforms.jit.matching import MISSED, RERUN, Shortcut, shortcut_for
-from functrans._src.transforms.jit.results import result_builder
+from functrans._src.transforms.jit.matching import MISSED, RERUN, Shortcut
 from functrans._src.transforms.jit.signature import Signature, StaticArguments
 from functrans._src.transforms.jit.tracing import Trace, collecting_seldom, observed_trace
-from functrans._src.watch.checks import Watch
+from functrans._src.transforms.jit.variant import WORTHWHILE_CALLS, Variant
 from functrans.errors import GuardError, warn
 
 Q = ParamSpec("Q")
 R_co = TypeVar("R_co", covariant=True)
-_Run: TypeAlias = Callable[[Sequence[Any]], Sequence[Any]]
 
 MAX_SIGNATURES = 128
+# So many signatures that were forgotten and came back are worth a warning.
+MAX_RETURNS = 8
 MAX_VARIANTS = 16
 # With so many, the next trace tries to do without the guards that have failed.
 MAX_RIGID = 3
 # Programs for earlier captured values are kept, since a flag may be switched back. They hold those values.
 MAX_OUTDATED = 3
-# A Program that has served this many calls was worth compiling, however often captured values change.
-WORTHWHILE_CALLS = 8
 # A function may fill a cache or set itself up in its first calls.
 MAX_UNSETTLED = 3
 
@@ -66,47 +64,12 @@ class _Call(NamedTuple):
     dynamic: Mask
 
 
-class _Variant:
-    """A Program, which holds while its guards pass and its watch sees no change."""
-
-    def __init__(self, staged: Staged, watch: Watch, backend: str) -> None:
-        self.watch = watch
-        self.calls = 0
-        self.is_flexible = False
-        self.program, self._outputs, self._backend = staged.program, staged.outputs, backend
-        self._build = result_builder(staged.outputs, staged.program.output_types)
-        self._writes = bool(staged.outputs.effects.written)
-        # Under another transform only the transformed Program runs, so this one is compiled when needed.
-        self._run: _Run | None = None
-        self.shortcut: Shortcut | None = None
-
-    def call(self, signature: Signature, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        self.calls += 1
-        if signature.has_handles or self._writes:
-            leaves = tree.leaves((args, kwargs))
-            self._outputs.effects.refuse_overlaps(leaves, self.watch.arrays)
-            run = functools.partial(compiled_call, program=self.program, backend=self._backend)
-            return self._outputs.build(
-                self._placed(lambda values: run(*values), signature)(signature.values), leaves
-            )
-        if self._run is None:
-            self._run = self._placed(executable(self.program, self._backend), signature)
-        if self.calls == WORTHWHILE_CALLS and not kwargs:
-            self.shortcut = shortcut_for(tuple(args), self.watch.unchanged, self._run, self._build)
-        return self._build(self._run(signature.values))
-
-    def _placed(self, run: _Run, signature: Signature) -> _Run:
-        """Results stay where the arguments are, whichever back end computes them."""
-        if not signature.is_on_device or self._backend == "cuda":
-            return run
-        return lambda values: list(map(on_device, run(list(map(on_host, values)))))
-
-
 @dataclasses.dataclass
 class _Entry:
     """The variants of one signature, with the one that last held in front."""
 
-    variants: tuple[_Variant, ...] = ()
+    key: Hashable
+    variants: tuple[Variant, ...] = ()
     wasted: int = 0  # traces in a row that a captured value outdated almost at once
     unsettled: int = 0  # traces in a row in which the function changed what it reads
     gave_up: bool = False
@@ -121,6 +84,10 @@ class Jitted:
         self._backend = choose_backend(backend).name
         self._device_backend = "cuda" if backend == "auto" else backend  # for CuPy's arrays
         self._entries: BoundedCache[Hashable, _Entry] = BoundedCache(MAX_SIGNATURES)
+        self._seen: BoundedCache[int, bool] = BoundedCache(
+            64 * MAX_SIGNATURES
+        )  # the hashes of past signatures
+        self._returns = 0
         self._warned: set[str] = set()
         self._shortcut: Shortcut | None = None  # the last variant's, if its signature has no other
 
@@ -132,16 +99,22 @@ class Jitted:
         if current_staging() is not None:  # it becomes part of the Program that is being recorded
             return self._uncompiled(*self._take_apart(args, kwargs))
         signature = Signature(args, kwargs, self._static)
+        with Attempts():
+            return self._call(signature, args, kwargs)
+
+    def _call(self, signature: Signature, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         entry, failed_at = self._entry(signature), ""
         for variant in (variants := entry.variants):
             if variant.watch.unchanged():
                 try:
                     output = variant.call(signature, args, kwargs)
                 except GuardError as error:
+                    rewind()
                     failed_at = error.__notes__[0]
                     entry.failed |= {failed_at}
                     continue
                 except RERUN:
+                    rewind()
                     return self._uncompiled(*self._take_apart(args, kwargs))
                 if variant is not variants[0]:
                     entry.variants = (variant, *[other for other in variants if other is not variant])
@@ -184,9 +157,19 @@ class Jitted:
 
     def _entry(self, signature: Signature) -> _Entry:
         key = (CHECKER.get(), *signature.key)  # debug_nans has Programs of its own
-        return self._entries.get(key) or self._entries.remember(key, _Entry())
+        if (entry := self._entries.get(key)) is not None:
+            return entry
+        self._returns += hash(key) in self._seen
+        self._seen.remember(hash(key), True)
+        if self._returns == MAX_RETURNS:
+            warn(
+                f"jit keeps compiling `{name_of(self._f)}` again, since it gets more shapes or static values than it "
+                f"keeps: {MAX_SIGNATURES}, or fewer if they hold large constants.\nPad the arrays to a few sizes, and "
+                "pass large arrays as arguments."
+            )
+        return self._entries.remember(key, _Entry(key))
 
-    def _keep(self, entry: _Entry, trace: Trace, signature: Signature) -> _Variant:
+    def _keep(self, entry: _Entry, trace: Trace, signature: Signature) -> Variant:
         earlier = entry.variants
         current = [variant for variant in earlier if variant.watch.unchanged()]
         outdated = [variant for variant in earlier if variant not in current]
@@ -194,13 +177,26 @@ class Jitted:
             entry.wasted = 1 if not earlier or earlier[0].calls >= WORTHWHILE_CALLS else entry.wasted + 1
         # Checks must run in the order in which they were written, and native code may reorder them.
         backend = self._backend_for(signature) if CHECKER.get() is None else "numpy"
-        variant = _Variant(trace.staged, trace.watch, backend)
+        variant = Variant(trace.staged, trace.watch, backend)
         entry.variants = (variant, *current, *outdated[:MAX_OUTDATED])
+        self._entries.remember(entry.key, entry, self._own_bytes(entry))
         return variant
+
+    def _own_bytes(self, entry: _Entry) -> int:
+        """Those of its constants, apart from the copies of captured arrays that it shares with another signature."""
+
+        def held(entry: _Entry) -> dict[int, int]:
+            arrays = [x.value for variant in entry.variants for x in literals_in(variant.program)]
+            return {array.ctypes.data: array.nbytes for array in arrays if array.nbytes > SMALL_BYTES}
+
+        own, others = held(entry), [e for e in list(self._entries.values()) if e is not entry]
+        shared = held(others[-1]) if own and others else {}
+        return sum(size for address, size in own.items() if address not in shared)
 
     def clear_cache(self) -> None:
         """Forget what has been compiled, so that the next call traces again."""
         self._entries.clear()
+        self._seen.clear()
         self._shortcut = None
 
     def _take_apart(self, args: Sequence[Any], kwargs: dict[str, Any]) -> _Call:
@@ -252,6 +248,7 @@ class Jitted:
             IndexError,
             np.linalg.LinAlgError,
         ):  # rounding may tip a condition that is within an ulp
+            rewind()
             return self._uncompiled(*call)
 
     def _add_flexible(
@@ -269,7 +266,7 @@ class Jitted:
         if trace is None:
             return self._add_variant(entry, call, signature, args, kwargs)
         output, before = self._uncompiled(*call), entry.variants
-        with contextlib.suppress(Exception):
+        with contextlib.suppress(Exception), muted():
             variant = self._keep(entry, trace, signature)
             if is_close(variant.call(signature, args, kwargs), output):
                 entry.variants, entry.tried = (variant, *[v for v in before if v.is_flexible]), tried

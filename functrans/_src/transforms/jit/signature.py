@@ -1,6 +1,7 @@
 """The signature of a call, which decides whether `jit` traces again."""
 
 import inspect
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -10,7 +11,8 @@ from functrans import tree
 from functrans._src.array.handle import TracedArray, is_scalar, is_weak
 from functrans._src.array.layout import is_surely_dense
 from functrans._src.core import Tracer, Value
-from functrans._src.core.device import is_on_device
+from functrans._src.core.constants import SMALL_BYTES
+from functrans._src.core.device import is_on_device, on_host
 from functrans._src.rewrites.masks import Mask
 from functrans._src.transforms.boundary.arguments import check_argnums
 from functrans._src.transforms.boundary.staged import is_dynamic
@@ -41,26 +43,38 @@ class _Identity:
         return isinstance(other, _Identity) and other.obj is self.obj
 
 
-def static_key(value: Any) -> Any:
+def static_key(value: Any, depth: int = 0) -> Any:
     """Equal only for values that a function cannot tell apart: 1, 1.0 and True differ, as do 0.0 and -0.0."""
     cls = type(value)
     if value is None or cls in (str, int, bool):
         return cls, value
     if cls in (float, complex):
         return cls, repr(value)
-    if isinstance(value, tuple | list):
-        return cls, *map(static_key, value)
-    if isinstance(value, dict):
-        return cls, *map(static_key, value.items())
-    if isinstance(value, set | frozenset):
-        return cls, frozenset(map(static_key, value))
-    if isinstance(value, np.ndarray | np.generic) and value.dtype != object:
-        return cls, value.shape, value.dtype, value.tobytes()
+    if isinstance(value, tuple | list | dict | set | frozenset):
+        if depth > MAX_DEPTH:
+            raise FunctransValueError(
+                f"A static {cls.__name__} contains itself, or is nested more than {MAX_DEPTH} levels deep.\n"
+                "Remove the cycle, or close over it in place of passing it."
+            )
+        items = itertools.chain(*value.items()) if isinstance(value, dict) else value
+        keys = map(static_key, items, itertools.repeat(depth + 1))
+        return (cls, frozenset(keys)) if isinstance(value, set | frozenset) else (cls, *keys)
+    if (isinstance(value, np.ndarray | np.generic) or is_on_device(value)) and value.dtype != object:
+        return cls, value.shape, value.dtype, on_host(value).tobytes()
+    if cls is memoryview:
+        return cls, value.shape, value.format, value.tobytes()
     try:
         hash(value)
     except TypeError:
         return _Identity(value)
     return cls, value
+
+
+def repeated_axes(x: object) -> tuple[int, ...]:
+    """Those along which a large array only shows one entry many times."""
+    if type(x) is not np.ndarray or x.nbytes <= SMALL_BYTES:
+        return ()
+    return tuple([axis for axis, stride in enumerate(x.strides) if not stride and x.shape[axis] > 1])
 
 
 class StaticArguments:
@@ -138,7 +152,7 @@ class Signature:
         for item in items:
             cls = type(item)
             if cls is np.ndarray and (dtype := item.dtype) in _USABLE_DTYPES:
-                key += (shape := item.shape), dtype, item.flags.c_contiguous
+                key += (shape := item.shape), dtype, item.flags.c_contiguous or repeated_axes(item)
                 values.append(item if shape else item[()])
             elif (cls is list or cls is tuple) and depth < MAX_DEPTH:
                 key += cls, None, len(item)

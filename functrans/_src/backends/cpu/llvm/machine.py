@@ -43,29 +43,33 @@ def _llvm_target() -> llvm.Target:
     return llvm.Target.from_triple(llvm.get_process_triple())
 
 
+@functools.cache
+def _generator(processor: Processor, optimise: bool) -> llvm.TargetMachine:
+    """Once it has generated code, it holds most of a megabyte. So all libraries share it."""
+    return _llvm_target().create_target_machine(processor.cpu, processor.features, opt=2 * optimise, jit=True)
+
+
 class Library:
     """Machine code, which is freed with this object."""
 
     def __init__(self, text: str, processor: Processor, *, optimise: bool = True) -> None:
-        machine = _llvm_target().create_target_machine(
-            processor.cpu, processor.features, opt=2 if optimise else 0, jit=True
-        )
-        self._context = llvm.create_context()  # its own, or every constant ever compiled would stay in memory
-        module = llvm.parse_assembly(text, self._context)
-        module.verify()
-        if "memcpy" in text:  # a machine loop's local variables
-            passes = llvm.create_new_module_pass_manager()
-            passes.add_sroa_pass()
-            passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-        self._engine = llvm.create_mcjit_compiler(module, machine)
+        machine = _generator(processor, optimise)
+        text = f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n{text}'
+        # A context of its own, or every constant ever compiled would stay in memory.
+        with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+            module.verify()
+            if "memcpy" in text:  # a machine loop's local variables
+                passes = llvm.create_new_module_pass_manager()
+                passes.add_sroa_pass()
+                passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+            code = machine.emit_object(module)
+        loader = _llvm_target().create_target_machine(jit=True)
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), loader)
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
 
     def address(self, name: str) -> int:
         return int(self._engine.get_function_address(name))
-
-    def __del__(self) -> None:
-        if hasattr(self, "_engine"):
-            self._engine.close()  # before its context
 
 
 class Function(NamedTuple):
