@@ -33,14 +33,17 @@ from functrans._src.array.promotion import (
     is_supported,
     is_traced,
     kind_of,
+    nesting_error,
     operands_of,
     to_value,
+    with_floats,
 )
 from functrans._src.array.selected import Selected
 from functrans._src.array.shortcuts import by_shortcut, find_elementwise, untraced
 from functrans._src.core import Tracer, Value, bind, inside_transform
 from functrans._src.core.device import is_on_device
 from functrans._src.ir import BOOL, is_bfloat16
+from functrans._src.ir.types import MAX_DIMENSIONS
 from functrans._src.primitives.operators import COMPARISONS
 from functrans._src.usercode import package_name, user_line
 from functrans.errors import ConcretizationError, FunctransValueError, UnsupportedError, unsupported
@@ -57,6 +60,10 @@ FOREIGN_UFUNCS: dict[str, Callable[[], None]] = {}
 USUAL_OPERANDS = frozenset([TracedArray, float, int, np.ndarray, np.float64])
 # The results of other functions follow the order in memory of their operands.
 _IN_C_ORDER = frozenset([np.dot, np.inner, np.outer, np.repeat, np.reshape, np.take, np.tensordot, np.tile])
+# Their operands meet in products, so Python too would round an exact number among them.
+_MULTIPLYING = frozenset(
+    [np.convolve, np.correlate, np.dot, np.inner, np.kron, np.outer, np.polyval, np.vdot]
+)
 _IN_ANY_ORDER = frozenset([np.apply_along_axis, np.delete, np.einsum])
 
 
@@ -135,13 +142,15 @@ def plain_destination_error() -> ConcretizationError:
     )
 
 
-def _plain(item: Any) -> Any:
+def _plain(item: Any, depth: int = 0) -> Any:
     """`item`, which holds no tracer, with NumPy arrays in place of handles."""
     if type(item) is TracedArray:
         return export(item)
+    if depth > 2 * MAX_DIMENSIONS:
+        raise nesting_error()
     if type(item) in (list, tuple):
-        return type(item)(map(_plain, item))
-    return {key: _plain(value) for key, value in item.items()} if type(item) is dict else item
+        return type(item)([_plain(entry, depth + 1) for entry in item])
+    return {key: _plain(value, depth + 1) for key, value in item.items()} if type(item) is dict else item
 
 
 def adopt(result: Any) -> Any:
@@ -206,6 +215,8 @@ def array_function(
 ) -> Any:
     if len(types) > 1 and (Labelled in types or Selected in types):
         return NotImplemented
+    if function in _MULTIPLYING:
+        args = with_floats(args)
     result = _call(lambda: name_of(function), FUNCTIONS.get(function), function, args, kwargs)
     if type(result) is not TracedArray or len(result._type.shape) < 2 or function in _IN_C_ORDER:
         return result
@@ -239,7 +250,7 @@ def apply_elementwise(primitive: ops.Elementwise, inputs: Sequence[Array]) -> Ar
     try:
         if (found := by_shortcut(find_elementwise, primitive, inputs)) is not None:
             return found
-        operands = primitive.promote(*operands_of(inputs))
+        operands = primitive.promote(*operands_of(inputs, exact=primitive.ufunc in COMPARISONS.values()))
     except OverflowError:  # a Python int beyond the dtype compares as an infinity does
         if primitive.ufunc not in COMPARISONS.values():
             raise

@@ -14,13 +14,29 @@ import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.array.apparent_class import apparent_class
-from functrans._src.array.views import Computed, Reshaped, Sliced, Step, Transposed, Update, strides_after
+from functrans._src.array.views import (
+    MOVES,
+    Computed,
+    Part,
+    Reshaped,
+    Sliced,
+    Step,
+    Strided,
+    Transposed,
+    Update,
+    ViewPath,
+    is_identity,
+    merged,
+    shortened,
+    starts_of,
+    strides_after,
+)
 from functrans._src.core import Interpreter, Tracer, Value, bind, current_staging, inside_transform, type_of
 from functrans._src.core.device import is_on_device
 from functrans._src.core.interpreter import running
 from functrans._src.interpreters import overwrite
 from functrans._src.ir import ArrayType, Concrete, DType, Shape
-from functrans._src.ir.types import contiguous_strides
+from functrans._src.ir.types import MAX_DIMENSIONS, contiguous_strides, dimensions_error
 from functrans._src.primitives.indexing.slicing import window_shape
 from functrans._src.primitives.pointwise import WEAK_KINDS
 from functrans._src.usercode import user_line
@@ -30,6 +46,8 @@ from functrans.errors import FunctransValueError, UnsupportedError
 Array: TypeAlias = Any
 # The slot of a root's number of writes, for generated code that watches it.
 VERSION_SLOT = "_version"
+# Each use of a view follows its steps, so a longer run of moves is replaced by a short one.
+_MAX_MOVES = 8
 
 
 class TracedArray:
@@ -60,7 +78,12 @@ class TracedArray:
         self, value: Value, scalar: bool = False, weak: bool = False, exclusive: bool = False
     ) -> None:
         self._value = value
-        self._type: ArrayType = value.type if isinstance(value, Tracer) else type_of(value)
+        if isinstance(value, Tracer):
+            self._type: ArrayType = value.type
+            if len(value.type[0]) > MAX_DIMENSIONS:
+                raise dimensions_error(value.ndim)
+        else:
+            self._type = type_of(value)
         self._root: TracedArray | None = None
         self._version = 0
         self._doubt: dict[int, weakref.ref[TracedArray]] | None = None
@@ -116,13 +139,48 @@ def new_array(value: Value) -> Array:
 def make_view(parent: TracedArray, step: Step, type: ArrayType) -> TracedArray:
     if parent._scalar:
         return TracedArray(step.read(parent._value))
-    if parent._root is not None and isinstance(step, Sliced) and isinstance(parent._step, Transposed):
+    if len(type.shape) > MAX_DIMENSIONS and holds_tracer(parent):
+        raise dimensions_error(type.ndim)
+    if parent._root is not None and (shorter := _by_shorter_way(parent, step, type)) is not None:
+        return shorter
+    return _new_view(parent, step, type)
+
+
+def _by_shorter_way(parent: TracedArray, step: Step, type: ArrayType) -> TracedArray | None:
+    """The view of a view, if there is a better way to it than one more step."""
+    before, last = parent._parent, parent._step
+    if not isinstance(step, MOVES):
+        # A view in another dtype, and then one in the first, make a reshape.
+        other = before if isinstance(last, Reshaped) else parent
+        is_return = other._root is not None and other._parent.dtype == type.dtype != other.dtype
+        is_pair = is_return and other._step.__class__ is step.__class__
+        return make_view(other._parent, Reshaped(type.shape), type) if is_pair else None
+    if (both := merged(last, step)) is not None:
+        return make_view(before, both, type)
+    if is_identity(step, parent.shape):
+        return _new_view(before, last, type)
+    if isinstance(last, Part):
+        # Taking the part last lets a write to it touch only the entries that it changes.
+        return _new_view(make_view(before, step, ArrayType(type.shape, before.dtype)), last, type)
+    if isinstance(step, Sliced) and isinstance(last, Transposed):
         # Slicing first lets a write reach the root in the root's own layout, and merges with other slices.
-        step, after = parent._step.sliced_first(step)
-        sliced = ArrayType(window_shape(parent._parent.shape, step.where.window), type.dtype)
-        return make_view(make_view(parent._parent, step, sliced), after, type)
-    if parent._root is not None and isinstance(step, Sliced) and isinstance(parent._step, Sliced):
-        parent, step = parent._parent, Sliced(parent._step.where.then(step.where))
+        step, after = last.sliced_first(step)
+        sliced = ArrayType(window_shape(before.shape, step.where.window), type.dtype)
+        return make_view(make_view(before, step, sliced), after, type)
+    base, moves = parent, list[Step]([step])
+    while base._root is not None and isinstance(base._step, MOVES):
+        moves.append(base._step)
+        base = base._parent
+    if len(moves) <= _MAX_MOVES and not isinstance(last, Strided):
+        return None
+    if (path := shortened(base._type, moves[::-1])) is None:
+        return None
+    for move, moved in path:
+        base = _new_view(base, move, moved)
+    return base
+
+
+def _new_view(parent: TracedArray, step: Step, type: ArrayType) -> TracedArray:
     view = TracedArray.__new__(TracedArray)
     view._parent, view._step, view._type = parent, step, type
     view._root = root_of(parent)
@@ -168,10 +226,6 @@ def steps_to(array: TracedArray) -> list[Step]:
     return steps[::-1]
 
 
-# The steps from a root to a view, each with the type that it gives.
-ViewPath: TypeAlias = list[tuple[Step, ArrayType]]
-
-
 def path_to(array: TracedArray) -> ViewPath | None:
     """None if it holds traced positions, which do not last."""
     path: ViewPath = []
@@ -188,7 +242,7 @@ def replay(path: ViewPath, array: TracedArray) -> TracedArray:
 
 
 def _has_traced_start(step: Step) -> bool:
-    return isinstance(step, Sliced) and any(isinstance(i, Tracer) for i in step.where.starts)
+    return any(isinstance(i, Tracer) for i in starts_of(step))
 
 
 def holds_tracer(array: TracedArray) -> bool:
@@ -212,7 +266,7 @@ def plain_buffer(array: TracedArray) -> Concrete | None:
 
 def strides_of(array: TracedArray) -> Shape | None:
     """Its strides in entries, with every root in C order. None for a read-only view."""
-    return strides_after(root_of(array)._type, steps_to(array))
+    return None if _is_computed(array) else strides_after(root_of(array)._type, steps_to(array))
 
 
 def is_contiguous(a: TracedArray) -> bool:
@@ -224,8 +278,23 @@ def is_contiguous(a: TracedArray) -> bool:
     )
 
 
+def _is_computed(array: TracedArray) -> bool:
+    while array._root is not None and type(array._step) is not Computed:
+        array = array._parent
+    return array._root is not None
+
+
 def is_writable(array: TracedArray) -> bool:
-    return not array._scalar and not any(isinstance(step, Computed) for step in steps_to(array))
+    return not array._scalar and not _is_computed(array)
+
+
+def may_be_permuted(array: TracedArray) -> bool:
+    """Whether a step to this view may have changed the order of the axes. A long chain is not followed."""
+    for _ in range(4 * _MAX_MOVES):
+        if array._root is None or type(array._step) in (Transposed, Strided):
+            return array._root is not None
+        array = array._parent
+    return True
 
 
 def read(array: TracedArray) -> Value:

@@ -24,10 +24,10 @@ from functrans._src.array.handle import (
 )
 from functrans._src.array.hiding import hidden, may_hide
 from functrans._src.array.layout import doubted, following
-from functrans._src.array.promotion import cast, to_value
+from functrans._src.array.promotion import SEQUENCES, cast, to_value
 from functrans._src.array.selected import Selected
 from functrans._src.array.shortcuts import Shortcut, by_shortcut
-from functrans._src.array.views import Reshaped, Sliced, Transposed, Update
+from functrans._src.array.views import Part, Reshaped, Sliced, Transposed, Update
 from functrans._src.core import Primitive, Tracer, Value, concretize
 from functrans._src.core.guards import is_flexible
 from functrans._src.core.interpreter import operation
@@ -72,7 +72,7 @@ def _normalise(item: Any) -> Any:
         return item
     if not isinstance(item, TracedArray | np.ndarray | bool | np.bool_) and hasattr(type(item), "__index__"):
         return operator.index(item)
-    is_sequence = isinstance(item, list | tuple | range)
+    is_sequence = isinstance(item, SEQUENCES)
     if not (is_sequence or hasattr(item, "__array__") or isinstance(item, bool)):
         raise _index_error(
             f"only integers, slices, `...`, None, and integer or boolean arrays are indices, not {item!r}"
@@ -320,6 +320,13 @@ def scatter(selection: Selection, primitive: Primitive, value: Value) -> None:
     view, indices, axes, order, _ = selection
     shape = selection.gathered_shape
     part = ops.transpose(fit(value, tuple(shape[axis] for axis in order)), inverse_permutation(order))
+    if view._root is not None and isinstance(
+        view._step, Part
+    ):  # only the picked entries are put together anew
+        step, view = view._step, view._parent
+        is_set = primitive is scatter_p
+        others = ops.gather(read_entries(view), indices, axes) if is_set else ops.zeros(shape, view.dtype)
+        part = step.write(others, part)
     write(view, Update(primitive, (part, *indices), {"axes": tuple(axes)}))
 
 

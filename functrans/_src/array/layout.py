@@ -15,11 +15,10 @@ from functrans._src.array.handle import (
     TracedArray,
     is_contiguous,
     is_scalar,
+    may_be_permuted,
     root_of,
-    steps_to,
     strides_of,
 )
-from functrans._src.array.views import Transposed
 from functrans._src.core import Value
 from functrans._src.ir import Shape
 from functrans.errors import unsupported
@@ -51,7 +50,7 @@ def _is_ordered(x: object) -> bool:
     if type(x) is TracedArray:
         if (x._doubt if x._root is None else x._root._doubt) is not None:
             return _long_axes(x.shape) < 2
-        if x._root is None or not any(type(step) is Transposed for step in steps_to(x)):
+        if x._root is None or not may_be_permuted(x):
             return True
         shape, strides = x.shape, strides_of(x)
     elif isinstance(x, np.ndarray) and not x.flags.c_contiguous:

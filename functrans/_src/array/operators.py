@@ -2,6 +2,8 @@
 
 import operator
 from collections.abc import Callable
+from decimal import Decimal
+from numbers import Rational
 from sys import getprofile
 from typing import Any
 
@@ -21,7 +23,7 @@ from functrans._src.array.handle import Array, TracedArray, is_weak, read, wrap
 from functrans._src.array.hiding import hidden, may_hide
 from functrans._src.array.labelled import without_labels
 from functrans._src.array.layout import following
-from functrans._src.array.promotion import is_traced
+from functrans._src.array.promotion import SEQUENCES, is_traced
 from functrans._src.array.python_floats import python_operands
 from functrans._src.array.validation import require
 from functrans._src.core import Tracer, concretize
@@ -37,6 +39,10 @@ FOREIGN_OPERATORS: dict[str, Method] = {}
 
 def _is_integer(x: Any) -> bool:
     return x.dtype.kind in "bi" if type(x) is TracedArray else isinstance(x, int)
+
+
+def _is_fraction(x: object) -> bool:
+    return not isinstance(x, int | float | np.generic | np.ndarray) and isinstance(x, Rational)
 
 
 def _compute(ufunc: np.ufunc, *operands: Array) -> Array:
@@ -105,7 +111,10 @@ def _binary(name: str, ufunc: np.ufunc, reflected: bool = False) -> Method:
                 return _between_numbers(name, ufunc, *operands)
             if type(other).__module__.startswith("scipy.sparse."):
                 return FOREIGN_OPERATORS["scipy.sparse"](name, *operands)
-            if _defers_to(other) or (isinstance(other, list | tuple) and _acts_on_sequences(name, self)):
+            if _is_fraction(other) and not (self._scalar and (_is_integer(self) or name in COMPARISONS)):
+                if self._weak:
+                    return method(self, float(other))
+            elif _defers_to(other) or (isinstance(other, SEQUENCES) and _acts_on_sequence(name, self, other)):
                 return NotImplemented
             if (result := with_foreign(ufunc, operands)) is not None:
                 return result
@@ -125,14 +134,16 @@ def _binary(name: str, ufunc: np.ufunc, reflected: bool = False) -> Method:
     return method
 
 
-def _acts_on_sequences(name: str, x: TracedArray) -> bool:
-    """Whether the operator is Python's own for a list or a tuple: `[0.0] * n` repeats, and `n == (2,)` is False."""
-    return (name == "mul" and x._scalar and x.dtype.kind in "iu") or (name in ("eq", "ne") and x._weak)
+def _acts_on_sequence(name: str, x: TracedArray, sequence: object) -> bool:
+    """Whether the operator is Python's own for a sequence: `[0.0] * n` repeats, and `n == (2,)` is False."""
+    if name == "mul":
+        return x._scalar and x.dtype.kind in "iu" and hasattr(sequence, "__mul__")
+    return name in ("eq", "ne") and x._weak
 
 
 def _defers_to(other: Any) -> bool:
     """Whether `other` is no array or number, so that Python should ask it instead."""
-    if isinstance(other, np.ndarray | float | int | complex | np.generic | list | tuple | range):
+    if isinstance(other, (np.ndarray, float, int, complex, np.generic, Decimal, *SEQUENCES)):
         return False
     return getattr(other, "__array_ufunc__", True) is None or not hasattr(other, "__array__")
 

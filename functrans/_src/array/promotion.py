@@ -1,6 +1,9 @@
 """From whatever NumPy takes as an array to values, with NumPy's promotion."""
 
+import array
+import numbers
 import warnings
+from collections import UserList, deque
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,13 +14,17 @@ from functrans._src.array.handle import Array, Composite, TracedArray, holds_tra
 from functrans._src.array.labelled import Labelled
 from functrans._src.core import Tracer, Value, concretize
 from functrans._src.core.device import fetched, is_on_device
-from functrans._src.ir import INDEX, DType, is_bfloat16
+from functrans._src.ir import INDEX, Concrete, DType, is_bfloat16, is_inexact
+from functrans._src.ir.types import MAX_DIMENSIONS
 from functrans._src.primitives.pointwise import WEAK_KINDS, common_dtype
 from functrans._src.primitives.requirement import require_p
 from functrans._src.usercode import user_frame, user_line
 from functrans.errors import FunctransOverflowError, FunctransTypeError, FunctransValueError, UnsupportedError
 
 FLOAT32: DType = np.dtype(np.float32)
+# The standard library's sequences that can hold handles, and all that NumPy takes as arrays.
+NESTING = (list, tuple, deque, UserList)
+SEQUENCES = (*NESTING, range, array.array, bytearray, memoryview)
 _WEAK_BY_KIND = {"i": int, "f": float, "c": complex}
 _SUPPORTED = frozenset("?bBhHiIlLqQefdFD")
 _ONLY_STORAGE = frozenset(
@@ -39,6 +46,11 @@ def is_supported(dtype: DType) -> bool:
 def as_dtype(dtype: Any) -> DType:
     """A `dtype=` argument, as one that traced arrays can have."""
     result: DType = np.dtype(dtype)
+    if result.names:
+        raise UnsupportedError(
+            f"Traced arrays cannot hold, or be combined with, records of dtype {result} (at {user_line()}).\n"
+            f"Use one field at a time, as in `a[{result.names[0]!r}]`."
+        )
     if not is_supported(result):
         raise UnsupportedError(
             f"Traced arrays cannot have, or be combined with, the dtype {result} (at {user_line()}).\n"
@@ -48,22 +60,24 @@ def as_dtype(dtype: Any) -> DType:
 
 
 def handles_in(item: Any) -> Iterator[TracedArray]:
-    """The handles in nested lists, tuples, dicts and object arrays."""
-    pending = [item]
+    """The handles in nested sequences, dicts and object arrays, which may contain themselves."""
+    pending, seen = [item], {}
     while pending:
         item = pending.pop()
         if isinstance(item, TracedArray):
             yield item
         elif type(item) is Labelled:
             yield item.values
-        elif isinstance(item, list | tuple):
-            pending += item
-        elif isinstance(item, dict):
-            pending += item.values()
-        elif isinstance(item, Composite):
-            pending += item.parts()
-        elif isinstance(item, np.ndarray) and item.dtype == object:
-            pending += item.flat
+        elif type(item) not in WEAK_KINDS and id(item) not in seen:
+            seen[id(item)] = item
+            if isinstance(item, np.ndarray):
+                pending += list(np.asarray(item).ravel()) if item.dtype == object else ()
+            elif isinstance(item, dict):
+                pending += item.values()
+            elif isinstance(item, NESTING):
+                pending += item
+            elif isinstance(item, Composite):
+                pending += item.parts()
 
 
 def has_handle(item: Any) -> bool:
@@ -82,8 +96,8 @@ def to_value(x: Array) -> Value:
     if isinstance(x, Tracer):
         return x
     if type(x) is not np.ndarray and not isinstance(x, np.generic):
-        if isinstance(x, list | tuple) and has_handle(x):
-            return ops.stack(promote([to_value(item) for item in x]), 0)
+        if type(x) not in WEAK_KINDS and isinstance(x, NESTING):
+            return _from_sequence(x, 1)
         if type(x) is Labelled:
             return read(x.values)
         if isinstance(x, np.ndarray) and _has_own_arithmetic(type(x)):
@@ -96,6 +110,65 @@ def to_value(x: Array) -> Value:
             else x.astype(np.float32 if is_bfloat16(x.dtype) else as_dtype(x.dtype))
         )
     return x if x.ndim else x[()]  # type: ignore[no-any-return]
+
+
+def nesting_error() -> FunctransValueError:
+    return FunctransValueError(
+        f"A list contains itself, or is nested more deeply than the {MAX_DIMENSIONS} dimensions that a traced "
+        f"array can have (at {user_line()}).\nFlatten it first."
+    )
+
+
+def _as_numpy(x: Array) -> Concrete:
+    """`np.asarray`, which would not come to an end with a list that holds itself twice."""
+    first = x
+    for _ in range(MAX_DIMENSIONS + 1):
+        if not (isinstance(first, NESTING) and first):
+            return np.asarray(x)
+        first = first[0]
+    raise nesting_error()
+
+
+def _from_sequence(x: Array, depth: int) -> Value:
+    if not has_handle(x):
+        return to_value(_as_numpy(x))
+    if depth > MAX_DIMENSIONS:
+        raise nesting_error()
+    items = [_from_sequence(i, depth + 1) if isinstance(i, NESTING) and has_handle(i) else i for i in x]
+    boxed = [np.array(i) if type(i) is int else i for i in items]  # in a list, a Python int is not weak
+    return ops.stack(promote([to_value(item) for item in with_floats(boxed)]), 0)
+
+
+def _is_exact(x: object) -> bool:
+    """Whether it is a number that NumPy keeps as an object: a Fraction, or an int beyond 64 bits."""
+    if isinstance(x, int):
+        return not -(2**63) <= x < 2**64
+    return isinstance(x, numbers.Rational) and not isinstance(x, np.generic)
+
+
+def _rounded(x: Array) -> Array:
+    """An operand that holds exact numbers in float64, and any other as it is."""
+    may_hold = x.dtype == object if type(x) is np.ndarray else isinstance(x, NESTING) or _is_exact(x)
+    if not may_hold or has_handle(x):
+        return x
+    if (entries := _as_numpy(x)).dtype != object:
+        return entries
+    is_real = all(isinstance(entry, numbers.Real) for entry in entries.flat)
+    return entries.astype(float) if is_real and any(map(_is_exact, entries.flat)) else x
+
+
+def with_floats(items: Sequence[Array]) -> Sequence[Array]:
+    """The operands, with exact numbers rounded if they meet a float, as Python rounds them."""
+    for x in items:
+        if not (
+            type(x) is TracedArray or type(x) in WEAK_KINDS or (type(x) is np.ndarray and x.dtype.kind != "O")
+        ):
+            break
+    else:
+        return items
+    dtypes = (np.dtype(type(x)) if type(x) in WEAK_KINDS else getattr(x, "dtype", None) for x in items)
+    has_float = any(isinstance(dtype, np.dtype) and is_inexact(dtype) for dtype in dtypes)
+    return [x if type(x) is int else _rounded(x) for x in items] if has_float else items
 
 
 def stored_value(x: Array) -> Value:
@@ -131,12 +204,20 @@ def foreign_error(x: object) -> UnsupportedError:
 
 def _from_objects(x: Any) -> Value:
     """NumPy makes an object array of traced scalars, as in `np.array([a, b])`."""
-    items = list(x.flat)
+    items = list(x.ravel())
     for item in items:
-        if not isinstance(item, TracedArray | np.number | np.bool_ | int | float | complex):
-            raise FunctransTypeError(
-                f"A {type(item).__name__} cannot be combined with traced values (at {user_line()}).\n"
-                "Convert it to a NumPy array of numbers first."
+        if _is_exact(item) or not isinstance(
+            item, TracedArray | np.number | np.bool_ | int | float | complex
+        ):
+            what = "Python int beyond 64 bits" if isinstance(item, int) else type(item).__name__
+            advice = (
+                "Convert it with float(n), or np.array(numbers, dtype=float)."
+                if isinstance(item, numbers.Number)
+                else "Convert it to a NumPy array of numbers first."
+            )
+            error = UnsupportedError if isinstance(item, numbers.Number) else FunctransTypeError
+            raise error(
+                f"A {what} cannot be traced, or combined with traced values here (at {user_line()}).\n{advice}"
             )
     flat = to_value(items)
     if flat.ndim != 1:
@@ -197,10 +278,13 @@ def _is_traced_int(x: Array) -> bool:
     return type(x) is TracedArray and x._weak and x._type.dtype.kind == "i"
 
 
-def operands_of(items: Sequence[Array]) -> tuple[list[Value], tuple[Any, ...]]:
-    """The values, where Python numbers stay as they are, and how each takes part in promotion."""
+def operands_of(items: Sequence[Array], *, exact: bool = False) -> tuple[list[Value], tuple[Any, ...]]:
+    """The values, where Python numbers stay as they are, and how each takes part in promotion.
+
+    A comparison is `exact`: it would notice the rounding of a Fraction.
+    """
     values, kinds = [], []
-    for x in as_python_ints(items):
+    for x in as_python_ints(items if exact else with_floats(items)):
         value = x if type(x) in WEAK_KINDS else to_value(x)
         values.append(value)
         kinds.append(kind_of(x) if value is x or type(x) is TracedArray else value.dtype)
@@ -232,7 +316,7 @@ def cast(x: Array, dtype: DType, casting: Any = "unsafe") -> Value:
     if dtype.kind in "iu" and dtype != INDEX and _is_traced_int(x):
         x = _in_range(x, dtype)
     kind = kind_of(x) if type(x) in WEAK_KINDS or type(x) is TracedArray else None
-    value = to_value(x) if type(x) not in WEAK_KINDS else x
+    value = x if type(x) in WEAK_KINDS else to_value(_rounded(x) if kind is None and is_inexact(dtype) else x)
     source = common_dtype([kind, dtype]) if isinstance(kind, type) else kind or value.dtype
     if casting != "unsafe" and not np.can_cast(source, FLOAT32 if is_bfloat16(dtype) else dtype, casting):
         raise FunctransTypeError(

@@ -50,7 +50,8 @@ def set_shape(self: TracedArray, shape: Any) -> None:
         _replace(self, ops.reshape(read(self), reshaped.shape))
     else:
         before = make_view(self._parent, self._step, self._type)
-        self._parent, self._step, self._type = before, Reshaped(reshaped.shape), reshaped._type
+        after = make_view(before, Reshaped(reshaped.shape), reshaped._type)
+        self._parent, self._step, self._type = after._parent, after._step, after._type
         self._version = -1
     for view in views:
         view._parent = before

@@ -1,12 +1,15 @@
 """The steps that lead from an array to a view of it, and how a write travels back along each."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
 
 from functrans._src import primitives as ops
-from functrans._src.core import Value
-from functrans._src.ir import ArrayType, Shape
+from functrans._src.core import Tracer, Value
+from functrans._src.ir import INDEX, ArrayType, Shape
 from functrans._src.ir.types import contiguous_strides, reshaped_strides
+from functrans._src.primitives.indexing.gathering import scatter_p
 from functrans._src.primitives.indexing.slicing import ENTRY, axes_of, update_slice_p
 from functrans._src.primitives.shape import inverse_permutation
 
@@ -68,6 +71,27 @@ class Transposed(NamedTuple):
         return Sliced(where), Transposed(tuple(map(sorted(kept).index, kept)))
 
 
+class Strided(NamedTuple):
+    """Evenly spaced entries of a vector, along several axes: what is left of a long chain of other steps."""
+
+    start: Value
+    shape: Shape
+    strides: Shape
+
+    def positions(self) -> Value:
+        grid = np.indices(self.shape, INDEX, sparse=True)
+        return self.start + sum(along * stride for along, stride in zip(grid, self.strides, strict=True))
+
+    def read(self, parent: Value) -> Value:
+        if not isinstance(parent, np.ndarray) or isinstance(self.start, Tracer):
+            return ops.gather(parent, [self.positions()], [0])
+        strides = [stride * parent.strides[0] for stride in self.strides]
+        return np.lib.stride_tricks.as_strided(parent[int(self.start) :], self.shape, strides)
+
+    def write(self, parent: Value, value: Value) -> Update:
+        return Update(scatter_p, (value, self.positions()), {"axes": (0,)})
+
+
 class Part(NamedTuple):
     """The real or the imaginary part of a complex array."""
 
@@ -96,29 +120,82 @@ class Computed(NamedTuple):
         raise AssertionError("a read-only view is refused before any write")
 
 
-def strides_after(root: ArrayType, steps: Sequence[Step]) -> Shape | None:
-    """The strides, in entries, that NumPy would give this view of a C-order array. None after a Computed step."""
+# The steps that only pick and order entries.
+MOVES = (Sliced, Reshaped, Transposed, Strided)
+# The steps from an array to a view, each with the type that it gives.
+ViewPath: TypeAlias = list[tuple[Step, ArrayType]]
+
+
+def starts_of(step: Step) -> Sequence[Value]:
+    return (
+        step.where.starts if isinstance(step, Sliced) else [step.start] if isinstance(step, Strided) else []
+    )
+
+
+def is_identity(step: Step, shape: Shape) -> bool:
+    if isinstance(step, Transposed):
+        return step.order == tuple(range(len(shape)))
+    return (
+        step.where.is_whole
+        if isinstance(step, Sliced)
+        else isinstance(step, Reshaped) and step.shape == shape
+    )
+
+
+def merged(first: Step, second: Step) -> Step | None:
+    """One step for two of a kind."""
+    if isinstance(first, Sliced) and isinstance(second, Sliced):
+        return Sliced(first.where.then(second.where))
+    if isinstance(first, Transposed) and isinstance(second, Transposed):
+        return Transposed(tuple([first.order[axis] for axis in second.order]))
+    return second if isinstance(first, Reshaped) and isinstance(second, Reshaped) else None
+
+
+def shortened(base: ArrayType, moves: Sequence[Step]) -> ViewPath | None:
+    """At most three steps that equal any number of moves. None if a reshape among those is no true view."""
+    start: Value = INDEX.type(0)
+    shape, strides = base.shape, contiguous_strides(base.shape)
+    for step in moves:
+        if isinstance(step, Reshaped) and reshaped_strides(shape, strides, step.shape) is None:
+            return None
+        if isinstance(step, Sliced):
+            for (extent, first), stride in zip(axes_of(*step.where), strides, strict=True):
+                start = start if extent is None else start + first * stride
+        elif isinstance(step, Strided):
+            start = start + step.start * strides[0]
+        shape, strides = _layout_after(step, shape, strides)
+    flat, view = ArrayType((base.size,), base.dtype), ArrayType(shape, base.dtype)
+    path: ViewPath = [(Reshaped(flat.shape), flat)]
+    if (run := reshaped_strides(shape, strides, (view.size,))) is None:
+        return [*path, (Strided(start, shape, strides), view)]
+    if (view.size, *run) != (base.size, 1):
+        where = ops.Slice(((view.size, run[0]),), (start if view.size else INDEX.type(0),))
+        path.append((Sliced(where), ArrayType((view.size,), base.dtype)))
+    return [*path, (Reshaped(shape), view)]
+
+
+def _layout_after(step: Step, shape: Shape, strides: Shape) -> tuple[Shape, Shape]:
+    if isinstance(step, Sliced):
+        axes = [
+            (size, 1) if axis is None else axis for size, axis in zip(shape, step.where.window, strict=True)
+        ]
+        kept = [(size, stride * by) for (size, by), stride in zip(axes, strides, strict=True) if by]
+        return tuple(size for size, _ in kept), tuple(stride for _, stride in kept)
+    if isinstance(step, Transposed):
+        return tuple(shape[axis] for axis in step.order), tuple(strides[axis] for axis in step.order)
+    if isinstance(step, Reshaped):
+        return step.shape, reshaped_strides(shape, strides, step.shape) or contiguous_strides(step.shape)
+    if isinstance(step, Strided):
+        return step.shape, tuple(strides[0] * stride for stride in step.strides)
+    if isinstance(step, Part):
+        return shape, tuple(2 * stride for stride in strides)
+    shape = step.shape  # type: ignore[attr-defined]
+    return shape, contiguous_strides(shape)  # any other step lays out its own `shape` densely
+
+
+def strides_after(root: ArrayType, steps: Sequence[Step]) -> Shape:
+    """The strides, in entries, that NumPy would give this view of a C-order array. No step may be Computed."""
     shape, strides = root.shape, contiguous_strides(root.shape)
     for step in steps:
-        if isinstance(step, Sliced):
-            axes = [
-                (size, 1) if axis is None else axis
-                for size, axis in zip(shape, step.where.window, strict=True)
-            ]
-            kept = [(size, stride * by) for (size, by), stride in zip(axes, strides, strict=True) if by]
-            shape, strides = tuple(size for size, _ in kept), tuple(stride for _, stride in kept)
-        elif isinstance(step, Transposed):
-            shape, strides = (tuple(seq[axis] for axis in step.order) for seq in (shape, strides))
-        elif isinstance(step, Reshaped):
-            shape, strides = (
-                step.shape,
-                reshaped_strides(shape, strides, step.shape) or contiguous_strides(step.shape),
-            )
-        elif isinstance(step, Part):
-            strides = tuple(2 * stride for stride in strides)
-        elif isinstance(step, Computed):
-            return None
-        else:  # any other step lays out its own `shape` densely
-            shape = step.shape  # type: ignore[attr-defined]
-            strides = contiguous_strides(shape)
+        shape, strides = _layout_after(step, shape, strides)
     return strides

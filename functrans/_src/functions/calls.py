@@ -7,8 +7,17 @@ import numpy as np
 
 from functrans._src.array.dispatch import FUNCTIONS, array_function
 from functrans._src.array.handle import TracedArray, export, holds_tracer, is_scalar, is_weak, read
-from functrans._src.array.promotion import as_handle, handles_in, has_handle, is_supported, to_value
+from functrans._src.array.promotion import (
+    NESTING,
+    as_handle,
+    handles_in,
+    has_handle,
+    is_supported,
+    nesting_error,
+    to_value,
+)
 from functrans._src.core import concretize
+from functrans._src.ir.types import MAX_DIMENSIONS
 
 Function: TypeAlias = Callable[..., Any]
 
@@ -38,7 +47,7 @@ def accepting(result: Any) -> Any:
     return type(result)(map(accepting, result)) if type(result) in (list, tuple) else result
 
 
-def lowered(item: Any) -> Any:
+def lowered(item: Any, depth: int = 0) -> Any:
     """`item` with plain values for the handles that hold no tracer, and for traced integers, such as sizes."""
     if type(item) is TracedArray:
         if holds_tracer(item) and (item.shape or item.dtype.kind not in "biu"):
@@ -47,14 +56,16 @@ def lowered(item: Any) -> Any:
             return export(item)
         value = concretize(read(item))
         return value.item() if is_weak(item) else value
+    if depth > 2 * MAX_DIMENSIONS:
+        raise nesting_error()
     if type(item) in (list, tuple):
-        return type(item)(map(lowered, item))
-    return {key: lowered(value) for key, value in item.items()} if type(item) is dict else item
+        return type(item)([lowered(entry, depth + 1) for entry in item])
+    return {key: lowered(value, depth + 1) for key, value in item.items()} if type(item) is dict else item
 
 
 def is_nested(item: Any) -> bool:
     """Whether `item` holds handles where NumPy does not look for them."""
-    may_hold = item.dtype.hasobject if isinstance(item, np.ndarray) else isinstance(item, list | tuple)
+    may_hold = item.dtype.hasobject if isinstance(item, np.ndarray) else isinstance(item, NESTING)
     return may_hold and has_handle(item)
 
 

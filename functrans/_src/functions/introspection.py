@@ -9,7 +9,7 @@ from functrans._src import primitives as ops
 from functrans._src.array.dispatch import call_numpy, implements
 from functrans._src.array.handle import Array, TracedArray, is_scalar, read, root_of, steps_to, wrap
 from functrans._src.array.promotion import asarray, is_traced, kind_of, to_value, without_derivative
-from functrans._src.array.views import Sliced
+from functrans._src.array.views import Sliced, Strided
 from functrans._src.core import concretize, peek
 from functrans._src.ir import BOOL
 from functrans.errors import ConcretizationError
@@ -81,6 +81,8 @@ def _cells(a: TracedArray) -> Any:
     for step in steps_to(a):
         if isinstance(step, Sliced):
             step = Sliced(step.where._replace(starts=tuple(map(concretize, step.where.starts))))
+        elif isinstance(step, Strided):
+            step = step._replace(start=concretize(step.start))
         cells = getattr(step, "rearrange", step.read)(cells)
     cells = np.append(cells.real, cells.imag)
     return cells[cells > 0]

@@ -10,11 +10,12 @@ from functrans._src import primitives as ops
 from functrans._src.array.axes import as_axis
 from functrans._src.array.dispatch import implements
 from functrans._src.array.handle import Array, new_array
-from functrans._src.array.promotion import asarray, promote, to_value
+from functrans._src.array.promotion import asarray, nesting_error, promote, to_value
 from functrans._src.array.validation import invalid
 from functrans._src.core import Value
 from functrans._src.functions.basics import concatenate
 from functrans._src.ir import Shape
+from functrans._src.ir.types import MAX_DIMENSIONS
 from functrans._src.usercode import user_line
 from functrans.errors import FunctransTypeError
 
@@ -57,6 +58,8 @@ def _blocks(nested: Any, depth: int = 0) -> Iterator[tuple[Array, int]]:
     if not isinstance(nested, list):
         yield nested, depth
         return
+    if depth >= MAX_DIMENSIONS:
+        raise nesting_error()
     if not nested:
         raise invalid("A list in np.block cannot be empty")
     for item in nested:

@@ -12,7 +12,7 @@ from functrans._src import primitives as ops
 from functrans._src.array.axes import as_axes, as_axis, as_integers
 from functrans._src.array.dispatch import implements
 from functrans._src.array.handle import Array, new_array, wrap
-from functrans._src.array.promotion import promote, to_value
+from functrans._src.array.promotion import promote, to_value, with_floats
 from functrans._src.array.shortcuts import by_shortcut, find_single
 from functrans._src.core import Value
 from functrans._src.ir import broadcast_shapes
@@ -211,7 +211,7 @@ implements("vecmat")(_generalised("vecmat", ([-1], [-1, -2], [-2]), conjugate=Tr
 def matmul(x1: Array, x2: Array, /, *, axes: Any = None) -> Array:
     if axes is None:
         found = by_shortcut(find_single, (ops.matmul,), (x1, x2))
-        return wrap(ops.matmul(to_value(x1), to_value(x2))) if found is None else found
+        return wrap(ops.matmul(*map(to_value, with_floats((x1, x2))))) if found is None else found
     rows, columns = ([label] if to_value(x).ndim > 1 else [] for x, label in ((x1, -2), (x2, -3)))
     cores = [*rows, -1], [-1, *columns], [*rows, *columns]
     return _generalised("matmul", cores, conjugate=False)(x1, x2, axes=axes)

@@ -16,6 +16,7 @@ from functrans._src.array.handle import (
     is_contiguous,
     is_scalar,
     is_weak,
+    is_writable,
     make_view,
     new_array,
     read,
@@ -140,6 +141,8 @@ def squeeze(a: Array, axis: Any = None) -> Array:
 @implements(np.broadcast_to)
 def broadcast_to(array: Array, shape: Any, subok: bool = False) -> Array:
     shape = broadcast_p.type_rule(array_type(array), shape=as_integers(shape)).shape
+    if shape and shape == array.shape and not is_writable(array):
+        return array[...]
     return read_only_view(array, lambda value: ops.broadcast(value, shape), shape)
 
 

@@ -16,6 +16,8 @@ Concrete: TypeAlias = NDArray[Any]
 
 BOOL: DType = np.dtype(bool)
 INDEX: DType = np.dtype(np.intp)
+# Of a traced array. NumPy's arrays may have 64, but several of its routines fail or crash beyond 32.
+MAX_DIMENSIONS = 32
 
 
 class Shaped(Protocol):
@@ -47,6 +49,13 @@ class ArrayType(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.dtype.name}[{','.join(map(str, self.shape))}]"
+
+
+def dimensions_error(count: int) -> FunctransValueError:
+    return FunctransValueError(
+        f"A traced array can have at most {MAX_DIMENSIONS} dimensions, with those that vmap adds, but this one has "
+        f"{count} (at {user_line()}).\nMerge some axes with reshape, or drop those of length 1 with np.squeeze."
+    )
 
 
 def is_bfloat16(dtype: DType) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 
 from functrans._src.core import Linear, Primitive, Tangent, Value, bind, no_derivative
 from functrans._src.ir import BOOL, INDEX, ArrayType, Concrete, Role, Rule, Shape, Shaped, broadcast_shapes
+from functrans._src.ir.types import MAX_DIMENSIONS
 from functrans._src.primitives.pointwise import convert, select
 from functrans._src.primitives.rules import align_batch, batch_size, same_type, stacking, with_batch
 from functrans._src.primitives.shape import moveaxis, reshape
@@ -136,6 +137,13 @@ def _accumulate(x: Concrete, part: Concrete, *indices: Concrete, axes: tuple[int
         )
         return x
     target = _to_front(x, axes)
+    if max(x.ndim, part.ndim) > MAX_DIMENSIONS:  # `ufunc.at` would crash
+        places = np.arange(x.size).reshape(x.shape)
+        totals = _accumulate(
+            x.flatten(), part.ravel(), _gather(places, *indices, axes=axes).ravel(), axes=(0,)
+        )
+        x[...] = totals.reshape(x.shape)
+        return x
     if x.dtype.char not in "eE" or part.size <= 1:
         np.add.at(target, indices, part)
         return x

@@ -10,13 +10,13 @@ from functrans._src.array.dispatch import store
 from functrans._src.array.handle import (
     Array,
     TracedArray,
-    ViewPath,
     is_written,
     path_to,
     replay,
     root_of,
     wrap,
 )
+from functrans._src.array.views import ViewPath
 from functrans._src.core import Tracer, Value
 from functrans._src.core.device import is_on_device, on_device, on_host
 from functrans._src.ir import Concrete

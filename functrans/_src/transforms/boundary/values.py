@@ -1,5 +1,6 @@
 """Where the user's leaves become values, and values become results that the user owns."""
 
+import numbers
 import types
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
@@ -12,12 +13,13 @@ from functrans._src import primitives as ops
 from functrans._src.array.handle import TracedArray, is_scalar, is_weak, new_array, read, wrap
 from functrans._src.array.labelled import without_labels
 from functrans._src.array.layout import doubted, is_surely_dense
-from functrans._src.array.promotion import handles_in, has_handle, is_supported, stored_value
+from functrans._src.array.promotion import SEQUENCES, handles_in, has_handle, is_supported, stored_value
 from functrans._src.core import Tangent, Tracer, Value, innermost
 from functrans._src.core.device import is_on_device
 from functrans._src.ir import ArrayType, DType, is_bfloat16, is_inexact
 from functrans._src.tree.structure import Structure, match, paths
-from functrans.errors import FunctransTypeError, FunctransValueError
+from functrans._src.usercode import user_line
+from functrans.errors import FunctransOverflowError, FunctransTypeError, FunctransValueError
 
 FLOAT64: DType = np.dtype(np.float64)
 _PYTHON_NUMBERS = (bool, int, float, complex)
@@ -41,8 +43,26 @@ def describe(leaf: Any) -> str:
     return "None" if leaf is None else f"a {type(leaf).__name__}"
 
 
+def conversion_for(leaf: object) -> str:
+    """Advice on a leaf that is not numeric, which the caller continues with other ways out."""
+    if isinstance(leaf, np.ndarray | np.void) and leaf.dtype.names:
+        return "Pass its fields as a dict, `{name: a[name] for name in a.dtype.names}`"
+    if isinstance(leaf, np.ndarray) and leaf.dtype == object:
+        return "Convert it with `.astype(float)`"
+    if isinstance(leaf, numbers.Number) and not is_numeric(leaf):
+        return "Convert it with float"
+    is_convertible = isinstance(leaf, SEQUENCES) or hasattr(leaf, "__array__")
+    is_other = is_convertible and not isinstance(leaf, (*_NUMPY_TYPES, TracedArray))
+    return "Convert it with np.asarray(..., dtype=float)" if is_other else "Close over it"
+
+
 def value_of(leaf: Any) -> Value:
     """The value of a numeric leaf. Raises if it has escaped from a transform."""
+    if type(leaf) is int and not -(2**63) <= leaf < 2**63:
+        raise FunctransOverflowError(
+            f"A Python int of {leaf.bit_length()} bits is traced as an int64, which cannot hold it "
+            f"(at {user_line()}).\nConvert it with float, or close over it."
+        )
     value = stored_value(leaf)
     if isinstance(value, Tracer) and isinstance(value := value.interpreter.settled(value), Tracer):
         innermost((value,))
@@ -67,14 +87,10 @@ def differentiable_values(
         elif is_numeric(leaf):
             value = value_of(leaf)
         if value is None or value.dtype == bool:
-            advice = (
-                "Convert it with np.asarray"
-                if hasattr(leaf, "__array__") and value is None
-                else "Close over it"
-            )
             raise FunctransTypeError(
                 f"Cannot differentiate with respect to {paths(structure, name())[i]}, which is {describe(leaf)}.\n"
-                f"Only bfloat16, float16, float32, float64 and complex values have derivatives. {advice}, pass it as "
+                "Only bfloat16, float16, float32, float64 and complex values have derivatives. "
+                f"{conversion_for(leaf)}, pass it as "
                 'another argument, or make it a dataclass field with metadata={"static": True}.'
             )
         values.append(value if is_inexact(value.dtype) else ops.convert(value, FLOAT64))
@@ -98,7 +114,7 @@ def tangent_values(
     """The tangents or cotangents for values like `likes`. An integer value has none."""
     tangents = []
     for i, (leaf, primal) in enumerate(zip(match(structure, given, name, like), likes, strict=True)):
-        value = value_of(leaf) if is_numeric(leaf) else None
+        value = value_of(float(leaf) if type(leaf) is int else leaf) if is_numeric(leaf) else None
         if value is None or (value.dtype.kind == "c" and primal.dtype.kind != "c"):
             raise FunctransTypeError(
                 f"{paths(structure, name)[i]} is {describe(leaf)}, but {paths(structure, like)[i]} is "

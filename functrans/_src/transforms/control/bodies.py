@@ -15,6 +15,7 @@ from functrans._src.transforms.boundary.calling import call_user, example
 from functrans._src.transforms.boundary.effects import Copies, Effects, lost_error
 from functrans._src.transforms.boundary.transformed import Function, name_of
 from functrans._src.transforms.boundary.values import (
+    conversion_for,
     copied,
     describe,
     is_numeric,
@@ -78,7 +79,7 @@ def numeric_values(
         if not is_numeric(leaf):
             raise FunctransTypeError(
                 f"{owner} needs numbers or arrays, but {paths(structure, name)[i]} is {describe(leaf)}.\n"
-                'Close over it, or make it a dataclass field with metadata={"static": True}.'
+                f'{conversion_for(leaf)}, or make it a dataclass field with metadata={{"static": True}}.'
             )
     values = [value_of(leaf) for leaf in leaves]
     return values, list(map(Form.of, values, leaves))

@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from functrans import tree
 from functrans._src import primitives as ops
 from functrans._src.control import switch_p
@@ -104,7 +106,12 @@ def switch(index: Any, branches: Sequence[Callable[..., R]], *operands: Any) -> 
             "switch needs a list of at least one function: switch(index, [f, g], *operands)."
         )
     value = scalar_value(
-        index, "biu", "switch needs one integer as its index", "Convert it with astype(int)."
+        min(max(index, 0), len(branches)) if type(index) is int else index,
+        "biu",
+        "switch needs one integer as its index",
+        "Convert it with astype(int).",
     )
+    if value.dtype == np.uint64:  # a large one would turn negative
+        value = ops.minimum(value, len(branches))
     clamped = ops.minimum(ops.maximum(ops.convert(value, INDEX), 0), len(branches) - 1)
     return _branch("switch", clamped, {f"branches[{i}]": f for i, f in enumerate(branches)}, operands)

@@ -16,6 +16,7 @@ from functrans._src.control.scan_plans import scan_program
 from functrans._src.core import Tracer, Value, derived, intern
 from functrans._src.interpreters import run
 from functrans._src.ir import BOOL, INDEX, ArrayType, Program, Var, is_inexact
+from functrans._src.primitives.requirement import require_p
 from functrans._src.staging import stage
 from functrans._src.transforms.boundary.staged import objects_in
 from functrans._src.transforms.boundary.transformed import Function, require_callable
@@ -32,7 +33,7 @@ from functrans._src.transforms.control.bodies import (
 from functrans._src.transforms.control.branches import cond
 from functrans._src.tree.structure import match, paths
 from functrans._src.usercode import user_line
-from functrans.errors import FunctransTypeError, FunctransValueError
+from functrans.errors import FunctransOverflowError, FunctransTypeError, FunctransValueError
 
 Carry = TypeVar("Carry")
 T = TypeVar("T")
@@ -181,9 +182,23 @@ def _while_loop(test: Callable[[Carry], object], body: Callable[[Carry], Carry],
     return last_carry
 
 
+def _bound(x: Any, what: str, advice: str) -> Value:
+    """A loop's bound or length, as an int64."""
+    message = (
+        f"The bounds of a loop, and its number of steps, must fit in int64 (at {user_line()}).\n"
+        "For a loop that ends on a condition, use while_loop."
+    )
+    if isinstance(x, int | np.integer) and not -(2**63) <= int(x) < 2**63:
+        raise FunctransOverflowError(message)
+    value = scalar_value(x, "iu", what, advice)
+    if value.dtype == np.uint64:
+        require_p(value < np.uint64(2**63), error=FunctransOverflowError, message=message)
+    return ops.convert(value, INDEX)
+
+
 def _length(xs: Sequence[Value], structure: tree.Structure, length: Any) -> int:
     if length is not None:
-        scalar_value(length, "iu", "scan needs an integer as its length", "Convert it with int.")
+        _bound(length, "scan needs an integer as its length", "Convert it with int.")
     lengths = {} if length is None else {operator.index(length): "length"}
     for i, x in enumerate(xs):
         if not x.ndim:
@@ -281,15 +296,10 @@ def _scan(step: Function, init: Any, xs: Any, length: int, reverse: bool, recomp
 def fori_loop(start: Any, stop: Any, body: Callable[[Any, Carry], Carry], init: Any) -> Carry:
     """`for i in range(start, stop): carry = body(i, carry)`, starting from `init`. The bounds may be traced."""
     require_callable("fori_loop", body)
-    first, last = (
-        ops.convert(
-            scalar_value(
-                bound, "iu", "fori_loop needs integers as its bounds", "Convert it with int or astype(int)."
-            ),
-            INDEX,
-        )
-        for bound in (start, stop)
-    )
+    needs = "fori_loop needs integers as its bounds", "Convert it with int or astype(int)."
+    first, last = _bound(start, *needs), _bound(stop, *needs)
+    if not (isinstance(first, Tracer) or isinstance(last, Tracer)):
+        _bound(max(int(last) - int(first), 0), *needs)
 
     def rest(given: Carry) -> Carry:
         return fori_loop(start + 1, stop, body, body(start, given))
@@ -320,7 +330,7 @@ def _fori_loop(first: Value, last: Value, body: Callable[[Any, Carry], Carry], i
         results = run(_counted_program(intern(steps), len(captured)), [last, *captured, *carry.init, first])
     else:
         program = scan_program(
-            intern(steps), len(captured), len(steps.outputs), max(int(last - first), 0), False, False
+            intern(steps), len(captured), len(steps.outputs), max(int(last) - int(first), 0), False, False
         )
         results = run(program, [*captured, *carry.init, first])
     last_carry: Carry = results_of(results[:-1], carry.forms, carry.structure)
