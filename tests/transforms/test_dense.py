@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import functrans as ft
-from functrans._src.transforms.derivatives import dense
+from functrans._src.control import chunks
 from tests.laws import assert_close, normal, refuses
 
 JACOBIANS = [ft.jacfwd, ft.jacrev, ft.jacobian]
@@ -27,7 +27,7 @@ def test_complex_outputs_narrow_dtypes_and_empty_arrays(jacobian):
 
 @pytest.mark.parametrize("jacobian", JACOBIANS)
 def test_chunks_that_straddle_leaves(jacobian, monkeypatch):
-    monkeypatch.setattr(dense, "_CHUNK_ENTRIES", 80 * 27)
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 80 * 27 * 8)
     a, b = normal(40), normal(40, seed=1)
     expected = (np.diag(b), np.diag(a)), (1j * np.eye(40), np.zeros((40, 40), complex))
     assert_close(jacobian(lambda a, b: (a * b, 1j * a), (0, 1))(a, b), expected)

@@ -1,12 +1,13 @@
 """Vectorisation, on line: each value carries a batch on its first axis."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TypeGuard
 
 from functrans._src.core import Interpreter, Tracer, Value
 from functrans._src.core.guards import batched_value_error
 from functrans._src.interpreters.execute import run
 from functrans._src.ir import ArrayType, Concrete, Program
+from functrans._src.ir.types import MAX_DIMENSIONS, dimensions_error
 from functrans._src.primitives.rules import with_batch
 from functrans._src.rewrites import batch_program
 from functrans._src.usercode import user_line
@@ -16,6 +17,8 @@ class Batched(Tracer):
     __slots__ = ("batch",)
 
     def __init__(self, interpreter: "Batching", batch: Value) -> None:
+        if interpreter.is_limited and len(batch.shape) > MAX_DIMENSIONS:
+            raise dimensions_error(batch.ndim)
         self.interpreter = interpreter
         self.type = ArrayType(batch.shape[1:], batch.dtype)
         self.batch = batch
@@ -25,8 +28,9 @@ class Batched(Tracer):
 
 
 class Batching(Interpreter):
-    def __init__(self, name: str, size: int) -> None:
+    def __init__(self, name: str, size: int, *, is_limited: bool = True) -> None:
         super().__init__(name)
+        self.is_limited = is_limited  # whether its axis counts towards the limit on dimensions
         self.size = size
 
     def example(self, batch: Value) -> Batched:
@@ -45,9 +49,3 @@ class Batching(Interpreter):
         return [
             Batched(self, result) if flag else result for result, flag in zip(results, flags, strict=True)
         ]
-
-
-def map_batch(function: Callable[[Value], Sequence[Value]], batch: Value) -> list[Value]:
-    """`function` of each example in `batch`, vectorised."""
-    with Batching("vmap", batch.shape[0]) as batching:
-        return [batching.batch_of(result) for result in function(batching.example(batch))]

@@ -22,8 +22,6 @@ def record(tape, outer, {operands}):
     if tape.journal.is_open:
         tape.journal._entries.append((plan, slots, ({fixed}), slot, False))
     tape._records.append((plan, ({residuals}), slots, slot))
-    if tape.largest < {largest}:
-        tape.largest = {largest}
     return y
 """
 
@@ -45,7 +43,6 @@ def recorder_for(plan: ReversePlan, numbers: Mapping[int, type]) -> Recorder:
         slots=", ".join(f"x{i}.slot" for i in operands if plan.active[i]),
         fixed="".join(fixed),
         residuals="".join(f"{name}, " for name in residuals),
-        largest=plan.largest,
     )
     namespace = {"plan": plan, "result_type": plan.sole_type, "new": object.__new__, "Recorded": Recorded}
     return define(

@@ -70,7 +70,6 @@ class ReversePlan(Operation):
         ]
         # The position and type of each result that has a tangent.
         self.varied = pick(enumerate(program.output_types), self.nonzero)
-        self.largest = max((v.type.size for e in program.equations for v in e.outputs), default=1)
         self.role = _role(self.linear, len(self.residuals))
 
         self.outputs = len(self.nonzero)

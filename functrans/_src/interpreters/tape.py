@@ -43,7 +43,6 @@ class Tape(Interpreter):
 
     def __init__(self, name: str, *, own_constants: bool) -> None:
         super().__init__(name)
-        self.largest = 1  # the size of the largest recorded value
         self._constants = Constants(own=own_constants)
         self._records: list[Record] = []
         self._moves: dict[int, tuple[int, Program]] = {}  # the slot that each rearranges, and how
@@ -117,8 +116,6 @@ class Tape(Interpreter):
             self._records.append((plan, plan.keep(values + results), slots, slot))
         if plan.role is Role.MOVE:
             self._moves[slot] = (slots[0], plan.linear)
-        if plan.largest > self.largest:
-            self.largest = plan.largest
         if plan.sole_type is not None:
             self._slots = slot + 1
             return (Recorded(self, plan.sole_type, results[0], slot),)

@@ -9,8 +9,13 @@ from functrans import tree
 from functrans._src import primitives as ops
 from functrans._src.array.handle import TracedArray, wrap
 from functrans._src.array.layout import doubted, is_surely_dense
-from functrans._src.core import Tracer, Value
-from functrans._src.interpreters import Batching
+from functrans._src.control.chunks import batch_in_chunks
+from functrans._src.core import Tracer, Value, intern, type_of
+from functrans._src.interpreters import Batching, run
+from functrans._src.ir import Program
+from functrans._src.rewrites import simplify
+from functrans._src.rewrites.masks import compact, present, spread
+from functrans._src.staging import Staging
 from functrans._src.transforms.boundary.arguments import parameter_name
 from functrans._src.transforms.boundary.calling import call_user, example
 from functrans._src.transforms.boundary.effects import Copies, Effects, lost_error
@@ -18,6 +23,7 @@ from functrans._src.transforms.boundary.staged import objects_in
 from functrans._src.transforms.boundary.transformed import Function, name_of, transform
 from functrans._src.transforms.boundary.values import (
     copied,
+    conversion_for,
     describe,
     handle_like,
     involves_handles,
@@ -59,12 +65,7 @@ def _batches(f: Function, args: tuple[Any, ...], leaves: list[Any], axes: list[A
             continue
         value = value_of(leaf) if is_numeric(leaf) else None
         if value is None or not -value.ndim <= axis < value.ndim:
-            is_convertible = value is None and hasattr(leaf, "__array__")
-            advice = (
-                "Convert it with np.asarray(..., dtype=float)"
-                if is_convertible
-                else "Pass an array with that axis"
-            )
+            advice = conversion_for(leaf) if value is None else "Pass an array with that axis"
             raise (FunctransTypeError if value is None else FunctransValueError)(
                 f"vmap cannot map over axis {axis} of {_argument_paths(f, args)[i]}, which is {describe(leaf)}.\n"
                 f"{advice}, or give None for it in in_axes."
@@ -92,19 +93,27 @@ def _shared(leaf: Any) -> Any:
 
 # The parameters' types are dropped, since a float becomes an array.
 @overload
-def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function: ...
+def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0, *, chunk_size: int | None = None) -> Function: ...
 @overload
-def vmap(*, in_axes: Any = 0, out_axes: Any = 0) -> Callable[[Function], Function]: ...
+def vmap(
+    *, in_axes: Any = 0, out_axes: Any = 0, chunk_size: int | None = None
+) -> Callable[[Function], Function]: ...
 @transform
-def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
+def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0, *, chunk_size: int | None = None) -> Function:
     """`f` over a batch axis, vectorised.
 
     `in_axes` is the batch axis of the positional arguments: an int, None for one that is shared, or a tuple
     with an entry for each argument, which may be a tree of those. `out_axes` places the batch axis in the
     results in the same way. Keyword arguments are passed through.
+
+    With `chunk_size`, so many examples are computed at a time, in a backward pass too. `f` still runs once.
     """
     _check_axes("in_axes", in_axes)
     _check_axes("out_axes", out_axes)
+    if chunk_size is not None and not (_is_axis(chunk_size) and chunk_size > 0):
+        raise (FunctransValueError if _is_axis(chunk_size) else FunctransTypeError)(
+            f"chunk_size must be a positive int, not {chunk_size!r}.\nPass None to take the whole batch at once."
+        )
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
 
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -115,7 +124,7 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
             name_of(f),
             "the examples of vmap",
             [f, kwargs, *objects_in(structure, leaves)],
-            lambda: _run(f, structure, leaves, axes, batches, kwargs, out_axes),
+            lambda: _run(f, structure, leaves, axes, batches, kwargs, out_axes, chunk_size),
             lambda a, b: all(map(_agree, a.results, b.results)),
         )
         found.effects.refuse_overlaps(leaves)
@@ -142,37 +151,55 @@ def _run(
     batches: dict[int, Value],
     kwargs: dict[str, Any],
     out_axes: Any,
+    chunk_size: int | None,
 ) -> _Run:
-    with Batching("vmap", next(iter(batches.values())).shape[0]) as batching:
-        inputs = [
-            wrap(batching.example(batches[i])) if i in batches else _shared(leaf)
-            for i, leaf in enumerate(leaves)
-        ]
+    def call(examples: dict[int, Value]) -> tuple[_Run, list[Any]]:
+        inputs = [wrap(examples[i]) if i in batches else _shared(leaf) for i, leaf in enumerate(leaves)]
         for i in batches:
             if axes[i] % leaves[i].ndim or not is_surely_dense(leaves[i]):
                 doubted(inputs[i])
         args = tree.unflatten(structure, inputs)
         copies = Copies(name_of(f), args, inputs)
-        outputs, structure = tree.flatten(output := call_user(f, args, kwargs))
+        outputs, found = tree.flatten(output := call_user(f, args, kwargs))
         effects = copies.effects(output, outputs)._replace(views={})
         if not batches.keys() >= set(effects.written_back):
             raise lost_error(name_of(f), "writes to an argument that the examples of vmap share,")
+        values = [value_of(leaf) if is_numeric(leaf) else None for leaf in outputs]
+        return _Run(values, found, effects, [value_of(inputs[i]) for i in effects.written_back]), outputs
+
+    with Batching("vmap", next(iter(batches.values())).shape[0]) as batching:
+        examples: dict[int, Value] = {i: batching.example(batch) for i, batch in batches.items()}
+        if chunk_size is None or chunk_size >= batching.size:
+            found, outputs = call(examples)
+        else:
+            with Staging("vmap", own_constants=False) as staging:
+                found, outputs = call({i: staging.new_input(type_of(x), x) for i, x in examples.items()})
+                program = staging.finish([*found.written, *compact(found.results)])
+            made = _in_chunks(batching, program, [*examples.values(), *staging.captured], int(chunk_size))
+            count = len(found.written)
+            found = found._replace(written=made[:count], results=spread(made[count:], present(found.results)))
         written = [
-            ops.moveaxis(batching.batch_of(value_of(inputs[i])), 0, axes[i]) for i in effects.written_back
+            ops.moveaxis(batching.batch_of(value), 0, axes[i])
+            for value, i in zip(found.written, found.effects.written_back, strict=True)
         ]
+        places = match(found.structure, out_axes, "out_axes", "the result", _is_axis)
         results = []
-        for i, (leaf, axis) in enumerate(
-            zip(outputs, match(structure, out_axes, "out_axes", "the result", _is_axis), strict=True)
-        ):
-            value = value_of(leaf) if is_numeric(leaf) else None
+        for i, (leaf, value, axis) in enumerate(zip(outputs, found.results, places, strict=True)):
             if problem := _output_problem(value, axis, batching):
                 raise (FunctransTypeError if value is None else FunctransValueError)(
-                    f"{paths(structure, 'result')[i]} of `{name_of(f)}` is {describe(leaf)}, {problem}"
+                    f"{paths(found.structure, 'result')[i]} of `{name_of(f)}` is {describe(leaf)}, {problem}"
                 )
             if axis is not None and value is not None:
                 value = ops.moveaxis(batching.batch_of(value), 0, axis)
             results.append(leaf if value is None else value)
-    return _Run(results, structure, effects, written)
+    return found._replace(results=results, written=written)
+
+
+def _in_chunks(batching: Batching, program: Program, args: list[Value], chunk: int) -> list[Value]:
+    batched = tuple(map(batching.owns, args))
+    loop, flags = batch_in_chunks(intern(simplify(program)), batched, batching.size, chunk)
+    results = run(loop, [x.batch if batching.owns(x) else x for x in args])
+    return [batching.example(y) if flag else y for y, flag in zip(results, flags, strict=True)]
 
 
 def _agree(a: object, b: object) -> bool:

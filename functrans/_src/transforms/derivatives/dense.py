@@ -1,6 +1,5 @@
 """Dense Jacobians and Hessians."""
 
-import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -12,7 +11,7 @@ from functrans import tree
 from functrans._src import primitives as ops
 from functrans._src.backends.numpy.results import owned
 from functrans._src.core import Tangent, Value, type_of
-from functrans._src.interpreters.batching import map_batch
+from functrans._src.interpreters.directions import Directions
 from functrans._src.ir import ArrayType, DType, is_inexact
 from functrans._src.transforms.boundary.arguments import Argnums, Chosen, check_argnums, parameter_name
 from functrans._src.transforms.boundary.calling import call_user
@@ -25,8 +24,8 @@ from functrans.errors import FunctransTypeError, FunctransValueError
 
 # Up to this many inputs, forward mode takes them in one pass with no tape.
 _ONE_PASS = 64
-# Basis vectors go through in chunks, so that no intermediate array has many more entries than this.
-_CHUNK_ENTRIES = 2**22
+# Leaves are swept in groups of at least this many entries, and what a group does not reach costs it nothing.
+_GROUP = 256
 
 Blocks = list[list[Value]]  # by output leaf, then by input leaf
 
@@ -51,42 +50,41 @@ def _check_size(name: str, outputs: int, inputs: int, itemsize: int, max_bytes: 
         )
 
 
+def _groups(types: Sequence[ArrayType]) -> list[range]:
+    least, starts, entries = max(_GROUP, _count(types) // 8), [0], 0
+    for i, t in enumerate(types):
+        if entries >= least and t.size:
+            starts.append(i)
+            entries = 0
+        entries += t.size
+    return list(itertools.starmap(range, itertools.pairwise([*starts, len(types)])))
+
+
 def _sweep(
-    linear: Callable[[list[Tangent]], Sequence[Value]],
-    types: Sequence[ArrayType],
-    chunk: int,
-    unit: complex = 1,
+    linear: Callable[[list[Tangent]], Sequence[Value]], types: Sequence[ArrayType], unit: complex = 1
 ) -> list[list[Value]]:
     """`linear` of every basis vector: for each result and each of `types`, an array shaped `type + result`."""
-    bounds = list(itertools.pairwise([0, *itertools.accumulate(t.size for t in types)]))
-    total = _count(types)
 
-    def of_basis_vector(start: int, stop: int, position: Value) -> Sequence[Value]:
+    def of_group(group: range) -> list[list[Value]]:
+        ends = list(itertools.accumulate([types[i].size for i in group], initial=0))
+        leaves = [(i, types[i], *bounds) for i, bounds in zip(group, itertools.pairwise(ends), strict=True)]
         seeds: list[Tangent] = [None] * len(types)
-        for i, ((low, high), t) in enumerate(zip(bounds, types, strict=True)):
-            if low < stop and start < high and is_inexact(t.dtype) and (unit == 1 or t.dtype.kind == "c"):
-                seeds[i] = ops.select(
-                    ops.equal(np.arange(low, high).reshape(t.shape), position), t.dtype.type(unit), 0
-                )
-        return linear(seeds)
-
-    pieces = [
-        map_batch(
-            functools.partial(of_basis_vector, start, start + chunk),
-            np.arange(start, min(start + chunk, total)),
-        )
-        for start in range(0, max(total, 1), chunk)
-    ]
-    joined = [
-        parts[0] if len(parts) == 1 else ops.concatenate(parts, 0) for parts in zip(*pieces, strict=True)
-    ]
-    return [
-        [
-            ops.reshape(ops.slice_axis(rows, 0, slice(*bound)), t.shape + rows.shape[1:])
-            for bound, t in zip(bounds, types, strict=True)
+        with Directions("vmap", ends[-1]) as directions:
+            position = directions.example(np.arange(ends[-1]))
+            for i, t, low, high in leaves:
+                if t.size and is_inexact(t.dtype) and (unit == 1 or t.dtype.kind == "c"):
+                    is_here = ops.equal(np.arange(low, high).reshape(t.shape), position)
+                    seeds[i] = ops.select(is_here, t.dtype.type(unit), 0)
+            results = directions.batches_of(linear(seeds))
+        return [
+            [
+                ops.reshape(ops.slice_axis(rows, 0, slice(low, high)), t.shape + rows.shape[1:])
+                for _, t, low, high in leaves
+            ]
+            for rows in results
         ]
-        for rows in joined
-    ]
+
+    return [list(itertools.chain(*parts)) for parts in zip(*map(of_group, _groups(types)), strict=True)]
 
 
 def _outputs_first(columns: list[list[Value]], inputs: Sequence[ArrayType]) -> Blocks:
@@ -99,28 +97,20 @@ def _outputs_first(columns: list[list[Value]], inputs: Sequence[ArrayType]) -> B
     ]
 
 
-def _chunk(recording: Recording) -> int:
-    return max(
-        1,
-        _CHUNK_ENTRIES
-        // max(recording.tape.largest, _count(recording.input_types), _count(recording.output_types)),
-    )
-
-
 def _forward_blocks(recording: Recording) -> Blocks:
     def linear(seeds: list[Tangent]) -> list[Value]:
         return list(map(ops.instantiate, recording.push_forward(seeds), recording.output_types))
 
-    return _outputs_first(_sweep(linear, recording.input_types, _chunk(recording)), recording.input_types)
+    return _outputs_first(_sweep(linear, recording.input_types), recording.input_types)
 
 
 def _reverse_blocks(recording: Recording) -> Blocks:
     def linear(seeds: list[Tangent]) -> list[Value]:
         return list(map(ops.instantiate, recording.pull_back(seeds), recording.input_types))
 
-    rows = _sweep(linear, recording.output_types, _chunk(recording))
+    rows = _sweep(linear, recording.output_types)
     if any(y.dtype.kind == "c" for y in recording.output_types):
-        imaginary = _sweep(linear, recording.output_types, _chunk(recording), unit=1j)
+        imaginary = _sweep(linear, recording.output_types, unit=1j)
         rows = [
             [
                 ops.make_complex(re, im) if y.dtype.kind == "c" else re
@@ -136,7 +126,7 @@ def _block_dtype(y: ArrayType, x: ArrayType) -> DType:
     return np.promote_types(y.dtype, x.dtype) if is_inexact(y.dtype) else x.dtype
 
 
-def _real_inputs(name: str, f: Function, args: Sequence[Any], argnums: Argnums) -> Chosen:
+def real_inputs(name: str, f: Function, args: Sequence[Any], argnums: Argnums) -> Chosen:
     chosen = Chosen(f, args, argnums)
     for position in check_argnums(argnums):
         leaves, structure = tree.flatten(args[position])
@@ -153,7 +143,7 @@ def _dense(name: str, mode: str, f: Function, argnums: Argnums, has_aux: bool, m
     _check_options(argnums, max_bytes)
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        chosen = _real_inputs(name, f, args, argnums)
+        chosen = real_inputs(name, f, args, argnums)
         inputs = [type_of(value) for value in chosen.values]
         structure, outputs = tree.flatten(None)[1], []
         aux = None
@@ -172,7 +162,7 @@ def _dense(name: str, mode: str, f: Function, argnums: Argnums, has_aux: bool, m
             return list(map(ops.instantiate, pushed.tangents, pushed.outputs))
 
         if mode == "forward" and 0 < _count(inputs) <= _ONE_PASS:
-            blocks = _outputs_first(_sweep(one_pass, inputs, _ONE_PASS), inputs)
+            blocks = _outputs_first(_sweep(one_pass, inputs), inputs)
         else:
             recording = Recording(name, f, chosen, kwargs, has_aux=has_aux)
             aux = recording.aux
@@ -251,7 +241,7 @@ def hessian(
     _check_options(argnums, max_bytes)
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        values = _real_inputs("hessian", f, args, argnums).values
+        values = real_inputs("hessian", f, args, argnums).values
         size, itemsize = sum(x.size for x in values), max((x.dtype.itemsize for x in values), default=0)
         _check_size("hessian", size, size, itemsize, max_bytes)
 

@@ -4,7 +4,7 @@ import inspect
 import types
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, Concatenate, NamedTuple, overload
+from typing import Any, Concatenate, Literal, NamedTuple, overload
 
 from functrans import tree
 from functrans._src.array.handle import is_weak
@@ -96,11 +96,20 @@ def jvp(
     return (*pair, aux) if has_aux else pair
 
 
-def linearize(f: Callable[..., R], *primals: Any) -> tuple[R, Callable[..., R]]:
-    """`(f(*primals), pushforward)`. `pushforward(*tangents)` is the `jvp` there, without running `f` again."""
+@overload
+def linearize(
+    f: Callable[..., R], *primals: object, has_aux: Literal[False] = False
+) -> tuple[R, Callable[..., R]]: ...
+@overload
+def linearize(f: Function, *primals: object, has_aux: bool) -> tuple[Any, ...]: ...
+def linearize(f: Function, *primals: object, has_aux: bool = False) -> tuple[Any, ...]:
+    """`(f(*primals), pushforward)`, then `aux` with `has_aux`.
+
+    `pushforward(*tangents)` is the `jvp` there, without running `f` again.
+    """
     require_callable("linearize", f)
     chosen = Chosen(f, primals, range(len(primals)))
-    recording = Recording("linearize", f, chosen, {}, lasting=True)
+    recording = Recording("linearize", f, chosen, {}, has_aux=has_aux, lasting=True)
     structure = chosen.structure
 
     def pushforward(*tangents: Any) -> Any:
@@ -109,7 +118,8 @@ def linearize(f: Callable[..., R], *primals: Any) -> tuple[R, Callable[..., R]]:
         leaves = derivative_results(recording.push_forward(seeds), recording.output_types, seeds, traceable)
         return tree.unflatten(recording.structure, leaves)
 
-    return recording.output(), pushforward
+    pair = recording.output(), pushforward
+    return (*pair, recording.aux) if has_aux else pair
 
 
 @overload
