@@ -5,7 +5,7 @@ import itertools
 import math
 import threading
 import uuid
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ from functrans.curvature._fields import NAMES, Function, field
 from functrans.curvature._layout import Tree, TreeLayout
 from functrans.curvature._vectors import Array, is_finite, library
 from functrans.data._batch import size_in_bytes, uploaded
-from functrans.data._worker import Recent
+from functrans.data._worker import Recent, dropped, report_when_dropped
 from functrans.errors import FunctransValueError
 
 # From this many vectors on, linearizing a batch only for them is faster than a whole product for each.
@@ -35,6 +35,8 @@ _BLOCK = 16
 _LARGE = 2**22
 # A linearization pays if it is small, or saves this many multiplications for each byte that it holds.
 _TRIFLING_BYTES, _WORK_PER_BYTE = 2**25, 3
+# A job remembers a few numbers for each of so many shapes of batch.
+_MOST_SHAPES = 1024
 
 
 class Cost(NamedTuple):
@@ -63,20 +65,23 @@ class Point:
         self.params = params if is_on_device(params) else snapshot(params)
         self.room, self.token = room, token or uuid.uuid4().hex
         self.kept: dict[Hashable, Linearized] = {}
-        self._used = 0
+        self.used, self._was_sent = 0, False
 
     def keep(self, key: Hashable, linearized: Linearized) -> None:
         self.kept[key] = linearized
-        self._used += linearized.size
-        if self._used > self.room:
+        self.used += linearized.size
+        if self.used > self.room:
             self.give_up()
 
     def give_up(self) -> None:
-        self.room = 0
+        self.room = self.used = 0
         self.kept.clear()
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _Visitor, (self.params, self.room, self.token)
+        if not self._was_sent:
+            self._was_sent = True
+            report_when_dropped(self, self.token)
+        return _Visitor, (self.params, self.room, self.token, dropped())
 
 
 # In a worker: the last points that it was sent, whose linearizations later products use.
@@ -89,6 +94,11 @@ class _Visitor(NamedTuple):
     params: Array
     room: int
     token: str
+    obsolete: Sequence[str] = ()  # the tokens of points that its sender has dropped
+
+    def point(self) -> Point:
+        _POINTS.forget(self.obsolete)
+        return _POINTS.get(self.token, lambda: Point(self.params, self.room, self.token))
 
 
 class BatchJob:
@@ -115,10 +125,14 @@ class BatchJob:
         self.vectors = layout.block(list(map(np.asarray, self.varied)))
         # A small model's leaves are cut and joined in machine code. A large one's are views, and its time goes to BLAS.
         is_large, vectors, mask = layout.size > _LARGE and not self.is_on_device, self.vectors, self.varied
+
+        def flat_varied(params: Array) -> Array:
+            return params if all(mask) else vectors.joined(pick(layout.split(params), mask))
+
         self._open: Function = vectors.split if is_large else _same
         self._open_fixed: Function = (lambda params: omit(layout.split(params), mask)) if is_large else _same
         self._open_varied: Function = (
-            (lambda params: pick(layout.split(params), mask)) if is_large else self._flat_varied
+            (lambda params: pick(layout.split(params), mask)) if is_large else flat_varied
         )
 
         def of_leaves(x: Tree, fixed: Tree, batch: Tree) -> Tree:
@@ -143,17 +157,12 @@ class BatchJob:
     def __reduce__(self) -> tuple[object, ...]:
         return BatchJob, (self.kind, self.functions, self.layout, self.varied, self.is_thrifty, self.backend)
 
-    def _flat_varied(self, params: Array) -> Array:
-        return (
-            params if all(self.varied) else self.vectors.joined(pick(self.layout.split(params), self.varied))
-        )
-
     def __call__(
         self, argument: tuple[Point | _Visitor, Array], batch: Tree, index: int | None, key: Hashable | None
     ) -> Array:
         """The products of a Point and some rows. With a `key`, the batch's linearization may be kept."""
         given, rows = argument
-        point = _POINTS.get(given.token, lambda: Point(*given)) if isinstance(given, _Visitor) else given
+        point = given.point() if isinstance(given, _Visitor) else given
         linearized = point.kept.get(key)
         keeps = key is not None and point.room > 0
         is_linear = linearized is not None or keeps or len(rows) >= _WORTH_LINEARIZING
@@ -165,6 +174,7 @@ class BatchJob:
                 linearized = self.linearize(point.params, batch)
                 if keeps:
                     point.keep(key, linearized)
+                    _POINTS.resize(point.token, point.params.nbytes + point.used)
             elif linearized is None and keeps:
                 point.give_up()
             products = self._products(point.params, rows, batch, linearized)
@@ -193,13 +203,15 @@ class BatchJob:
 
     def cost(self, params: Array, batch: Tree) -> Cost:
         """From the Program alone, before any memory is spent."""
-        if (signature := _signature(batch)) not in self._costs:
+        if (cost := self._costs.get(signature := _signature(batch))) is None:
             x = self._open_varied(params)
             program = program_of(self._field, x, self._open_fixed(params), batch)
             size, work = (0, 0) if program is None else _linearization(program, len(tree.leaves(x)))
             pays = not self.is_thrifty or size <= _TRIFLING_BYTES or work >= _WORK_PER_BYTE * size
-            self._costs[signature] = Cost(size + size_in_bytes(batch), pays)
-        return self._costs[signature]
+            if len(self._costs) >= _MOST_SHAPES:
+                self._costs.clear()
+            cost = self._costs[signature] = Cost(size + size_in_bytes(batch), pays)
+        return cost
 
     def linearize(self, params: Array, batch: Tree) -> Linearized:
         size, data = self.cost(params, batch).size, size_in_bytes(batch)
@@ -215,6 +227,8 @@ class BatchJob:
             with self._compiling:
                 if kind not in self._compiled:
                     yield
+                    if len(self._compiled) >= _MOST_SHAPES:
+                        self._compiled.clear()
                     self._compiled.add(kind)
                     return
         yield
@@ -233,7 +247,7 @@ def rebuilder(layout: TreeLayout, varied: Mask, fixed: list[Tree]) -> Function:
 
     def rebuild(leaves: list[Tree]) -> Tree:
         parts = iter(fixed), iter(leaves)
-        return tree.unflatten(layout.structure, [next(parts[flag]) for flag in varied])
+        return layout.params([next(parts[flag]) for flag in varied])
 
     return rebuild
 

@@ -159,7 +159,7 @@ def curvature_by_example(
     with_layers: bool,
 ) -> list[Array | Factors]:
     """For each wanted leaf, its exact diagonal, or its Factors if it is a layer's weights."""
-    params = tree.unflatten(layout.structure, layout.split(flat))
+    params = layout.params(layout.split(flat))
     known: dict[object, tuple[_Passes, _Roots]] = {}
     sums: dict[tuple[int, str], Array] = {}
     total = 0.0

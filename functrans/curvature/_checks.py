@@ -1,6 +1,7 @@
 """Checks of the arguments that users give, and of the symmetry of their products."""
 
 import numbers
+from decimal import Decimal
 from typing import Any, TypeAlias, cast
 
 import numpy as np
@@ -10,6 +11,7 @@ from functrans import tree
 from functrans._src.backends.table import choose_backend
 from functrans._src.core.device import is_on_device
 from functrans._src.ir import is_bfloat16
+from functrans._src.tree.subclasses import refuse_masked
 from functrans._src.usercode import user_line
 from functrans.errors import ConcretizationError, FunctransTypeError, FunctransValueError
 
@@ -71,6 +73,7 @@ def backend_for(name: str, params: object = None) -> str:
 
 def real_array(x: object, name: str) -> NDArray[Any]:
     """A CuPy array stays one."""
+    refuse_masked(x, name)
     try:
         array = cast("NDArray[np.generic]", x) if is_on_device(x) else np.asarray(x)
     except ConcretizationError:
@@ -84,6 +87,8 @@ def real_array(x: object, name: str) -> NDArray[Any]:
         ) from None
     if is_bfloat16(array.dtype):
         return array.astype(np.float32)
+    if array.dtype.kind == "O" and all(isinstance(item, numbers.Real | Decimal) for item in array.flat):
+        return array.astype(float)
     if array.dtype.kind == "c":
         raise FunctransTypeError(
             f"{name} must hold real numbers, but holds {array.dtype}.\nPass real and imaginary parts separately."

@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from functrans._src.tree.subclasses import refuse_masked
 from functrans.curvature._lanczos import Recurrence
 from functrans.curvature._products import Products
 from functrans.curvature._results import reported
@@ -19,7 +20,9 @@ _MOST_STEPS = 1500
 
 def checked(function: Spectral, values: Array) -> Array:
     with np.errstate(all="ignore"):
-        images = np.asarray(function(values.copy()))
+        given = function(values.copy())
+    refuse_masked(given, "the function's values on the spectrum")
+    images = np.asarray(given)
     if images.shape != values.shape or images.dtype.kind not in "biuf":
         raise FunctransValueError(
             "The function must give a real number for each entry of an array of eigenvalues."

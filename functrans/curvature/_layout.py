@@ -27,9 +27,16 @@ class _Slot:
 class TreeLayout:
     """The structure of a tree, with the shape and dtype of each leaf. No estimator works in half precision."""
 
+    numbers: tuple[int, ...] = ()  # the leaves that were given as numbers, not as arrays
+
     def __init__(
-        self, structure: tree.Structure, shapes: Sequence[tuple[int, ...]], dtypes: Sequence[np.dtype[Any]]
+        self,
+        structure: tree.Structure,
+        shapes: Sequence[tuple[int, ...]],
+        dtypes: Sequence[np.dtype[Any]],
+        numbers: tuple[int, ...] = (),
     ) -> None:
+        self.numbers = numbers
         self.structure, self.shapes, self.dtypes = (
             structure,
             list(shapes),
@@ -45,8 +52,8 @@ class TreeLayout:
         """The rounding of a product is that of the coarsest leaf, which `dtype` may hide."""
         return max((float(np.finfo(dtype).eps) for dtype in set(self.dtypes)), default=0.0)
 
-    def stored(self) -> tuple[tree.Structure, list[tuple[int, ...]], list[np.dtype[Any]]]:
-        return self.structure, self.shapes, self.dtypes
+    def stored(self) -> tuple[tree.Structure, list[tuple[int, ...]], list[np.dtype[Any]], tuple[int, ...]]:
+        return self.structure, self.shapes, self.dtypes, self.numbers
 
     def split(self, vector: Array) -> list[Array]:
         """The leaves in a flat vector, as views of it where the dtypes allow."""
@@ -58,6 +65,12 @@ class TreeLayout:
     def tree(self, vector: Array) -> Tree:
         """A flat vector that nothing else holds, as a tree."""
         return tree.unflatten(self.structure, [leaf[()] for leaf in self.split(vector)])
+
+    def params(self, leaves: list[Tree]) -> Tree:
+        """Plain or traced leaves, as the tree that the user's function gets."""
+        for i in self.numbers:
+            leaves[i] = leaves[i][()]
+        return tree.unflatten(self.structure, leaves)
 
     def joined(self, leaves: Sequence[Tree]) -> Array:
         """Plain or traced leaves, as a new flat vector."""
@@ -132,6 +145,21 @@ class TreeLayout:
         )[1]
         shapes = [(int(flags[i].sum()),) if flags[i].ndim else self.shapes[i] for i in kept]
         return TreeLayout(structure, shapes, [self.dtypes[i] for i in kept])
+
+    def reordered(self, params: Tree) -> "tuple[TreeLayout, NDArray[np.intp]] | None":
+        """If `params` has its keys in another order: the layout in that order, and where its entries lie in this."""
+        structure = tree.flatten(params)[1]
+        own = dict.fromkeys(paths(self.structure, ""))
+        if list(own) == [path for path in paths(structure, "") if path in own]:
+            return None
+        numbered = tree.unflatten(self.structure, range(len(self.shapes)))
+        places = match(structure, numbered, "the operator's tree", "params", lambda item: item is None)
+        order = [i for i in places if i is not None]
+        slots = tree.unflatten(structure, [None if i is None else _Slot() for i in places])
+        layout = TreeLayout(
+            tree.flatten(slots)[1], [self.shapes[i] for i in order], [self.dtypes[i] for i in order]
+        )
+        return layout, np.concatenate([np.arange(*self.spans[i]) for i in order])
 
     def positions(self, flags: Sequence[Flag]) -> NDArray[np.intp]:
         """The flat positions of the picked entries."""

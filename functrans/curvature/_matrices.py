@@ -11,6 +11,7 @@ from functrans import tree
 from functrans._src.core import suspended
 from functrans._src.transforms.boundary.transformed import name_of
 from functrans._src.tree.selectors import dotted_paths
+from functrans._src.tree.subclasses import refuse_matrix
 from functrans.curvature._batch_job import BatchJob
 from functrans.curvature._checks import backend_for, real_array
 from functrans.curvature._compiled import compiled_source
@@ -76,13 +77,15 @@ def _layout(params: Tree) -> TreeLayout:
     arrays = list(map(real_array, leaves, paths))
     has_floats = any(array.dtype.kind == "f" and array.ndim for array in arrays)
     for leaf, array, path in zip(leaves, arrays, paths, strict=True):
+        refuse_matrix(leaf, path)
         if array.dtype == bool or (type(leaf) is int and has_floats):
             raise FunctransTypeError(
                 f"{path} is {'an int' if type(leaf) is int else 'a bool'}, which looks like a setting.\nClose over it, "
                 'or make it a dataclass field with metadata={"static": True}. For a parameter, give a float.'
             )
     dtypes = [a.dtype if a.dtype.kind == "f" else np.dtype(float) for a in arrays]
-    if not (layout := TreeLayout(structure, [a.shape for a in arrays], dtypes)).size:
+    scalars = tuple([i for i, leaf in enumerate(leaves) if np.isscalar(leaf)])
+    if not (layout := TreeLayout(structure, [a.shape for a in arrays], dtypes, scalars)).size:
         raise FunctransValueError("params is empty.\nGive an array, or a tree of arrays.")
     return layout
 

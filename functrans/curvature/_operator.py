@@ -17,7 +17,7 @@ from functrans.curvature._derivatives import plain
 from functrans.curvature._eigs import Start, Wanted, eigs
 from functrans.curvature._functions import Spectral, apply, checked, inverse_root
 from functrans.curvature._layout import Tree, TreeLayout
-from functrans.curvature._products import Products
+from functrans.curvature._products import Products, refuse_beyond_memory
 from functrans.curvature._quadrature import density, logarithms, logdet
 from functrans.curvature._results import Density, Eigenpairs, Estimate, Solution, StreamEigenpairs, reported
 from functrans.curvature._solve import Dampings, Options, Scaling, dampings_of, solve
@@ -146,7 +146,8 @@ class Operator(Symmetric):
 
         On a stream, give `max_products` and `burnin`, which counts products within it. The result has `values`
         and `stderr`, the sampling error of each vector's Rayleigh quotient: a value may fall short of a
-        clustered extreme, but does not overshoot it.
+        clustered extreme, but does not overshoot it. `converged` says that it is judged to fall short by no more
+        than three times `stderr`, or by `tol`.
         """
         top, bottom = ends(top, bottom, self.shape[0])
         wanted = Wanted(top, bottom, tolerance(tol, 1e-6, 100 * self._layout.eps), max_products, verify)
@@ -167,7 +168,7 @@ class Operator(Symmetric):
             watch = None if callback is None else lambda result: callback(finished(result))
             result, shortfall = eigs(matrix, wanted, begin, rng, watch)
         elif self._source.is_stream and callback is None:
-            result, shortfall = stream_eigs(matrix, top, bottom, begin.vectors, max_products, burnin, rng)
+            result, shortfall = stream_eigs(matrix, wanted, begin.vectors, burnin, rng)
         else:
             raise FunctransValueError(
                 "burnin is for a stream, and callback for an operator that is the same in every product.\n"
@@ -323,8 +324,11 @@ class Operator(Symmetric):
     ) -> list[Tree]:
         """A list of `n` trees like params, drawn from N(0, H⁻¹) for a positive definite operator."""
         self._require_plain("A sample")
-        rng = generator(seed)
-        draws = (rng.standard_normal((1, self.shape[0]), self.dtype) for _ in range(count(n, "n", 0)))
+        rng, n = generator(seed), count(n, "n", 0)
+        refuse_beyond_memory(
+            n * self.shape[0] * self.dtype.itemsize, f"{n:,} samples", "Draw fewer at a time."
+        )
+        draws = (rng.standard_normal((1, self.shape[0]), self.dtype) for _ in range(n))
         return [self._tree(self._applied(inverse_root, self._inside(z), tol, max_bytes)[0]) for z in draws]
 
     # Solving.

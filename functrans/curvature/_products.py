@@ -1,6 +1,8 @@
 """All that an estimator sees of a matrix: its products, which are counted and shown on a progress bar."""
 
+import functools
 import numbers
+import os
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, closing, nullcontext
@@ -12,12 +14,35 @@ import numpy as np
 
 from functrans._src.core.device import cupy
 from functrans.curvature._vectors import Array, placed, signs
-from functrans.errors import FunctransTypeError, FunctransValueError, missing_extra
+from functrans.errors import FunctransMemoryError, FunctransTypeError, FunctransValueError, missing_extra
 
 # A run that ends sooner than this many seconds shows no bar unless one was asked for.
 _PATIENCE = 2.0
 # By default, the vectors that an estimator holds take this many bytes, or are this many if that is more.
 MEMORY, FEWEST_VECTORS = 2**28, 12
+
+
+@functools.cache
+def memory_bytes() -> int:
+    """The machine's memory, or this process's limit if that is less."""
+    if sys.platform == "win32":
+        return sys.maxsize
+    import resource
+
+    limit, physical = (
+        resource.getrlimit(resource.RLIMIT_AS)[0],
+        os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+    )
+    return min(limit, physical) if limit > 0 else physical
+
+
+def refuse_beyond_memory(needed: int, what: str, advice: str) -> None:
+    """The system may grant such memory, and then kill the process as it is filled."""
+    if needed > memory_bytes():
+        raise FunctransMemoryError(
+            f"{what} would take {needed:,} bytes, but the memory has {memory_bytes():,}, "
+            f"whatever max_bytes allows.\n{advice}"
+        )
 
 
 @dataclass
@@ -57,8 +82,13 @@ class Products:
     def room(self, least: int) -> int:
         """How many vectors an estimator may hold, with those that a product needs, if it cannot do under `least`."""
         each = self.size * self.dtype.itemsize
+        most = sys.maxsize
+        if not self.is_on_device:  # a GPU refuses at once what it cannot hold
+            advice = "Ask for fewer at a time, use float32, or take a block of the operator."
+            refuse_beyond_memory(least * each, f"The {least:,} vectors that this needs", advice)
+            most = max(memory_bytes() // (2 * each), least)
         if self.max_bytes is None:
-            return max(MEMORY // each, FEWEST_VECTORS, least)
+            return min(max(MEMORY // each, FEWEST_VECTORS, least), most)
         if not isinstance(self.max_bytes, numbers.Real):
             raise FunctransTypeError(f"max_bytes must be a number or None, but is {self.max_bytes!r}.")
         if not self.max_bytes >= least * each:
@@ -66,7 +96,7 @@ class Products:
                 f"This needs at least {least} vectors of {each:,} bytes, which is over max_bytes={self.max_bytes:,}.\n"
                 f"Raise max_bytes to {least * each:,}, or take a block of the operator."
             )
-        return int(min(self.max_bytes / each, sys.maxsize))
+        return int(min(self.max_bytes / each, most))
 
     def show(self, **figures: float) -> None:
         """Put the estimate so far on the bar."""

@@ -14,7 +14,7 @@ import numpy as np
 from functrans._src.core.device import on_host
 from functrans.curvature._checks import Seed, count, generator, refuse_asymmetry
 from functrans.curvature._lanczos import BoundTest, Recurrence
-from functrans.curvature._products import Products
+from functrans.curvature._products import Products, memory_bytes, refuse_beyond_memory
 from functrans.curvature._results import Density, Estimate, reported, student_factor
 from functrans.curvature._vectors import Array
 from functrans.errors import FunctransValueError
@@ -61,7 +61,9 @@ def _advance(matrix: Products, probes: list[_Probe]) -> None:
 
 
 def _fits_densely(matrix: Products) -> bool:
-    return matrix.size <= _LARGEST_DENSE and (matrix.room(5) >= 4 * matrix.size or matrix.max_bytes is None)
+    if matrix.size > _LARGEST_DENSE or 32 * matrix.size**2 > memory_bytes():
+        return False
+    return matrix.room(5) >= 4 * matrix.size or matrix.max_bytes is None
 
 
 def _all_eigenvalues(matrix: Products) -> Array:
@@ -81,6 +83,7 @@ def logdet(matrix: Products, budget: int | None, seed: Seed) -> Estimate[float]:
     if size <= products and _fits_densely(matrix):
         return Estimate("logdet", float(logarithms(_all_eigenvalues(matrix), eps).sum()), 0.0, size)
 
+    matrix.room(5)
     with matrix.progress("logdet", products):
         pilot = _Probe(matrix.signs(rng, 1)[0], eps)
         tail, is_positive = _run_pilot(matrix, pilot, products, is_thorough=budget is None)
@@ -181,6 +184,8 @@ def density(matrix: Products, probes: int, steps: int, log: bool, seed: Seed) ->
     if size <= probes * steps and _fits_densely(matrix):
         nodes, weights, widths = _all_eigenvalues(matrix), np.full(size, 1 / size), np.zeros(size)
     else:
+        what = f"The quadrature of {probes:,} probes with {steps:,} steps"
+        refuse_beyond_memory(32 * steps * (steps + 4 * probes), what, "Use fewer: the defaults are 8 and 80.")
         with matrix.progress("density", probes * steps):
             rules = [probe.rule() for probe in _run_probes(matrix, probes, steps, rng)]
         nodes, weights, residuals = np.concatenate(rules, axis=1)

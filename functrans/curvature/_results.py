@@ -2,19 +2,18 @@
 
 import html
 import math
-import warnings
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
 from functrans import tree
+from functrans._src.tree.kinds import printable
 from functrans._src.tree.selectors import dotted_paths
-from functrans._src.usercode import user_frame
 from functrans.curvature._layout import Tree
 from functrans.curvature._plot import plot_density
 from functrans.curvature._vectors import Array
-from functrans.errors import FunctransError, FunctransTypeError
+from functrans.errors import FunctransError, FunctransTypeError, FunctransWarning, warn
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -25,7 +24,7 @@ _PerDamping = TypeVar("_PerDamping", float, Array)
 _MOST_ROWS = 20
 
 
-class ConvergenceWarning(RuntimeWarning):
+class ConvergenceWarning(FunctransWarning, RuntimeWarning):
     """An estimator used up the budget that it was given, before it had the accuracy that was asked of it."""
 
 
@@ -42,7 +41,7 @@ def reported(result: _Value, shortfall: str, *, has_own_budget: bool) -> _Value:
     if shortfall and not has_own_budget:
         raise ConvergenceError(f"{shortfall}\nThis error's `result` holds the unconverged estimate.", result)
     if shortfall:
-        warnings.warn(shortfall, ConvergenceWarning, stacklevel=user_frame()[1])
+        warn(shortfall, ConvergenceWarning)
     return result
 
 
@@ -66,7 +65,7 @@ class _Table:
         title, (header, *rows) = self._table()
         if len(rows) > _MOST_ROWS:
             rows[_MOST_ROWS // 2 : -_MOST_ROWS // 2] = [["..."] * len(header)]
-        return title, [header, *rows]
+        return title, [header, *[list(map(printable, row)) for row in rows]]
 
     def __repr__(self) -> str:
         title, rows = self._short_table()

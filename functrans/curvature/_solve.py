@@ -10,9 +10,10 @@ from typing import NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from functrans._src.core.device import on_host
+from functrans._src.tree.subclasses import refuse_masked
 from functrans.curvature._checks import count, real_array, tolerance
 from functrans.curvature._lanczos import Recurrence
-from functrans.curvature._products import Products
+from functrans.curvature._products import Products, refuse_beyond_memory
 from functrans.curvature._vectors import Array, add_rows, dot, library, norm, recombine
 from functrans.errors import FunctransValueError
 
@@ -36,6 +37,7 @@ class Options(NamedTuple):
 
 
 def dampings_of(damping: float | Dampings) -> Array:
+    refuse_masked(damping, "damping")
     dampings = real_array(on_host(damping), "damping").astype(np.float64)
     if dampings.ndim > 1 or not dampings.size or not np.isfinite(dampings).all():
         raise FunctransValueError(f"damping must be a finite number or a list of them, but is {damping!r}.")
@@ -57,6 +59,9 @@ def solve(
     )
     asked, each = tolerance(tol, 1e-8, 100 * matrix.eps), 9 + 4 * len(dampings)
     room = matrix.room(each)
+    refuse_beyond_memory(
+        len(dampings) * rows.nbytes, "The solutions", "Solve for fewer columns or dampings at a time."
+    )
     group = max(1, min(len(rows), _TOGETHER, room // (each + 8)))
     xs, (residuals, allowed) = (
         [np.empty_like(rows) for _ in dampings],

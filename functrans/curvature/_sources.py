@@ -18,6 +18,7 @@ class Source:
 
     name: str
     is_stream = False
+    is_in_params = True  # whether its rows stand for parameters
     backend = "auto"
 
     @property
@@ -93,9 +94,17 @@ class Matvec(Source):
 
 
 class PrincipalBlock(Source):
-    """The principal block of another source at some positions."""
+    """The principal block of another source at some positions. With all of them, it is that source in another order."""
+
+    whole: Source
+    size: int
+    dtype: DTypeLike
+    positions: NDArray[np.intp]
 
     def __init__(self, whole: Source, size: int, dtype: DTypeLike, positions: NDArray[np.intp]) -> None:
+        if isinstance(whole, PrincipalBlock):  # so that reordering in a loop does not nest
+            whole, size, dtype, positions = whole.whole, whole.size, whole.dtype, whole.positions[positions]
+        self.is_in_params = whole.is_in_params
         self.whole, self.size, self.dtype, self.positions = whole, size, dtype, positions
         self.name, self.is_stream, self.backend = whole.name, whole.is_stream, whole.backend
 
@@ -103,10 +112,19 @@ class PrincipalBlock(Source):
     def _placed_positions(self) -> NDArray[np.intp]:
         return placed(self.positions, self.is_on_device)
 
-    def multiply(self, rows: Array) -> Array:
+    def _through(self, multiply: Callable[[Array], Array], rows: Array) -> Array:
         padded = library(rows).zeros((len(rows), self.size), self.dtype)
         padded[:, self._placed_positions] = rows
-        return self.whole.multiply(padded).take(self._placed_positions, axis=1).astype(rows.dtype, copy=False)
+        return multiply(padded).take(self._placed_positions, axis=1).astype(rows.dtype, copy=False)
+
+    def multiply(self, rows: Array) -> Array:
+        return self._through(self.whole.multiply, rows)
+
+    def spectrum(self) -> Array | None:
+        return self.whole.spectrum() if len(self.positions) == self.size else None
+
+    def spectral(self, values: Array, rows: Array) -> Array:
+        return self._through(functools.partial(self.whole.spectral, values), rows)
 
     def at(self, params: Tree, data: object) -> Source:
         return PrincipalBlock(self.whole.at(params, data), self.size, self.dtype, self.positions)
@@ -132,6 +150,7 @@ class Combination(Source):
         ]
         names = [part.name if weight == 1 else f"{weight:g} * {part.name}" for weight, part in self.terms]
         self.name = " + ".join(names) if len(names) <= 3 else f"sum of {len(names)} operators"
+        self.is_in_params = all(part.is_in_params for _, part in self.terms)
         self.is_stream = any(part.is_stream for _, part in self.terms)
         self.backend = "cuda" if any(part.is_on_device for _, part in self.terms) else "auto"
 

@@ -5,30 +5,29 @@ import math
 import numpy as np
 
 from functrans.curvature._checks import count
+from functrans.curvature._eigs import Wanted
 from functrans.curvature._products import Products
 from functrans.curvature._results import StreamEigenpairs, student_factor
 from functrans.curvature._vectors import Array, combined, dot, dots, norm, orthogonalise
 from functrans.errors import FunctransValueError
 
-# The residual, relative to ‖H‖, up to which a vector counts as converged. The noise of batches allows little less.
-_SETTLED = 0.1
+# By how many standard errors a value may fall short. The estimate of that errs upwards.
+_SETTLED = 3
 
 
 def stream_eigs(
-    matrix: Products,
-    top: int,
-    bottom: int,
-    guesses: list[Array],
-    max_products: int | None,
-    burnin: int | None,
-    rng: np.random.Generator,
+    matrix: Products, asked: Wanted, guesses: list[Array], burnin: int | None, rng: np.random.Generator
 ) -> tuple[StreamEigenpairs, str]:
     """Block Oja iteration, a Rayleigh-Ritz step, and a measurement, each on batches of its own.
 
     Oja's step is v ← v ± η·Hv, followed by orthonormalisation. During the burn-in η is 1/‖H‖. Then it falls
     like 1/√t, and the iterates are averaged. The last batches play no part in choosing the vectors, so the
     mean of vᵀHv over them is an unbiased estimate of a Rayleigh quotient, which lies within the spectrum.
+
+    A vector with the residual r falls short by about r²/gap (Kato and Temple), for the gap to the eigenvalues that
+    are not wanted, which a spare vector shows. Without a gap it may be any mixture of a cluster as wide as r.
     """
+    top, bottom, tol, max_products, _ = asked
     size, wanted = matrix.size, top + bottom
     if max_products is None:
         raise FunctransValueError(
@@ -45,7 +44,7 @@ def stream_eigs(
         )
 
     # A spare vector at an end lets Rayleigh-Ritz part the last wanted eigenvalue from a close neighbour.
-    has_spares = budget >= 100 * (wanted + 2) and size >= wanted + 2
+    has_spares = budget >= 30 * (wanted + 2) and size >= wanted + bool(top) + bool(bottom)
     upper, lower = (end + (has_spares and end > 0) for end in (top, bottom))
     matrix.room(3 * (upper + lower) + 4)
     block = matrix.placed(rng.standard_normal((upper + lower, size), dtype=matrix.dtype))
@@ -66,24 +65,29 @@ def stream_eigs(
             run.step(block, sides, 1 / scale)
         left = budget - matrix.count
         block = run.average(block, sides, scale, int(0.45 * left) // len(block))
+        gaps = np.full(wanted, math.inf if wanted == size else 0.0)
         if rounds := int(0.15 * left) // len(block) if len(block) > 1 else 0:
-            block = run.rayleigh_ritz(block, rounds)
+            ritz, block = run.rayleigh_ritz(block, rounds)
+            if has_spares:
+                gaps = np.r_[ritz[:top] - ritz[top], ritz[-bottom - 1] - ritz[len(ritz) - bottom :]]
         else:
             block = np.concatenate([block[:upper], block[upper:][::-1]])
         block = np.concatenate([block[:top], block[len(block) - bottom :]])
         rounds = (budget - matrix.count) // wanted
-        samples, squared_residuals = map(np.array, zip(*[run.measure(v, rounds) for v in block], strict=True))
+        samples, residuals = map(np.array, zip(*[run.measure(v, rounds) for v in block], strict=True))
 
     values = samples.mean(axis=1)
     stderr = student_factor(rounds) * samples.std(axis=1, ddof=1) / math.sqrt(rounds)
     order = np.argsort(-values, kind="stable")
     vectors = [block[i] for i in order]
-    residual = math.sqrt(max(squared_residuals.max(), 0)) / scale
+    short = residuals * (residuals / np.maximum(np.maximum(gaps, residuals), np.finfo(float).tiny))
+    excess = short - np.maximum(_SETTLED * stderr, tol * scale)
+    worst, converged = excess.argmax(), bool(excess.max() <= 0)
     shortfall = (
-        f"eigs did not converge in {matrix.count} products of a stream: a residual is about {residual:.0%} of ‖H‖, so "
-        "the values may fall short of the extremes.\nRaise max_products, or use larger batches."
+        f"eigs did not converge in {matrix.count} products of a stream: by its residual, the value {values[worst]:.3g} "
+        f"may fall short of the eigenvalue by {short[worst]:.1g} or more, while its stderr is {stderr[worst]:.1g}.\n"
+        "Raise max_products or tol, ask for enough values to span a cluster, or use fixed data."
     )
-    converged = residual <= _SETTLED
     result = StreamEigenpairs(
         values[order].astype(matrix.dtype), vectors, stderr[order], matrix.count, top, converged
     )
@@ -131,19 +135,18 @@ class _Run:
         return total
 
     def measure(self, vector: Array, rounds: int) -> tuple[list[float], float]:
-        """Samples of its Rayleigh quotient, and its squared residual, from products of different batches."""
-        quotients, total, squares = [], np.zeros_like(vector), 0.0
+        """Samples of its Rayleigh quotient, and its residual, with the noise under which a larger one could hide."""
+        quotients, total = [], np.zeros_like(vector)
         for _ in range(rounds):
             image = self.matrix.image(vector)
             quotients.append(dot(vector, image))
-            image -= quotients[-1] * vector
-            total, squares = total + image, squares + norm(image) ** 2
-        return quotients, (norm(total) ** 2 - squares) / (rounds * (rounds - 1))
+            total += image - quotients[-1] * vector
+        return quotients, norm(total) / rounds
 
-    def rayleigh_ritz(self, block: Array, rounds: int) -> Array:
-        """The Ritz vectors of the block's span, in descending order of their values."""
+    def rayleigh_ritz(self, block: Array, rounds: int) -> tuple[Array, Array]:
+        """The Ritz values of the block's span, descending, and their vectors."""
         projected = np.zeros((len(block), len(block)))
         for _ in range(rounds):
             projected += [dots(block, self.matrix.image(row)) for row in block]
-        turn = np.linalg.eigh(projected + projected.T)[1]
-        return combined(turn.T[::-1], block)
+        values, turn = np.linalg.eigh((projected + projected.T) / (2 * rounds))
+        return values[::-1], combined(turn.T[::-1], block)

@@ -15,11 +15,12 @@ from functrans._src.core import suspended
 from functrans._src.core.device import explaining_failures, is_on_device
 from functrans._src.tree.selectors import Selector
 from functrans._src.tree.structure import match
+from functrans._src.tree.subclasses import refuse_masked
 from functrans.curvature._checks import backend_for, count, has_device_leaf, real_array
 from functrans.curvature._derivatives import Dependence, plain
 from functrans.curvature._layout import Tree, TreeLayout
-from functrans.curvature._products import Products
-from functrans.curvature._sources import Combination, Matvec, Source
+from functrans.curvature._products import Products, refuse_beyond_memory
+from functrans.curvature._sources import Combination, Matvec, PrincipalBlock, Source
 from functrans.curvature._state import restored, stored
 from functrans.curvature._vectors import Array, add_rows, is_finite, library, placed
 from functrans.errors import FunctransTypeError, FunctransValueError, missing_extra, unsupported
@@ -189,6 +190,9 @@ class Symmetric:
                 f"The dense {size} × {size} matrix needs {needed:,} bytes, over max_bytes={max_bytes:,}.\n"
                 "Use eigs, trace or solve, which need only products, take a block, or raise max_bytes."
             )
+        refuse_beyond_memory(
+            needed, f"The dense {size} × {size} matrix", "Use eigs, trace or solve, or take a block."
+        )
         # Columns from different batches of a stream would not make a symmetric matrix.
         return self._outside(
             self._products().dense(size) if self._source.is_stream else self._products().dense()
@@ -214,6 +218,7 @@ class Symmetric:
             )
 
         def product(x: ArrayLike) -> NDArray[np.inexact[Any]]:
+            refuse_masked(x, "the vector")
             columns = np.asarray(x).reshape(self.shape[0], -1)
             if columns.dtype.kind == "c":
                 return product(columns.real) + 1j * product(columns.imag)  # type: ignore[no-any-return]
@@ -228,13 +233,16 @@ class Symmetric:
     def at(self, params: Tree, data: object = None) -> Self:
         """This operator at other parameters, and on other `data` if given. The same shapes are not compiled again.
 
-        A block takes all the parameters.
+        A block takes all the parameters. Flat vectors follow the order of the keys in these `params`.
         """
         self._require_plain("`at`")
         moved = copy.copy(self)
         point = plain(params)
         with suspended():
             moved._source = self._source.at(point, data)
+        if self._source.is_in_params and (found := self._layout.reordered(point)):
+            moved._layout, positions = found
+            moved._source = PrincipalBlock(moved._source, self.shape[0], self.dtype, positions)
         return moved._following(params)
 
     def _following(self, params: Tree) -> Self:

@@ -25,6 +25,7 @@ def output_layout(model: Function, params: Tree, inputs: Tree) -> TreeLayout:
 
 class TangentKernel(Source):
     name = "tangent kernel"
+    is_in_params = False
 
     def __init__(
         self, model: Function, layout: TreeLayout, params: Tree, inputs: Tree, backend: str = "auto"

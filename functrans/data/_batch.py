@@ -1,8 +1,12 @@
 """One batch: a tree of arrays with one row for each example."""
 
+import array
+import copy
 import mmap
+import numbers
 import sys
 import zlib
+from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -12,6 +16,7 @@ from numpy.typing import NDArray
 from functrans import tree
 from functrans._src.core.device import is_on_device, on_device, on_host
 from functrans._src.tree.structure import paths
+from functrans._src.tree.subclasses import refuse_masked, refuse_matrix
 from functrans.errors import FunctransTypeError, FunctransValueError
 
 
@@ -23,6 +28,7 @@ class Numbered(NamedTuple):
 
 Weigh: TypeAlias = Callable[[Any], float] | None
 _Batch = TypeVar("_Batch")
+_Sequence: TypeAlias = deque | array.array | bytearray  # type: ignore[type-arg]
 
 
 def length(batch: Any, name: str) -> int:
@@ -53,7 +59,8 @@ def weight_of(batch: Any, number: int, weigh: Weigh) -> float:
     """Its length, unless the user has given a weight."""
     if not (count := length(batch, f"batch {number}")) or weigh is None:
         return count
-    weight = np.asarray(weigh(batch))
+    refuse_masked(given := weigh(batch), f"the weight of batch {number}")
+    weight = np.asarray(given)
     if weight.shape or weight.dtype.kind not in "biuf" or not 0 <= weight < np.inf:
         raise FunctransValueError(
             f"The weight of batch {number} must be one finite number from 0 up, but is {weight}."
@@ -72,8 +79,25 @@ def is_lazy(x: Any) -> bool:
     return dask is not None and (is_future(x) or bool(dask.is_dask_collection(x)))
 
 
+def _unboxed(objects: NDArray[np.object_], is_table: bool) -> NDArray[np.generic]:
+    """A table of mixed or nullable columns gives its numbers as objects, which compiled code cannot take."""
+    types = set(map(type, objects.flat))
+    others = {cls.__name__ for cls in types if not issubclass(cls, int | float | np.number | np.bool_)}
+    if others == {"NAType"}:
+        raise FunctransValueError(
+            "A batch has missing values (pd.NA), which make it an array of objects.\n"
+            "Use the table's dropna() or fillna(value), or astype(float) to have NaN for them."
+        )
+    # Python's integers do not overflow, so an array of them alone may be meant.
+    if others or not (is_table or any(issubclass(cls, float | np.floating) for cls in types)):
+        return objects
+    return np.array(objects.tolist()).reshape(objects.shape)
+
+
 def _loaded(leaf: Any, fetch: bool) -> Any:
-    if type(leaf) is np.ndarray or isinstance(leaf, np.generic):
+    if type(leaf) is np.ndarray:
+        return _unboxed(leaf, False) if leaf.dtype.kind == "O" else leaf
+    if isinstance(leaf, np.generic | np.recarray):
         return leaf
     if is_on_device(leaf):
         return on_host(leaf) if fetch else leaf
@@ -82,7 +106,11 @@ def _loaded(leaf: Any, fetch: bool) -> Any:
             "A batch holds a masked array, whose mask would be lost.\n"
             "Pass `array.filled(0)` and the mask as two leaves."
         )
-    return np.asarray(leaf) if hasattr(leaf, "__array__") else leaf
+    refuse_matrix(leaf, "a batch")
+    if not hasattr(leaf, "__array__"):
+        return leaf
+    plain = np.asarray(leaf)
+    return _unboxed(plain, True) if plain.dtype.kind == "O" else plain
 
 
 def loaded(batch: Any, *, fetch: bool = True) -> Any:
@@ -104,8 +132,16 @@ def uploaded(batch: _Batch) -> _Batch:
     return moved
 
 
+def _copy(leaf: object) -> object:
+    if not isinstance(leaf, np.ndarray):
+        return copy.copy(leaf) if isinstance(leaf, _Sequence) else leaf
+    if leaf.dtype.kind == "O":  # its entries may be arrays or lists
+        return np.frompyfunc(copied, 1, 1)(leaf, out=np.empty_like(leaf))
+    return copy.deepcopy(leaf) if leaf.dtype.hasobject else leaf.copy()
+
+
 def copied(batch: Any) -> Any:
-    return tree.map(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, batch)
+    return tree.map(_copy, batch)
 
 
 def size_in_bytes(batch: Any) -> int:
@@ -129,13 +165,39 @@ def _scrambled(words: NDArray[np.uint64]) -> NDArray[np.uint64]:
     return words
 
 
-def checksum(batch: Any) -> int:
+def _digest(item: object) -> int:
+    """Of the numbers and the text in any value. Other objects may be made anew for each pass, and have no say."""
+    digest = 0
+    for leaf in tree.leaves(item):
+        if isinstance(leaf, np.ndarray):
+            digest = zlib.crc32(checksum(leaf[None]).to_bytes(8), digest)
+        elif isinstance(leaf, _Sequence):
+            digest = zlib.crc32(_digest(list(leaf)).to_bytes(8), digest)
+        elif isinstance(leaf, numbers.Number | str | bytes | np.generic):
+            digest = zlib.crc32(repr(leaf).encode(), digest)
+    return digest
+
+
+def _columns(leaf: object) -> list[object]:
+    """Any leaf as numbers that change when it does."""
+    if not isinstance(leaf, np.ndarray) or not leaf.ndim:
+        return [leaf if isinstance(leaf, int | float | str | np.generic) else _digest(leaf)]
+    if leaf.dtype.names:
+        return [column for name in leaf.dtype.names for column in _columns(leaf[name])]
+    if leaf.dtype.kind in "OSUT":
+        return [np.fromiter(map(_digest, leaf.ravel().tolist()), np.uint32).reshape(leaf.shape)]
+    return [leaf if leaf.dtype.kind in "biufc" else np.ascontiguousarray(leaf)[..., None].view(np.uint8)]
+
+
+def checksum(batch: Any, *, numbers_only: bool = False) -> int:
     """A sum of one hash for each example, modulo 2**64.
 
     So the total over a data set is the same however a loader shuffles the examples and groups them.
     """
-    hashes = np.zeros(1, np.uint64)
-    for leaf in tree.leaves(batch):
+    hashes, leaves = np.zeros(1, np.uint64), tree.leaves(batch)
+    if not numbers_only:
+        leaves = [column for leaf in leaves for column in _columns(leaf)]
+    for leaf in leaves:
         if isinstance(leaf, np.ndarray) and leaf.ndim and leaf.size and leaf.dtype.kind in "biufc":
             # Words of at most 32 bits, or two flipped signs in one row would cancel.
             words = np.ascontiguousarray(leaf).reshape(len(leaf), -1).view(f"u{min(leaf.itemsize, 4)}")

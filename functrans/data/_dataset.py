@@ -55,6 +55,7 @@ class Dataset:
     """
 
     weigh: Weigh = None
+    _numbers_only = True  # what the checksum covers in a pickle that does not say
 
     def __init__(self, source: Any) -> None:
         source, self.weigh = (source.data, source.weight) if isinstance(source, Weighted) else (source, None)
@@ -80,16 +81,19 @@ class Dataset:
         self.held_bytes = 0
         self._is_frozen = False
         self._checksum: int | None = None
+        self._numbers_only = False
 
-    def stored(self) -> tuple[object, bool, int | None]:
+    def stored(self) -> tuple[object, bool, int | None, bool]:
         """Plain data, for a pickle."""
-        return self.batches, self.held is not None, self._checksum
+        return self.batches, self.held is not None, self._checksum, self._numbers_only
 
     @classmethod
-    def restored(cls, batches: object, is_held: bool, checksum: int | None) -> Self:
+    def restored(
+        cls, batches: object, is_held: bool, checksum: int | None, numbers_only: bool = True
+    ) -> Self:
         dataset = cls(batches)
         dataset.freeze(sys.maxsize if is_held else 0)
-        dataset._checksum = checksum
+        dataset._checksum, dataset._numbers_only = checksum, numbers_only
         return dataset
 
     @property
@@ -157,7 +161,7 @@ class Dataset:
     def _compared(self) -> Iterator[Numbered]:
         total = np.zeros(1, np.uint64)
         for item in self._read():
-            total += np.uint64(checksum(item.batch))
+            total += np.uint64(checksum(item.batch, numbers_only=self._numbers_only))
             yield item
         if self._checksum is None:
             self._checksum = int(total[0])

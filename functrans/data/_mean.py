@@ -17,6 +17,8 @@ from functrans._src.transforms.custom.reverse import custom_vjp
 from functrans._src.transforms.derivatives.forward import jvp
 from functrans._src.transforms.derivatives.reverse import value_and_grad, vjp
 from functrans._src.transforms.recompute import stop_gradient
+from functrans._src.tree.subclasses import refuse_masked
+from functrans.data._batch import checksum
 from functrans.data._dataset import DEFAULT_CACHE_BYTES, Dataset
 from functrans.data._runners import is_dask, is_remote, runner_for
 from functrans.data._splits import refuse_dependence_on_split
@@ -58,6 +60,7 @@ def _pulled(f: Function, pair: tuple[Any, Any]) -> Any:
 
 def _as_floats(leaf: Any) -> Any:
     """A count or a flag has a fractional mean, and so a cotangent that is a float."""
+    refuse_masked(leaf, "the function's result")
     return leaf if _is_inexact(leaf) or isinstance(leaf, str) else leaf * 1.0
 
 
@@ -174,7 +177,7 @@ def mean_over(f: Function, batches: Any, *, executor: Any = None) -> Function:
 
 def _digests(leaves: list[Any]) -> list[object]:
     arrays = [np.asarray(leaf) for leaf in leaves]
-    return [fingerprint(array) for array in arrays if array.dtype.kind in "biufc"]
+    return [fingerprint(array) if array.dtype.kind in "biufc" else checksum(array) for array in arrays]
 
 
 class _Mean:

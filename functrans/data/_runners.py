@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import Any, TypeAlias
 
-from functrans.data._batch import Numbered, copied
+from functrans.data._batch import Numbered, copied, size_in_bytes
 from functrans.data._dataset import Dataset
 from functrans.data._sum import Job, Runner, Sum, sum_over
-from functrans.data._worker import JOBS, Recent, Shipment, Shipped
+from functrans.data._worker import JOBS, Recent, Shipment, Shipped, dropped
 from functrans.errors import FunctransTypeError
 
 Group: TypeAlias = list[Numbered]
@@ -108,9 +108,12 @@ _RECEIVED: Recent[dict[int, Group]] = Recent(4)
 
 def _task(shipped: Shipped, argument: Any, first: int | None, group: Group | None) -> Sum | None:
     """A group's sum, or None if this worker lacks the job or the group. With `first`, it keeps the group."""
+    _RECEIVED.forget(shipped.obsolete)
     if first is not None:
         received = _RECEIVED.get(shipped.token, dict)
-        group = received.get(first) if group is None else received.setdefault(first, group)
+        if group is not None and received.setdefault(first, group) is group:
+            _RECEIVED.resize(shipped.token, size_in_bytes(list(received.values())))
+        group = received.get(first)
     if group is None or not (shipped.payload or shipped.token in JOBS):
         return None
     return sum_over(shipped.job(), argument, group, stable=first is not None)
@@ -133,7 +136,7 @@ class _OnProcesses(Runner):
         stable, workers = self._dataset.held is not None, _workers(self._executor)
         self._is_first |= self._shipment.renew()
         shipped = self._shipment.shipped
-        name_only = Shipped(shipped.token, b"")
+        name_only = Shipped(shipped.token, b"", obsolete=dropped())
 
         def light(group: Group) -> Future[Any]:
             where = (group[0].number, None) if stable else (None, group)

@@ -30,10 +30,19 @@ class Optimizer(Protocol):
         """What to add to the parameters, with the structure and dtypes of `grads`, and the next state."""
 
 
+def plain_number(value: Array) -> Array:
+    """A Fraction or a Decimal as a float, since NumPy would compute with it as an object."""
+    is_foreign = isinstance(value, numbers.Number) and not isinstance(
+        value, int | float | complex | np.generic
+    )
+    return float(value) if is_foreign else value
+
+
 def check_number(name: str, value: Any, holds: Callable[[Any], bool], wanted: str) -> None:
     """A traced setting is let through, so that it can be differentiated or batched."""
     if type(value) is TracedArray:
         return
+    value = plain_number(value)
     if not isinstance(value[()] if isinstance(value, np.ndarray) else value, numbers.Real):
         raise FunctransTypeError(f"{name} must be a number, not {value!r} (at {user_line()}).")
     if not holds(value):

@@ -16,6 +16,7 @@ from functrans.optim._base import (
     converted,
     dtype_of,
     factor,
+    plain_number,
     squared_magnitude,
     working_dtype,
 )
@@ -59,4 +60,4 @@ def clip_by_global_norm(max_norm: float) -> Optimizer:
     It keeps the sign, so put it before an optimiser in a `chain`.
     """
     check_number("max_norm", max_norm, lambda x: x > 0, "positive")
-    return ClipByGlobalNorm(max_norm)
+    return ClipByGlobalNorm(plain_number(max_norm))

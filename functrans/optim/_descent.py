@@ -21,6 +21,7 @@ from functrans.optim._base import (
     dtype_of,
     factor,
     map_alike,
+    plain_number,
     squared_magnitude,
     working_dtype,
     zeros,
@@ -47,7 +48,7 @@ def _average(old: Tree, new: Tree, decay: float) -> Tree:
 
 
 def _rate_at(rate: Rate, step: Array) -> Array:
-    return rate(step) if callable(rate) else rate
+    return plain_number(rate(step)) if callable(rate) else rate
 
 
 def _downhill(grads: Tree, directions: Tree, rate: Array) -> Tree:
@@ -68,7 +69,7 @@ def _check_decays(**settings: Any) -> None:
 
 def _check_rate(rate: Rate) -> None:
     if not callable(rate):
-        check_number("learning_rate", rate, np.isfinite, "finite")
+        check_number("learning_rate", rate, lambda x: abs(x) < np.inf, "finite")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,7 +104,7 @@ def sgd(learning_rate: Rate, momentum: float | None = None, nesterov: bool = Fal
         _check_not_negative(momentum=momentum)
     elif nesterov:
         raise invalid("nesterov=True needs a momentum, such as momentum=0.9")
-    return Sgd(learning_rate, momentum, nesterov)
+    return Sgd(plain_number(learning_rate), plain_number(momentum), nesterov)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -166,7 +167,7 @@ def adam(learning_rate: Rate, b1: float = 0.9, b2: float = 0.999, eps: float = 1
     _check_rate(learning_rate)
     _check_decays(b1=b1, b2=b2)
     _check_not_negative(eps=eps)
-    return Adam(learning_rate, b1, b2, eps, None)
+    return Adam(*map(plain_number, (learning_rate, b1, b2, eps, None)))
 
 
 def adamw(
@@ -186,7 +187,7 @@ def adamw(
     _check_rate(learning_rate)
     _check_decays(b1=b1, b2=b2)
     _check_not_negative(eps=eps, **{} if callable(weight_decay) else {"weight_decay": weight_decay})
-    return Adam(learning_rate, b1, b2, eps, weight_decay, mask)
+    return Adam(*map(plain_number, (learning_rate, b1, b2, eps, weight_decay, mask)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -243,4 +244,4 @@ def rmsprop(
     _check_rate(learning_rate)
     _check_decays(decay=decay)
     _check_not_negative(eps=eps, momentum=0 if momentum is None else momentum)
-    return RmsProp(learning_rate, decay, eps, eps_in_sqrt, centered, momentum)
+    return RmsProp(*map(plain_number, (learning_rate, decay, eps, eps_in_sqrt, centered, momentum)))

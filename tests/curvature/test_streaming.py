@@ -74,3 +74,15 @@ def test_a_bad_budget_is_refused(options, words):
 def test_estimators_that_need_one_matrix_refuse_a_stream(method):
     with pytest.raises(ft.FunctransError, match=f"{method} needs the same matrix"):
         getattr(noisy_operator(0), method)(*[VALUES] * (method == "solve"))
+
+
+def test_a_value_in_a_cluster_is_not_called_converged():
+    spectrum, rng = np.r_[12, np.geomspace(2, 1e-3, 50), -0.007], np.random.default_rng(0)
+    batches = data.stream(1 + 0.1 * rng.normal(size=(1, 52)) for _ in range(600))
+    H = curvature.hessian(
+        lambda w, b: np.mean(b @ (spectrum * w * w)) / 2, np.zeros(52), batches, backend="numpy"
+    )
+    assert H.eigs(max_products=300).converged
+    with pytest.warns(ft.FunctransWarning, match="fall short") as caught:
+        assert not H.eigs(bottom=1, max_products=300).converged
+    assert caught[0].filename == __file__

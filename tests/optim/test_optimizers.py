@@ -1,6 +1,8 @@
 """The optimisers, against closed forms and the update formulas in PyTorch's documentation."""
 
 import pickle
+from decimal import Decimal
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -222,3 +224,18 @@ def test_parameters_in_the_place_of_the_state_are_refused(optimizer):
     params = {"w": START}
     with refuses(TypeError, r"update\(grads, state, params\)"):
         optimizer.update(params, params, optimizer.init(params))
+
+
+@pytest.mark.parametrize("number", [Fraction, Decimal])
+def test_settings_may_be_any_real_numbers(number):
+    def updates(n):
+        half = n("0.5")
+        rules = (
+            optim.sgd(half, half),
+            optim.adamw(lambda _: half, half, half, half, half),
+            optim.rmsprop(half, half),
+        )
+        optimizer, x = optim.chain(optim.clip_by_global_norm(half), *rules), np.ones(2, np.float32)
+        return optimizer.update(x, optimizer.init(x), x)[0]
+
+    np.testing.assert_array_equal(updates(number), updates(float), strict=True)

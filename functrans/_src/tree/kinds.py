@@ -10,6 +10,7 @@ from functrans.errors import FunctransTypeError, FunctransValueError
 
 C = TypeVar("C", bound=type)
 
+MAX_DEPTH = 200
 _CHILDREN = "__tree_children__"
 
 
@@ -18,15 +19,27 @@ class Kind(NamedTuple):
     build: Callable[[Any, list[Any]], Any]  # (static, children) -> container
     label: Callable[[Any, int], str]  # (static, position) -> a child's step in a path
     keys: Callable[[Any], tuple[Any, ...]] | None = None  # static -> keys, where children are matched by key
+    parts: Callable[[object], Iterable[object]] | None = (
+        None  # all that may be a child, where `split` must search
+    )
 
 
 def _position(static: Any, position: int) -> str:
     return f"[{position}]"
 
 
+def printable(text: str) -> str:
+    """With escapes for line breaks and the other characters that a terminal would act on."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
 def _key(keys: tuple[Any, ...], position: int) -> str:
     key = keys[position]
-    return f'["{key}"]' if isinstance(key, str) else f"[{key!r}]"
+    if not isinstance(key, str):
+        return f"[{key!r}]"
+    if not key.isidentifier():
+        key = printable(key.replace("\\", "\\\\").replace('"', '\\"'))
+    return f'["{key}"]'
 
 
 def _mapping(cls: Any) -> Kind:
@@ -120,11 +133,22 @@ class _Kinds(dict[type, Kind | None]):
 KINDS = _Kinds()
 
 
-def _holds_floats(item: object) -> bool:
-    if (kind := KINDS[type(item)]) is not None:
-        return any(map(_holds_floats, kind.split(item)[0]))
-    dtype = getattr(item, "dtype", None)
-    return getattr(dtype, "kind", "") in ("f", "c") or str(dtype) == "bfloat16"
+def _holds_floats(root: object) -> bool:
+    """What is too deep to search counts as a child, which `flatten` then refuses."""
+    level, seen = [root], {}
+    for _ in range(MAX_DEPTH + 1):
+        below: list[object] = []
+        for item in level:
+            if (kind := KINDS[type(item)]) is None:
+                dtype = getattr(item, "dtype", None)
+                if getattr(dtype, "kind", "") in ("f", "c") or str(dtype) == "bfloat16":
+                    return True
+            elif id(item) not in seen:
+                seen[id(item)] = item
+                below += kind.parts(item) if kind.parts else kind.split(item)[0]
+        if not (level := below):
+            return False
+    return True
 
 
 def _by_attributes(cls: type) -> Kind:
@@ -144,7 +168,10 @@ def _by_attributes(cls: type) -> Kind:
             vars(obj)[_CHILDREN] = static[0]
         return obj
 
-    return Kind(split, build, lambda static, i: f".{static[0][i]}")
+    def parts(obj: object) -> list[object]:
+        return [item for _, item in _other_attributes(obj, frozenset([_CHILDREN]))]
+
+    return Kind(split, build, lambda static, i: f".{static[0][i]}", parts=parts)
 
 
 def register(

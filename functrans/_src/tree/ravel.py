@@ -7,11 +7,15 @@ from typing import Any
 import numpy as np
 
 from functrans._src.tree.structure import Structure, flatten, paths, unflatten
+from functrans._src.tree.subclasses import refuse_masked, refuse_matrix
 from functrans.errors import FunctransTypeError, FunctransValueError
 
 
-def _array(x: Any) -> Any:
+def _array(x: Any, name: str) -> Any:
     """`x` as an array; a traced one stays as it is."""
+    if type(x) is not np.ndarray:
+        refuse_masked(x, name)
+        refuse_matrix(x, name)
     return x if hasattr(x, "__array_function__") else np.asarray(x)
 
 
@@ -24,7 +28,7 @@ class Unravel:
         self.bounds = [0, *itertools.accumulate(math.prod(a.shape) for a in arrays)]
 
     def __call__(self, vector: Any) -> Any:
-        vector = _array(vector)
+        vector = _array(vector, "the vector")
         if vector.shape != (self.bounds[-1],):
             raise FunctransValueError(
                 f"unravel needs a vector of shape ({self.bounds[-1]},), but got shape {vector.shape}."
@@ -42,7 +46,7 @@ def ravel(tree: Any) -> tuple[Any, Unravel]:
     The vector has the leaves' common dtype; `unravel` restores each leaf's own. Both work on traced values.
     """
     found, structure = flatten(tree)
-    arrays = [_array(leaf) for leaf in found]
+    arrays = [_array(leaf, "the tree") for leaf in found]
     for i, array in enumerate(arrays):
         if array.dtype.kind not in "biufc":
             raise FunctransTypeError(

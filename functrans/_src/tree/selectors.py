@@ -8,8 +8,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from functrans._src.tree.kinds import KINDS, Kind
+from functrans._src.tree.kinds import KINDS, Kind, printable
 from functrans._src.tree.structure import flatten, match, unflatten
+from functrans._src.tree.subclasses import refuse_masked
 from functrans.errors import FunctransTypeError, FunctransValueError
 
 # A tree of bools, a glob on the dotted path, a list of globs, or a function of (path, leaf).
@@ -56,6 +57,7 @@ def _by_tree(selector: Any, tree: Any, path: str) -> list[Flag]:
     if isinstance(selector, bool | np.bool_ | None):
         return [np.asarray(bool(selector))] * flatten(tree)[1].size
     if kind is None or own is None:
+        refuse_masked(selector, "the selector")
         flag = np.asarray(selector)
         if kind is None and flag.dtype == bool and flag.shape in ((), np.shape(tree)):
             return [flag]
@@ -86,6 +88,6 @@ def select(selector: Selector, tree: Any) -> list[Flag]:
     else:
         flags = _by_tree(selector, tree, "")
     if not any(flag.any() for flag in flags):
-        listed = ", ".join(paths[:_MOST_PATHS]) + ", ..." * (len(paths) > _MOST_PATHS)
+        listed = printable(", ".join(paths[:_MOST_PATHS])) + ", ..." * (len(paths) > _MOST_PATHS)
         raise FunctransValueError(f"The selector picks no parameter.\nThe paths are: {listed}")
     return flags

@@ -1,14 +1,17 @@
 """Taking trees apart, matching them against each other, and rebuilding them."""
 
+import reprlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from functrans._src.tree.kinds import KINDS, Kind
+from functrans._src.tree.kinds import KINDS, MAX_DEPTH as MAX_DEPTH, Kind
 from functrans.errors import FunctransValueError
 
-MAX_DEPTH = 200
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring = _BRIEF.maxother = 200
+_BRIEF.maxtuple = _BRIEF.maxlist = _BRIEF.maxdict = 20
 
 # A container's class, static data and number of children; None stands for a leaf.
 Node: TypeAlias = tuple[type, Any, int] | None
@@ -101,14 +104,27 @@ def paths(structure: Structure, root: str) -> list[str]:
 
 def same_static(a: Any, b: Any) -> bool:
     """Equality of static data, which may hold arrays."""
+    try:
+        # A container wraps its static data in up to three tuples.
+        return a is b or _same(a, b, MAX_DEPTH + 3)
+    except RecursionError:  # also from the `==` of a class
+        raise FunctransValueError(
+            f"The static data of this tree contains itself, or is nested more than {MAX_DEPTH} levels deep.\n"
+            "Remove the cycle, or keep the items in one flat list or dict."
+        ) from None
+
+
+def _same(a: object, b: object, levels: int) -> bool:
     if a is b:
         return True
-    if isinstance(a, tuple | list) and type(a) is type(b):
-        return len(a) == len(b) and all(same_static(x, y) for x, y in zip(a, b, strict=True))
+    if levels < 0:
+        raise RecursionError
+    if isinstance(a, tuple | list) and isinstance(b, tuple | list) and type(a) is type(b):
+        return len(a) == len(b) and all(_same(x, y, levels - 1) for x, y in zip(a, b, strict=True))
     if isinstance(a, dict) and isinstance(b, dict):
-        return a.keys() == b.keys() and all(same_static(a[key], b[key]) for key in a)
+        return a.keys() == b.keys() and all(_same(a[key], b[key], levels - 1) for key in a)
     if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
-        return np.array_equal(a, b)
+        return np.array_equal(np.asarray(a), np.asarray(b))
     return bool(a == b)
 
 
@@ -120,6 +136,11 @@ def _children(node: tuple[type, Any, int], tree: Any) -> Sequence[Any] | str:
     """The children of `tree` in the order of `node`, or a phrase that says how the two differ."""
     cls, static, count = node
     kind, own = _kind(cls), KINDS[type(tree)]
+    if type(tree) is not cls and type(tree).__name__ == cls.__name__ and not (own and own.keys and kind.keys):
+        return (
+            f"is of another class named {cls.__name__} than the one expected. If the class was defined again, as by "
+            "running a cell again or reloading a module, make the older object anew"
+        )
     if own is None:
         return f"is a single {type(tree).__name__} where {_describe(cls, count)} is expected"
     children, own_static = own.split(tree)
@@ -131,7 +152,7 @@ def _children(node: tuple[type, Any, int], tree: Any) -> Sequence[Any] | str:
     if type(tree) is not cls or len(children) != count:
         return f"is {_describe(type(tree), len(children))} where {_describe(cls, count)} is expected"
     if not same_static(static, own_static):
-        return f"has the static data {own_static!r} where {static!r} is expected"
+        return f"has the static data {_BRIEF.repr(own_static)} where {_BRIEF.repr(static)} is expected"
     return children
 
 
