@@ -167,7 +167,10 @@ def _by_shorter_way(parent: TracedArray, step: Step, type: ArrayType) -> TracedA
         step, after = last.sliced_first(step)
         sliced = ArrayType(window_shape(before.shape, step.where.window), type.dtype)
         return make_view(make_view(before, step, sliced), after, type)
-    base, moves = parent, list[Step]([step])
+    if before._root is None:
+        return None
+    moves: list[Step] = [step]
+    base = parent
     while base._root is not None and isinstance(base._step, MOVES):
         moves.append(base._step)
         base = base._parent

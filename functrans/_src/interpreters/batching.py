@@ -17,7 +17,7 @@ class Batched(Tracer):
     __slots__ = ("batch",)
 
     def __init__(self, interpreter: "Batching", batch: Value) -> None:
-        if interpreter.is_limited and len(batch.shape) > MAX_DIMENSIONS:
+        if len(batch.shape) > MAX_DIMENSIONS:
             raise dimensions_error(batch.ndim)
         self.interpreter = interpreter
         self.type = ArrayType(batch.shape[1:], batch.dtype)
@@ -28,9 +28,8 @@ class Batched(Tracer):
 
 
 class Batching(Interpreter):
-    def __init__(self, name: str, size: int, *, is_limited: bool = True) -> None:
+    def __init__(self, name: str, size: int) -> None:
         super().__init__(name)
-        self.is_limited = is_limited  # whether its axis counts towards the limit on dimensions
         self.size = size
 
     def example(self, batch: Value) -> Batched:
