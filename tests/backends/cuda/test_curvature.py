@@ -127,6 +127,7 @@ def test_blocks_sums_and_pickles(H):
     close(flat(total @ V), 2 * V - 2 * DENSE @ V)
 
 
+@pytest.mark.filterwarnings("ignore::functrans.curvature.ConvergenceWarning")
 def test_streams(H):
     options = {"top": 2, "max_products": 60, "burnin": 30}
     host = curvature.hessian(loss, PARAMS, data.stream([BATCHES[0]]), backend="numpy").eigs(**options)
