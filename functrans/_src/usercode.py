@@ -81,11 +81,19 @@ def define(name: str, source: str, namespace: dict[str, Any]) -> Callable[..., A
 
 
 def user_frame() -> tuple[FrameType | None, int]:
-    """The innermost frame of the user's, and its `stacklevel` as seen from the caller."""
+    """The innermost frame of the user's, and its `stacklevel` as seen from the caller.
+
+    That of an installed package counts only if none of the user's own has called it, inside the same transform.
+    """
     frame: FrameType | None = sys._getframe(1)
     level = 1
     while frame is not None and is_library(frame):
         frame, level = frame.f_back, level + 1
+    caller, distance = frame, 0
+    while caller is not None and (author := author_of(caller.f_globals)) is not Author.OURS:
+        if author is Author.USER:
+            return caller, level + distance
+        caller, distance = caller.f_back, distance + 1
     return frame, level
 
 
@@ -96,7 +104,10 @@ def user_line() -> str:
 
 
 def shorten_traceback(error: BaseException) -> None:
-    """Leave only the user's frames in the traceback, unless FUNCTRANS_FULL_TRACEBACK is set."""
+    """Leave only the user's frames in the traceback, unless FUNCTRANS_FULL_TRACEBACK is set.
+
+    One that has none, and is no error of ours, shows a fault in the library, and stays whole.
+    """
     if os.environ.get("FUNCTRANS_FULL_TRACEBACK"):
         return
     kept, entry = [], error.__traceback__
@@ -104,6 +115,8 @@ def shorten_traceback(error: BaseException) -> None:
         if not is_library(entry.tb_frame):
             kept.append(entry)
         entry = entry.tb_next
+    if not kept and package_name(type(error).__module__) != "functrans":
+        return
     for old in reversed(kept):
         entry = TracebackType(entry, old.tb_frame, old.tb_lasti, old.tb_lineno)
     error.__traceback__ = entry
