@@ -140,9 +140,9 @@ def resident_mib():
     return int(Path("/proc/self/status").read_text().split("VmRSS:")[1].split()[0]) / 1024
 
 
-def long_run(steps=1500):
+def long_run(steps=600):
     """Training where every batch has a new number of rows, so that every step compiles."""
-    adam, rows = optim.adam(1e-2), normal(5000 + steps, 30)
+    adam, rows = optim.adam(1e-2), normal(500 + steps, 30)
 
     @ft.jit
     def step(w, state, batch):
@@ -154,7 +154,7 @@ def long_run(steps=1500):
     state, sizes = adam.init(w), []
     with warnings.catch_warnings(action="ignore", category=ft.FunctransWarning):
         for i in range(steps):
-            w, state = step(w, state, rows[: 5000 + i])
+            w, state = step(w, state, rows[: 500 + i])
             sizes.append(resident_mib())
     highest = np.max(np.reshape(sizes, (5, -1)), axis=1)
     print(

@@ -1,5 +1,7 @@
 """What the tests of the CUDA back end share. They run on a GPU, or on the stand-in."""
 
+import importlib.metadata
+
 import cupy
 import numpy as np
 import pytest
@@ -8,6 +10,9 @@ import functrans as ft
 from tests.laws import ON_GPU
 
 on_standin = pytest.mark.skipif(ON_GPU, reason="reads the stand-in's counts")
+with_real_cupy = pytest.mark.skipif(
+    not any(importlib.metadata.distributions(name="cupy-cuda13x")), reason="CuPy has no build for this Python"
+)
 jit = ft.jit(backend="cuda")
 
 

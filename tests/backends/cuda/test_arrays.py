@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import functrans as ft
-from tests.backends.cuda.checking import jit, normal, on_standin
+from tests.backends.cuda.checking import jit, normal, on_standin, with_real_cupy
 from tests.laws import BACKENDS
 
 
@@ -156,6 +156,7 @@ def test_cupy_is_loaded_only_for_cuda_and_is_named_if_it_is_missing():
     assert output.startswith("False") and 'pip install "cupy-cuda13x[ctk]"' in output
 
 
+@with_real_cupy
 def test_the_real_cupy_without_a_device_gives_advice():
     output = output_of('ft.jit(np.sum, backend="cuda")(np.ones(3))', CUDA_VISIBLE_DEVICES="")
     assert "DeviceError: The GPU cannot be used" in output and "nvidia-smi" in output

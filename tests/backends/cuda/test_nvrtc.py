@@ -13,9 +13,10 @@ import functrans as ft
 from functrans._src import primitives as ops
 from functrans._src.backends.cuda import compiler, operations
 from functrans._src.backends.cuda.emit import Source
-from tests.backends.cuda.checking import jit, normal, on_standin
+from tests.backends.cuda.checking import jit, normal, on_standin, with_real_cupy
 from tests.backends.programs import random_case, with_gradient
 
+pytestmark = with_real_cupy
 DTYPES = [*map(np.dtype, "?bBhHiIlLefd"), np.dtype(ml_dtypes.bfloat16)]
 
 
