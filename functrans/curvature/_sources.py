@@ -103,7 +103,8 @@ class PrincipalBlock(Source):
 
     def __init__(self, whole: Source, size: int, dtype: DTypeLike, positions: NDArray[np.intp]) -> None:
         if isinstance(whole, PrincipalBlock):  # so that reordering in a loop does not nest
-            whole, size, dtype, positions = whole.whole, whole.size, whole.dtype, whole.positions[positions]
+            size, dtype, positions = whole.size, whole.dtype, whole.positions[positions]
+            whole = whole.whole
         self.is_in_params = whole.is_in_params
         self.whole, self.size, self.dtype, self.positions = whole, size, dtype, positions
         self.name, self.is_stream, self.backend = whole.name, whole.is_stream, whole.backend
