@@ -205,3 +205,8 @@ def escaped():
 def test_bad_input(call, builtin, message):
     with refuses(builtin, message):
         call()
+
+
+def test_linearize_with_aux():
+    value, pushforward, aux = ft.linearize(lambda x: (x**2, {"twice": 2 * x}), 3.0, has_aux=True)
+    assert (value, pushforward(1.0), aux) == (9, 6, {"twice": 6})

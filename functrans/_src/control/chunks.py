@@ -10,7 +10,7 @@ from functrans._src.core import Value, derived, evaluate
 from functrans._src.ir import ArrayType, Atom, Program, Var, last_uses, programs_in
 from functrans._src.primitives.rules import batch_size
 from functrans._src.rewrites import batch_program, simplify
-from functrans._src.rewrites.masks import Mask, pick
+from functrans._src.rewrites.masks import Mask, omit, pick
 from functrans._src.staging import stage
 
 # What one chunk of a derivative's directions may hold.
@@ -34,7 +34,8 @@ def fitting_chunk(size: int, needed_bytes: int) -> int:
     return next((chunk for chunk in range(most, most * 2 // 3, -1) if not size % chunk), most)
 
 
-def _hoist(program: Program, batched: Mask) -> tuple[Program, Program]:
+@derived
+def hoist(program: Program, batched: Mask) -> tuple[Program, Program]:
     """The work that all examples share, and the rest. The first gives the further inputs of the second."""
     varying: set[Atom] = set(pick(program.inputs, batched))
     before, inside = [], []
@@ -47,7 +48,7 @@ def _hoist(program: Program, batched: Mask) -> tuple[Program, Program]:
     read = dict.fromkeys([*[x for e in inside for x in e.inputs], *program.outputs])
     shared = [v for v in read if isinstance(v, Var) and v not in varying]
     return (
-        Program(program.inputs, before, shared),
+        Program(omit(program.inputs, batched), before, shared),
         Program([*pick(program.inputs, batched), *shared], inside, program.outputs),
     )
 
@@ -73,14 +74,14 @@ def _loop(body: Program, batches: Sequence[Value], shared: Sequence[Value], chun
 @derived
 def batch_in_chunks(program: Program, batched: Mask, size: int, chunk: int) -> tuple[Program, Mask]:
     """`batch_program`, as a loop over chunks of at most `size` examples."""
-    before, body = _hoist(program, batched)
+    before, body = hoist(program, batched)
     mask = (True,) * sum(batched) + (False,) * len(before.outputs)
     flags = batch_program(body, mask, chunk)[1]
     made = {v for equation in body.equations for v in equation.outputs}
     looped = list(dict.fromkeys([y for y in body.outputs if y in made]))
 
     def function(*args: Value) -> list[Value]:
-        batches, shared = pick(args, batched), evaluate(before, args)
+        batches, shared = pick(args, batched), evaluate(before, omit(args, batched))
         results = _loop(Program(body.inputs, body.equations, looped), batches, shared, chunk)
         rows: dict[Atom, Value] = dict(zip(looped, results, strict=True))
         given: dict[Atom, Value] = dict(zip(body.inputs, batches + shared, strict=True))

@@ -52,7 +52,7 @@ def _vectorised(program: Program, batched: Mask, size: int) -> _Vectorised:
 
 
 class _Step(NamedTuple):
-    program: Program  # (*shared, *operands) -> the values of the slots from `first` on
+    program: Program  # (*operands, *shared) -> the values of the slots from `first` on
     shared: list[Value]
     operands: list[int]
     first: int
@@ -112,12 +112,15 @@ class Directions(Interpreter):
     def _put_off(self, program: Program, args: Sequence[Value], batched: Mask) -> list[Value]:
         known, rest, forwarded, late = partial_eval(program, batched, (False,) * len(program.outputs))
         fixed, count = omit(args, batched), len(late) - sum(late)
-        shared = [self._keep(fixed[i]) for i in forwarded]
+        operands = [self._slot(x) for x in args if self._owns(x)]
+        slopes, rest = chunks.hoist(
+            rest, (False,) * (len(rest.inputs) - len(operands)) + (True,) * len(operands)
+        )
         with np.errstate(all="ignore"):
             early = run(known, fixed) if known.outputs or known.equations else ()
-        shared += early[count:]
-        operands = [self._slot(x) for x in args if self._owns(x)]
-        first, mask = len(self._sizes), (False,) * len(shared) + (True,) * len(operands)
+            residuals = [*[fixed[i] for i in forwarded], *early[count:]]
+            shared = [self._keep(x, fixed) for x in run(slopes, residuals)]
+        first, mask = len(self._sizes), (True,) * len(operands) + (False,) * len(shared)
         self._steps.append(_Step(rest, shared, operands, first))
         self._peaks.append(_vectorised(rest, mask, self.size).peak_bytes)
         self._sizes += [self.size * t.nbytes for t in rest.output_types]
@@ -128,8 +131,11 @@ class Directions(Interpreter):
             self._look_at_kept()
         return results
 
-    def _keep(self, value: Value) -> Value:
-        return self._constants.keep(value) if isinstance(value, np.ndarray) else value
+    def _keep(self, value: Value, operands: Sequence[Value]) -> Value:
+        """An operand or a view may be of the user's array, and change before the replay."""
+        if isinstance(value, np.ndarray) and (value.base is not None or any(value is x for x in operands)):
+            return self._constants.keep(value)
+        return value
 
     def _slot(self, value: Directed) -> int:
         if isinstance(value.batch, int):
@@ -162,7 +168,9 @@ class Directions(Interpreter):
             held += sum(self._sizes[step.first : step.first + len(step.program.outputs)])
             held -= sum(self._sizes[slot] for slot in dead)
         self._restart()
-        replay, chunk = _Replay(steps, dying, wanted), chunks.fitting_chunk(self.size, peak)
+        # Each chunk pays Python for every step, so those of a long replay may be up to three times as large.
+        chunk = chunks.fitting_chunk(self.size, peak // min(1 + len(steps) // 512, 3))
+        replay = _Replay(steps, dying, wanted)
         is_plain = innermost([*sources.values(), *[x for step in steps for x in step.shared]]) is None
         found = (_in_python if is_plain else _in_a_scan)(replay, sources, self.size, chunk)
         batches = dict(zip(wanted, found, strict=True))
@@ -186,11 +194,11 @@ class _Replay(NamedTuple):
     def __call__(self, slots: dict[int, Value], size: int | None) -> list[Value]:
         """The wanted values for a chunk of this size, or for one direction."""
         for (program, shared, operands, first), dead in zip(self.steps, self.dying, strict=True):
-            args = [*shared, *[slots[slot] for slot in operands]]
+            args = [*[slots[slot] for slot in operands], *shared]
             if size is None:
                 slots.update(enumerate(run(program, args), first))
             else:
-                mask = (False,) * len(shared) + (True,) * len(operands)
+                mask = (True,) * len(operands) + (False,) * len(shared)
                 whole, flags = batch_program(program, mask, size)
                 slots.update(enumerate(map(with_batch, run(whole, args), flags, [size] * len(flags)), first))
             for slot in dead:

@@ -24,8 +24,9 @@ from functrans._src.core.interpreter import operation
 from functrans._src.ir import Equation, Program, walk
 from functrans._src.primitives.contraction import contract_p
 from functrans._src.primitives.rules import align_batch
-from functrans._src.primitives.shape import reshape_p
+from functrans._src.primitives.shape import reduce_sum, reshape_p
 from functrans._src.rewrites import jvp_program, simplify
+from functrans._src.rewrites.batch import expansion
 from functrans._src.rewrites.masks import Mask, compact, pick, present, spread
 from functrans._src.staging import stage
 
@@ -104,7 +105,9 @@ def _entrywise_curvature(program: Program, args: list[Value], rows: list[Tangent
 
 
 def _diagonal_product(equation: Equation, jets: list[_Jet]) -> Value | None:
-    """The Jacobian of a product such as `x @ W`, which is `W` scaled and needs no product with the identity."""
+    """The Jacobian of `x @ W`, which is `W` scaled, or of `x.sum()`. Neither needs a product with the identity."""
+    if equation.primitive is reduce_sum and jets[0].is_diagonal and (y := equation.outputs[0].type).size == 1:
+        return ops.reshape(ops.instantiate(jets[0].jacobian, jets[0].value), (jets[0].value.size, *y.shape))
     if equation.primitive is not contract_p or sum(jet.jacobian is not None for jet in jets) != 1:
         return None
     (*labels, result), i = equation.params["labels"], int(jets[0].jacobian is None)
@@ -121,7 +124,11 @@ def _step(equation: Equation, jets: list[_Jet]) -> list[_Jet]:
     results, varying = evaluate(program, args), [jet for jet in jets if jet.jacobian is not None]
     if not varying:
         return list(map(_Jet, results))
-    program, is_entrywise = silenced(program), isinstance(primitive, ops.Elementwise)
+    if primitive is contract_p and all(jet.is_diagonal for jet in jets):
+        left, right, _ = equation.params["labels"]
+        if left == right and (terms := expansion(equation)) is not None:  # the terms of `x @ x` stay diagonal
+            return _propagate(terms, jets)
+    is_entrywise = isinstance(primitive, ops.Elementwise)
     is_diagonal = (is_entrywise or primitive is reshape_p) and all(
         jet.is_diagonal and jet.value.size == results[0].size for jet in varying
     )
@@ -145,6 +152,10 @@ def _step(equation: Equation, jets: list[_Jet]) -> list[_Jet]:
     return list(map(_Jet, results, jacobians, laplacians, itertools.repeat(is_diagonal)))
 
 
+def _propagate(program: Program, jets: list[_Jet]) -> list[_Jet]:
+    return walk(program, jets, lambda literal: _Jet(literal.value), _step)
+
+
 def _along(program: Program, args: Sequence[Value], i: int, positions: Value | None) -> list[Value]:
     """The sums of the second derivatives in the entries of input `i` at these positions, or in all."""
     jets, x = list(map(_Jet, args)), args[i]
@@ -152,8 +163,7 @@ def _along(program: Program, args: Sequence[Value], i: int, positions: Value | N
         jets[i] = _Jet(x, _ones(x), is_diagonal=True)
     else:
         jets[i] = _Jet(x, ops.convert(_basis(positions, x), x.dtype))
-    outputs = walk(program, jets, lambda literal: _Jet(literal.value), _step)
-    return [ops.instantiate(y.laplacian, y.value) for y in outputs]
+    return [ops.instantiate(y.laplacian, y.value) for y in _propagate(program, jets)]
 
 
 def _in_input(program: Program, args: Sequence[Value], i: int) -> list[Value]:

@@ -22,8 +22,8 @@ from functrans._src.transforms.boundary.effects import Copies, Effects, lost_err
 from functrans._src.transforms.boundary.staged import objects_in
 from functrans._src.transforms.boundary.transformed import Function, name_of, transform
 from functrans._src.transforms.boundary.values import (
-    copied,
     conversion_for,
+    copied,
     describe,
     handle_like,
     involves_handles,

@@ -1,6 +1,6 @@
 """The sum of the second derivatives."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, overload
 
 import numpy as np
@@ -10,9 +10,10 @@ from functrans._src import primitives as ops
 from functrans._src.core import Value, derived, evaluate, intern, type_of
 from functrans._src.core.callbacks import has_callbacks
 from functrans._src.interpreters import run
-from functrans._src.ir import Program, is_inexact
+from functrans._src.ir import Atom, Literal, Program, Var, is_inexact
 from functrans._src.passes.laplacian import laplacian_program
 from functrans._src.rewrites import simplify
+from functrans._src.rewrites.masks import unzip
 from functrans._src.singular.derivative import Derivative
 from functrans._src.singular.settle import settle
 from functrans._src.staging import Staging, stage
@@ -22,6 +23,23 @@ from functrans._src.transforms.boundary.transformed import Decorator, Function, 
 from functrans._src.transforms.boundary.values import output_values
 from functrans._src.transforms.derivatives.dense import real_inputs
 from functrans._src.transforms.derivatives.recording import derivative_results
+
+
+def _without_numbers(program: Program) -> tuple[Program, list[Value]]:
+    """The Program with its float literals as further inputs, so that another time or rate needs no new pass."""
+    numbers: dict[Hashable, tuple[Var, Value]] = {}
+
+    def lifted(atom: Atom) -> Atom:
+        if type(atom) is not Literal or atom.type.shape or not is_inexact(atom.type.dtype):
+            return atom
+        return numbers.setdefault(atom.key, (Var(atom.type), atom.value))[0]
+
+    equations = [
+        e._replace(inputs=list(map(lifted, e.inputs))) if Literal in map(type, e.inputs) else e
+        for e in program.equations
+    ]
+    inputs, values = unzip(list(numbers.values()))
+    return Program([*program.inputs, *inputs], equations, program.outputs), values
 
 
 @derived
@@ -69,7 +87,8 @@ def laplacian(f: Function, argnums: Argnums = 0) -> Function:
             program = staging.finish(
                 [y if is_inexact(y.dtype) else ops.convert(y, np.dtype(float)) for y in outputs]
             )
-        operands = chosen.values + staging.captured
+        program, numbers = _without_numbers(program)
+        operands = chosen.values + staging.captured + numbers
         with np.errstate(all="ignore"):
             found = run(_settled(intern(program), len(inputs)), operands)
         return tree.unflatten(structure, derivative_results(found, found, operands, chosen.traceable))
