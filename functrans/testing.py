@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from functrans import tree
+from functrans._src.transforms.boundary.transformed import with_short_tracebacks
 from functrans._src.transforms.derivatives.forward import jvp
 from functrans._src.transforms.derivatives.reverse import vjp
 from functrans.errors import FunctransError, FunctransTypeError, FunctransValueError
@@ -140,6 +141,7 @@ def _check_options(f: Any, args: Any, order: Any, modes: Sequence[str]) -> None:
         raise FunctransValueError(f"modes must hold 'fwd', 'rev' or both, not {modes!r}.")
 
 
+@with_short_tracebacks
 def check_grads(
     f: Callable[..., Any],
     args: Sequence[Any],

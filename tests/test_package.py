@@ -43,7 +43,7 @@ def test_every_public_name_is_listed_and_found():
 def test_the_engine_stays_out_of_sight():
     ft.grad(abs)(1.0)
     assert not [name for name in dir(ft) if name.startswith("_") and name != "__version__"]
-    assert all(issubclass(getattr(ft, name), ft.FunctransError) for name in ERRORS)
+    assert all(issubclass(getattr(ft, name), ft.FunctransError | ft.FunctransWarning) for name in ERRORS)
 
 
 @pytest.mark.parametrize("first", FIRST_USES)

@@ -9,7 +9,7 @@ import numpy as np
 
 from functrans import tree
 from functrans._src.core import suspended
-from functrans._src.transforms.boundary.transformed import name_of
+from functrans._src.transforms.boundary.transformed import name_of, with_short_tracebacks
 from functrans._src.tree.selectors import dotted_paths
 from functrans._src.tree.subclasses import refuse_matrix
 from functrans.curvature._batch_job import BatchJob
@@ -111,6 +111,7 @@ def _operator(
     return from_source(source, layout, progress, params)
 
 
+@with_short_tracebacks
 def hessian(
     loss: Function,
     params: Tree,
@@ -138,6 +139,7 @@ def hessian(
     return _operator("hessian", (loss,), params, data, executor, progress, cache_bytes, backend)
 
 
+@with_short_tracebacks
 def gauss_newton(
     model: Callable[[Tree, Tree], Tree],
     loss: Callable[[Tree, Tree], Tree],
@@ -159,6 +161,7 @@ def gauss_newton(
     return _operator("gauss_newton", (model, loss), params, data, executor, progress, cache_bytes, backend)
 
 
+@with_short_tracebacks
 def empirical_fisher(
     example_loss: Callable[[Tree, Tree], Tree],
     params: Tree,
@@ -180,6 +183,7 @@ def empirical_fisher(
     )
 
 
+@with_short_tracebacks
 def kfac(
     model: Callable[[Tree, Tree], Tree],
     loss: Callable[[Tree, Tree], Tree],
@@ -207,6 +211,7 @@ def kfac(
     return from_source(source, layout, None, params)
 
 
+@with_short_tracebacks
 def ntk(
     model: Callable[[Tree, Tree], Tree],
     params: Tree,

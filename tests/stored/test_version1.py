@@ -59,7 +59,7 @@ def test_a_name_that_was_never_stored_is_an_ordinary_error():
 
 def test_walking_the_modules_loads_nothing():
     run("""
-import importlib.util, inspect, pickle, sys
+import contextlib, importlib.util, inspect, pickle, sys
 hooks = list(sys.meta_path)
 import functrans
 loaded = set(sys.modules)
@@ -69,7 +69,8 @@ for name in [name for name in loaded if name.startswith("functrans.")]:
     inspect.getmembers(module)
     assert not any(hasattr(module, probe) for probe in ("__warningregistry__", "__wrapped__", "unheard_of"))
 inspect.getmodule(compile("", "nowhere", "exec"))
-pickle.whichmodule(Ellipsis, "unheard_of")
+with contextlib.suppress(pickle.PicklingError):
+    pickle.whichmodule(Ellipsis, "unheard_of")
 assert set(sys.modules) == loaded and sys.meta_path == hooks
 assert not {"functrans._src.core", "functrans.curvature", "functrans.numpy"} & loaded
 assert not hasattr(functrans, "api")

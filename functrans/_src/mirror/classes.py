@@ -61,5 +61,12 @@ def has_stand_in(cls: type) -> bool:
     )
 
 
+def real_class(x: object) -> object:
+    """NumPy's class for a stand-in, also in a tuple."""
+    if type(x) is tuple:
+        return tuple(map(real_class, x))
+    return x.__base__ if isinstance(x, StandInType) else x
+
+
 def stand_in_class(cls: type) -> Any:
     return StandInType(cls.__name__, (cls,), {"__new__": _construct, "__doc__": cls.__doc__, "__slots__": ()})

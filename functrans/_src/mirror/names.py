@@ -9,7 +9,7 @@ import numpy as np
 from functrans._src.core import inside_transform
 from functrans._src.functions.calls import Function, with_hook, without_hook
 from functrans._src.functions.creation import OVERRIDES
-from functrans._src.mirror.classes import has_stand_in, stand_in_class
+from functrans._src.mirror.classes import has_stand_in, real_class, stand_in_class
 from functrans._src.mirror.objects import Indexer, Ufunc
 from functrans._src.mirror.polynomial import call_polynomial, series_class
 from functrans._src.mirror.vectorize import vectorize
@@ -39,6 +39,8 @@ def adapt(name: str, original: Any) -> Any:
             return switching(original, functools.partial(random.draw, original))
     if isinstance(original, np.ufunc):
         return Ufunc(name, original)
+    if original is np.isdtype:  # it knows a scalar type by its identity
+        return functools.wraps(original)(lambda dtype, kind: original(real_class(dtype), real_class(kind)))
     if original is np.vectorize:
         return vectorize
     if callable(original) and original in OVERRIDES:

@@ -25,7 +25,7 @@ from functrans._src.solvers.declare import (
 from functrans._src.solvers.functions import traced_functions
 from functrans._src.staging import stage
 from functrans._src.transforms.boundary.calling import call_user
-from functrans._src.transforms.boundary.transformed import name_of, require_callable
+from functrans._src.transforms.boundary.transformed import name_of, require_callable, with_short_tracebacks
 from functrans._src.transforms.boundary.values import differentiable_values, result, value_of
 from functrans._src.transforms.control.bodies import Form, trace_body
 from functrans._src.tree.structure import match
@@ -119,6 +119,7 @@ def implicit(x: Value, constants: Sequence[Value], residual: Program) -> Value:
     return _root(ops.stop_gradient(x), *constants, residual=residual)
 
 
+@with_short_tracebacks
 def custom_root(f: Callable[[X], object], guess: X, solve: Callable[[Callable[[Any], Any], X], X]) -> X:
     """`solve(f, guess)`, which finds an `x` with `f(x) = 0` by any means, and is not differentiated.
 

@@ -54,7 +54,7 @@ def flatten(tree: Any) -> tuple[list[Any], Structure]:
     """The leaves of `tree`, and the structure that `unflatten` needs to rebuild it."""
     found: list[Any] = []
     nodes: list[Node] = []
-    _collect(tree, found, nodes, 0)
+    _collect(tree, found, nodes, -2 if type(tree) is tuple else 0)  # `(args, kwargs)` takes two levels
     return found, Structure(tuple(nodes), len(found))
 
 

@@ -15,7 +15,7 @@ from functrans._src.interpreters import run
 from functrans._src.ir import BOOL, INDEX, Equation, Program, Var
 from functrans._src.transforms.boundary.effects import Effects
 from functrans._src.transforms.boundary.staged import objects_in
-from functrans._src.transforms.boundary.transformed import R, require_callable
+from functrans._src.transforms.boundary.transformed import R, require_callable, with_short_tracebacks
 from functrans._src.transforms.boundary.values import is_numeric, value_of
 from functrans._src.transforms.control.bodies import (
     Body,
@@ -88,6 +88,7 @@ def _branch(owner: str, index: Value, branches: dict[str, Callable[..., R]], ope
     return output
 
 
+@with_short_tracebacks
 def cond(pred: Any, if_true: Callable[..., R], if_false: Callable[..., R], *operands: Any) -> R:
     """`if_true(*operands) if pred else if_false(*operands)`, where `pred` may be batched or unknown.
 
@@ -99,6 +100,7 @@ def cond(pred: Any, if_true: Callable[..., R], if_false: Callable[..., R], *oper
     return _branch("cond", index, {"if_false": if_false, "if_true": if_true}, operands)
 
 
+@with_short_tracebacks
 def switch(index: Any, branches: Sequence[Callable[..., R]], *operands: Any) -> R:
     """`branches[index](*operands)`, with the index clamped to the range. See `cond`."""
     if not isinstance(branches, Sequence) or not branches:

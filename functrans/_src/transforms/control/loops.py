@@ -19,7 +19,7 @@ from functrans._src.ir import BOOL, INDEX, ArrayType, Program, Var, is_inexact
 from functrans._src.primitives.requirement import require_p
 from functrans._src.staging import stage
 from functrans._src.transforms.boundary.staged import objects_in
-from functrans._src.transforms.boundary.transformed import Function, require_callable
+from functrans._src.transforms.boundary.transformed import Function, require_callable, with_short_tracebacks
 from functrans._src.transforms.boundary.values import describe, value_of
 from functrans._src.transforms.control.bodies import (
     Body,
@@ -140,6 +140,7 @@ def _while_program(body: Program, test: Program, consts: int) -> Program:
     )
 
 
+@with_short_tracebacks
 def while_loop(test: Callable[[Carry], object], body: Callable[[Carry], Carry], init: Any) -> Carry:
     """`while test(carry): carry = body(carry)`, starting from `init`.
 
@@ -219,6 +220,7 @@ def _length(xs: Sequence[Value], structure: tree.Structure, length: Any) -> int:
     return min(lengths)
 
 
+@with_short_tracebacks
 def scan(
     step: Callable[[Carry, Any], tuple[Carry, object]],
     init: Any,
@@ -293,6 +295,7 @@ def _scan(step: Function, init: Any, xs: Any, length: int, reverse: bool, recomp
     )
 
 
+@with_short_tracebacks
 def fori_loop(start: Any, stop: Any, body: Callable[[Any, Carry], Carry], init: Any) -> Carry:
     """`for i in range(start, stop): carry = body(i, carry)`, starting from `init`. The bounds may be traced."""
     require_callable("fori_loop", body)

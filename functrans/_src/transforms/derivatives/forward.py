@@ -20,6 +20,7 @@ from functrans._src.transforms.boundary.transformed import (
     name_of,
     require_callable,
     transform,
+    with_short_tracebacks,
 )
 from functrans._src.transforms.boundary.values import (
     copied,
@@ -72,6 +73,7 @@ def push(
     return Pushed(structure, [is_weak(leaf) for leaf in leaves], outputs, pushed, aux)
 
 
+@with_short_tracebacks
 def jvp(
     f: Function, primals: Sequence[Any], tangents: Sequence[Any], *, has_aux: bool = False
 ) -> tuple[Any, ...]:
@@ -102,6 +104,7 @@ def linearize(
 ) -> tuple[R, Callable[..., R]]: ...
 @overload
 def linearize(f: Function, *primals: object, has_aux: bool) -> tuple[Any, ...]: ...
+@with_short_tracebacks
 def linearize(f: Function, *primals: object, has_aux: bool = False) -> tuple[Any, ...]:
     """`(f(*primals), pushforward)`, then `aux` with `has_aux`.
 

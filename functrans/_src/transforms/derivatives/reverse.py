@@ -21,6 +21,7 @@ from functrans._src.transforms.boundary.transformed import (
     name_of,
     require_callable,
     transform,
+    with_short_tracebacks,
 )
 from functrans._src.transforms.boundary.values import (
     describe,
@@ -169,6 +170,7 @@ def value_and_grad(
     return call
 
 
+@with_short_tracebacks
 def vjp(f: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """`(f(*primals), pullback)`, then `aux` with `has_aux`.
 
