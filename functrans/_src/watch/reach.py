@@ -320,8 +320,9 @@ class Reach:
         if is_class:
             self._hold([*obj.__mro__[1:-1], type(obj)], label, is_ahead)
         for key, value in list(entries.items()) if author in _OPENED else ():
-            # Python calls special methods without naming them.
-            if str(key).startswith("__") and isinstance(value, types.FunctionType | property | classmethod):
+            # Python calls special methods without naming them. That for annotations closes over the whole class.
+            is_special = str(key).startswith("__") and not str(key).startswith("__annotate")
+            if is_special and isinstance(value, types.FunctionType | property | classmethod):
                 self._entry(
                     entries, key, WHOLE, f"{label}.{key}", is_ahead and key not in ("__eq__", "__repr__")
                 )
