@@ -106,7 +106,7 @@ class Directions(Interpreter):
         if self._steps or (self._held + peak > chunks.CHUNK_BYTES and self._is_full(peak)):
             return self._put_off(program, args, batched)
         self._held += peak
-        results = run(whole, [x.batch if flag else x for x, flag in zip(args, batched, strict=True)])  # type: ignore[union-attr, misc]
+        results = run(whole, [x.batch if flag else x for x, flag in zip(args, batched, strict=True)])  # type: ignore[union-attr]
         return [y if t is None else self._new(t, y) for y, t in zip(results, types, strict=True)]
 
     def _put_off(self, program: Program, args: Sequence[Value], batched: Mask) -> list[Value]:

@@ -58,7 +58,8 @@ def _ones(like: Value) -> Value:
 def _twice(program: Program, first: Mask, second: Mask) -> tuple[Program, Mask]:
     """`(*inputs, *tangents, *other tangents) -> nonzero second derivatives`, and which those are."""
     joint, nonzero = jvp_program(program, first)
-    count, curved = len(joint.inputs), []
+    count = len(joint.inputs)
+    curved: list[bool] = []
 
     def function(*args: Value) -> list[Value]:
         _, tangents = push(joint, args[:count], spread(args[count:], second) + [None] * sum(first))
@@ -170,7 +171,7 @@ def _in_input(program: Program, args: Sequence[Value], i: int) -> list[Value]:
     whole, size = simplify(stage(lambda *xs: _along(program, xs, i, None), program.input_types)), args[i].size
     needed = chunks.peak_bytes(whole)
     # Beside the Jacobians the pass holds a few times what the function does, and chunks would not lessen that.
-    if needed <= chunks.CHUNK_BYTES + 8 * chunks.peak_bytes(program):
+    if needed <= chunks.CHUNK_BYTES + 16 * (chunks.peak_bytes(program) + type_of(args[i]).nbytes):
         return evaluate(whole, args)
     chunk = chunks.fitting_chunk(size, needed)
     steps = -(-size // chunk)  # positions past the end are directions of zero

@@ -45,7 +45,7 @@ def _without_numbers(program: Program) -> tuple[Program, list[Value]]:
 @derived
 def _settled(program: Program, origins: int) -> Program:
     """The Laplacian, mended at singular points. `settle` takes it as the derivative of `t * laplacian` in `t`."""
-    laplacian, one = laplacian_program(simplify(program), origins), np.float64(1)
+    laplacian, one = laplacian_program(simplify(program), origins), np.ones(())[()]
 
     def scaled(t: Value, *args: Value) -> list[Value]:
         return [ops.strong_multiply(y, ops.convert(t, y.dtype)) for y in evaluate(laplacian, args)]
