@@ -31,6 +31,7 @@ _NAMES_BY_MODULE = {
     "_src.transforms.debug.callbacks": "debug_callback debug_print",
     "_src.transforms.derivatives.dense": "hessian jacfwd jacobian jacrev",
     "_src.transforms.derivatives.forward": "hvp jvp linearize",
+    "_src.transforms.derivatives.laplacian": "laplacian",
     "_src.transforms.derivatives.reverse": "elementwise_grad grad value_and_grad vjp",
     "_src.transforms.derivatives.sparse": "sparse_hessian sparse_jacobian",
     "_src.transforms.jit.jitted": "jit",

@@ -36,6 +36,7 @@ from functrans._src.transforms.derivatives.dense import (
     jacrev as jacrev,
 )
 from functrans._src.transforms.derivatives.forward import hvp as hvp, jvp as jvp, linearize as linearize
+from functrans._src.transforms.derivatives.laplacian import laplacian as laplacian
 from functrans._src.transforms.derivatives.reverse import (
     elementwise_grad as elementwise_grad,
     grad as grad,
