@@ -16,7 +16,7 @@ from functrans.errors import (
     UnsupportedError as UnsupportedError,
 )
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Each of these loads on first use, so that a program waits only for what it uses, and needs no other extra.
 _SUBMODULES = ("curvature", "data", "math", "nn", "numpy", "optim", "random", "scipy", "testing")

@@ -14,6 +14,10 @@ if not os.environ.get("FUNCTRANS_GPU"):
 from hypothesis import HealthCheck, settings  # noqa: E402
 
 settings.register_profile(
-    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=not os.environ.get("FUNCTRANS_SEED"),
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")

@@ -1,9 +1,8 @@
 """Random programs under random stacks of three transforms agree with plain NumPy and finite differences.
 
-FUNCTRANS_FUZZ sets the number of programs. Each depends on its seed alone, so `-k "[17]"` repeats one.
+Each program depends on its seed alone, so `-k "[17]"` repeats one.
 """
 
-import os
 import random
 
 import numpy as np
@@ -12,7 +11,7 @@ import pytest
 from tests.fuzz.layers import ENCLOSURES, TRANSFORMS
 from tests.fuzz.programs import random_program
 from tests.fuzz.stand_ins import PLAIN, REAL
-from tests.laws import normal
+from tests.laws import normal, seeds
 
 LAYERS = TRANSFORMS | ENCLOSURES
 # By the order of the derivative: the step for differences, and the error that is allowed.
@@ -63,7 +62,7 @@ def verdict(got, f, stack, x):
     return False if agree(rough, fine, order) else None
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("FUNCTRANS_FUZZ", "120"))))
+@pytest.mark.parametrize("seed", seeds(120))
 def test_random_program(seed):
     rng = random.Random(seed)
     stack = random_stack(rng)

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import functrans as ft
-from tests.laws import assert_close, normal
+from tests.laws import assert_close, normal, seeds
 
 LAYOUTS = [np.array, np.asfortranarray, lambda a: np.repeat(a, 2, 1)[:, ::2], lambda a: a[::-1].copy()[::-1]]
 ARRAYS = """
@@ -94,7 +94,7 @@ def test_values_are_those_of_plain_python(program, count, share):
     assert sum(map(program, range(count))) > share * count
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", seeds(30))
 def test_a_compiled_function_follows_random_changes_to_what_it_captures(seed):
     rng = random.Random(seed)
     state = {"array": np.ones((rng.choice([2, 3000]), 3)), "nested": [{"w": 1.0}, [2.0]], "flag": True}

@@ -1,7 +1,5 @@
 """Seeded Python loops that are almost regular. Under `jit` they are rolled, and without it they are not."""
 
-import os
-
 import numpy as np
 import pytest
 
@@ -9,7 +7,7 @@ import functrans as ft
 from functrans._src.control import scan_p
 from functrans._src.ir import all_equations
 from functrans._src.transforms.jit.jitted import program_of
-from tests.laws import BACKENDS, assert_close, normal
+from tests.laws import BACKENDS, assert_close, normal, seeds
 
 N = 24
 # `s` and `r` are numbers, `u` and `v` vectors, `m` a matrix, `z` complex, `t` the step, and `k` below N.
@@ -86,7 +84,7 @@ def modes(f):
     }
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("FUNCTRANS_FUZZ", 24))))
+@pytest.mark.parametrize("seed", seeds(24))
 def test_rolled_equals_unrolled(seed):
     f, source = random_loop(seed)
     name, g = list(modes(f).items())[seed % 6]

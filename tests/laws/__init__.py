@@ -17,6 +17,7 @@ from tests.laws.inputs import (
     normal as normal,
     orthogonal as orthogonal,
     sample as sample,
+    seeds as seeds,
     with_singular_values as with_singular_values,
 )
 from tests.laws.like_numpy import (

@@ -1,6 +1,7 @@
 """Seeded arrays to call functions with."""
 
 import inspect
+import os
 
 import numpy as np
 
@@ -56,3 +57,9 @@ def orthogonal(n, seed=0, dtype=float):
 def with_singular_values(m, n, values, dtype=float):
     k = len(values)
     return (orthogonal(m, 1, dtype)[:, :k] * values) @ orthogonal(n, 2, dtype)[:k]
+
+
+def seeds(count, first=0):
+    """For a fuzzer. FUNCTRANS_FUZZ sets their number, and FUNCTRANS_SEED is added to each."""
+    first += int(os.environ.get("FUNCTRANS_SEED") or 0)
+    return range(first, first + int(os.environ.get("FUNCTRANS_FUZZ") or count))

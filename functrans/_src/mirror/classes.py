@@ -1,6 +1,6 @@
 """Stand-ins for `np.ndarray` and the scalar types, which also recognise and convert traced values."""
 
-from typing import Any
+from typing import Any, TypeVar, cast as cast_type
 
 import numpy as np
 
@@ -8,6 +8,8 @@ from functrans._src.array.handle import TracedArray, is_scalar, is_weak, wrap
 from functrans._src.array.promotion import as_dtype, cast, is_traced
 from functrans._src.core import inside_transform
 from functrans._src.functions.calls import without_hook
+
+T = TypeVar("T")
 
 
 class StandInType(type):
@@ -61,10 +63,10 @@ def has_stand_in(cls: type) -> bool:
     )
 
 
-def real_class(x: object) -> object:
+def real_class(x: T) -> T:
     """NumPy's class for a stand-in, also in a tuple."""
     if type(x) is tuple:
-        return tuple(map(real_class, x))
+        return cast_type(T, tuple(map(real_class, x)))
     return x.__base__ if isinstance(x, StandInType) else x
 
 

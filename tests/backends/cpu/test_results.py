@@ -1,6 +1,5 @@
 """Machine code gives NumPy's results."""
 
-import os
 import threading
 
 import numpy as np
@@ -8,7 +7,7 @@ import pytest
 
 import functrans as ft
 from tests.backends.programs import random_case, with_gradient
-from tests.laws import assert_close, normal
+from tests.laws import assert_close, normal, seeds
 
 pytest.importorskip("llvmlite")
 from functrans._src.backends.cpu import numpy_loops, target as cpu_target
@@ -26,7 +25,7 @@ def target(request, monkeypatch):
         monkeypatch.setattr(machine, "host", lambda: machine.BASELINE)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("FUNCTRANS_FUZZ", 30))))
+@pytest.mark.parametrize("seed", seeds(30))
 def test_random_programs_and_their_gradients(seed, target):
     f, args = random_case(seed)
     assert_close(compiled(lambda *args: f(*args))(*args), f(*args), 1e-11)

@@ -9,13 +9,13 @@ import pytest
 
 import functrans as ft
 from tests.backends.programs import random_case, with_gradient
-from tests.laws import assert_close, normal
+from tests.laws import assert_close, normal, seeds
 
 pytest.importorskip("llvmlite")
 from functrans._src.backends.cpu import chunking, threads
 
 
-@pytest.mark.parametrize("seed", range(200, 200 + int(os.environ.get("FUNCTRANS_FUZZ", 30))))
+@pytest.mark.parametrize("seed", seeds(30, first=200))
 def test_random_programs_with_every_loop_cut(seed, monkeypatch):
     monkeypatch.setattr(chunking, "_CHUNK_WORK", 1)
     f, args = random_case(seed)

@@ -1,7 +1,5 @@
 """Generated kernels against NumPy, at shapes that reach each way of spreading points over threads."""
 
-import os
-
 import cupy
 import ml_dtypes
 import numpy as np
@@ -14,7 +12,7 @@ import functrans.scipy.signal
 from functrans._src.backends.cuda import scheduling
 from tests.backends.cuda.checking import check, check_on_device, jit, normal
 from tests.backends.programs import random_case, with_gradient
-from tests.laws import EVERY_BACKEND
+from tests.laws import EVERY_BACKEND, seeds
 
 SHAPES = [(5, 7), (3, 5000), (5000, 3), (300, 300), (20, 30, 40), (2, 300_001), (300_001, 2), (1100, 1000)]
 SPECIAL = np.array([0.0, -0.0, 1, -1, 0.1, 2.5, -7, 3, 1e-5, 6e4, np.inf, -np.inf, np.nan])
@@ -79,7 +77,7 @@ def test_repeated_indices(count, dtype):
     check_on_device(f, x, np.random.default_rng(0).integers(-7, 6, count), rows)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("FUNCTRANS_FUZZ", "40"))))
+@pytest.mark.parametrize("seed", seeds(40))
 def test_random_program_and_its_gradient(seed):
     f, args = random_case(seed)
     check(with_gradient(f), *args, tolerance=1e-9)

@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,10 +14,9 @@ from functrans._src.control.bodies import share_captures
 from functrans._src.control.scan_plans import scan_program
 from functrans._src.core import Tracer, Value, derived, intern
 from functrans._src.interpreters import run
-from functrans._src.ir import BOOL, INDEX, ArrayType, Program, Var, is_inexact
+from functrans._src.ir import BOOL, INDEX, ArrayType, Program, Var
 from functrans._src.primitives.requirement import require_p
 from functrans._src.staging import stage
-from functrans._src.transforms.boundary.staged import objects_in
 from functrans._src.transforms.boundary.transformed import Function, require_callable, with_short_tracebacks
 from functrans._src.transforms.boundary.values import describe, value_of
 from functrans._src.transforms.control.bodies import (
@@ -31,105 +29,12 @@ from functrans._src.transforms.control.bodies import (
     trace_step,
 )
 from functrans._src.transforms.control.branches import cond
-from functrans._src.tree.structure import match, paths
+from functrans._src.transforms.control.carries import LoopCarry, peeling
+from functrans._src.tree.structure import paths
 from functrans._src.usercode import user_line
 from functrans.errors import FunctransOverflowError, FunctransTypeError, FunctransValueError
 
 Carry = TypeVar("Carry")
-T = TypeVar("T")
-
-_MAX_RETRACES = 8
-_PEELED = ContextVar("peeled", default=0)
-
-
-def _is_harmless(value: Value, old: Form, new: Form) -> bool:
-    """Whether the first step computes the same, to rounding, if its carry has the dtype of the later ones."""
-    given, dtype = old.type.dtype, new.type.dtype
-    if given == dtype or (np.can_cast(given, dtype) and (is_inexact(dtype) or old.weak)):
-        return True
-    if not old.weak or not np.can_cast(given, dtype, "same_kind" if is_inexact(dtype) else "unsafe"):
-        return False
-    if isinstance(value, Tracer):
-        return is_inexact(dtype) and dtype != np.float16
-    with np.errstate(all="ignore"):
-        converted = value.real.astype(dtype)
-    if is_inexact(dtype):
-        return bool(np.isfinite(converted) == np.isfinite(value))
-    return given.kind in "bi" and bool(converted == value)
-
-
-class _FirstStepDiffers(Exception):
-    """The first step must run by itself, on the carry as it was given."""
-
-
-def _peeling(loop: Callable[[], T], peeled: Callable[[], T], owner: str) -> T:
-    try:
-        return loop()
-    except _FirstStepDiffers:
-        pass
-    if (depth := _PEELED.get()) >= _MAX_RETRACES:
-        raise _unsettled(owner)
-    token = _PEELED.set(depth + 1)
-    try:
-        return peeled()
-    finally:
-        _PEELED.reset(token)
-
-
-def _unsettled(owner: str) -> FunctransTypeError:
-    return FunctransTypeError(
-        f"The dtypes of the carry of {owner} change at every step.\nFix them in the body with astype."
-    )
-
-
-class _Carry:
-    """A loop's carry, whose dtypes become those that the body gives it."""
-
-    def __init__(self, owner: str, init: Any) -> None:
-        self.owner = owner
-        leaves, self.structure = tree.flatten(init)
-        self._init, self.forms = numeric_values(leaves, self.structure, "init", owner)
-        self._given = self.forms
-
-    def build(self, leaves: Sequence[Any]) -> Any:
-        return tree.unflatten(self.structure, leaves[: len(self.forms)])
-
-    def returned(self, carry: Any) -> tuple[list[Value], list[Form]]:
-        name = "the new carry"
-        values, forms = numeric_values(
-            match(self.structure, carry, name, "init"), self.structure, name, self.owner
-        )
-        for i, (old, new) in enumerate(zip(self.forms, forms, strict=True)):
-            if old.type.shape != new.type.shape:
-                raise FunctransValueError(
-                    f"The carry of {self.owner} must keep its shape, but the body turns "
-                    f"{paths(self.structure, 'init')[i]} "
-                    f"from {old.type.shape} into {new.type.shape}.\nStart it with that shape, as with np.zeros."
-                )
-        return values, forms
-
-    def settle(
-        self, f: Function, trace: Callable[[], Body], *others: tree.Structure
-    ) -> tuple[Program, list[Value]]:
-        roots = [obj for structure in (self.structure, *others) for obj in objects_in(structure, [])]
-        for attempt in range(_MAX_RETRACES):
-            body = trace() if attempt else trace_step(self.owner, f, roots, trace)
-            forms = [
-                old.joined(new)
-                if isinstance(new.kind, type)
-                else new._replace(is_dense=old.is_dense and new.is_dense)
-                for old, new in zip(self.forms, body.forms, strict=False)
-            ]
-            if forms == self.forms:
-                return body.giving(forms)
-            if not all(map(_is_harmless, self._init, self._given, forms)):
-                raise _FirstStepDiffers
-            self.forms = forms
-        raise _unsettled(self.owner)
-
-    @property
-    def init(self) -> list[Value]:
-        return [ops.convert(x, form.type.dtype) for x, form in zip(self._init, self.forms, strict=True)]
 
 
 @derived
@@ -148,7 +53,7 @@ def while_loop(test: Callable[[Carry], object], body: Callable[[Carry], Carry], 
     """
     require_callable("while_loop", test)
     require_callable("while_loop", body)
-    return _peeling(
+    return peeling(
         lambda: _while_loop(test, body, init),
         lambda: cond(test(init), lambda first: while_loop(test, body, body(first)), lambda same: same, init),
         "while_loop",
@@ -156,7 +61,7 @@ def while_loop(test: Callable[[Carry], object], body: Callable[[Carry], Carry], 
 
 
 def _while_loop(test: Callable[[Carry], object], body: Callable[[Carry], Carry], init: Any) -> Carry:
-    carry = _Carry("while_loop", init)
+    carry = LoopCarry("while_loop", init)
     count = len(carry.forms)
 
     def arguments(handles: list[Any]) -> list[Any]:
@@ -253,7 +158,7 @@ def scan(
             lambda y, ys: np.concatenate([np.stack([y]), ys][:: -1 if reverse else 1]), y, ys
         )
 
-    return _peeling(lambda: _scan(step, init, xs, steps, reverse, recompute), peeled, "scan")
+    return peeling(lambda: _scan(step, init, xs, steps, reverse, recompute), peeled, "scan")
 
 
 def _own(*trees: Any) -> Any:
@@ -261,7 +166,7 @@ def _own(*trees: Any) -> Any:
 
 
 def _scan(step: Function, init: Any, xs: Any, length: int, reverse: bool, recompute: bool) -> tuple[Any, Any]:
-    carry = _Carry("scan", init)
+    carry = LoopCarry("scan", init)
     leaves, x_structure = tree.flatten(xs)
     x_values, whole = numeric_values(leaves, x_structure, "xs", "scan")
     x_forms = [
@@ -312,11 +217,11 @@ def fori_loop(start: Any, stop: Any, body: Callable[[Any, Carry], Carry], init: 
             return cond(start < stop, rest, lambda same: same, init)
         return rest(*_own(init)) if first < last else _own(init)[0]
 
-    return _peeling(lambda: _fori_loop(first, last, body, init), peeled, "fori_loop")
+    return peeling(lambda: _fori_loop(first, last, body, init), peeled, "fori_loop")
 
 
 def _fori_loop(first: Value, last: Value, body: Callable[[Any, Carry], Carry], init: Any) -> Carry:
-    carry, counter = _Carry("fori_loop", init), Form(ArrayType((), INDEX), weak=True)
+    carry, counter = LoopCarry("fori_loop", init), Form(ArrayType((), INDEX), weak=True)
 
     def step(*handles: Any) -> tuple[Any, Value]:
         return body(handles[-1], carry.build(handles)), ops.add(value_of(handles[-1]), 1)

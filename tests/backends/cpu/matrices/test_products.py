@@ -1,11 +1,10 @@
 """Tiled matrix products: every edge of a tile, on every width of vector."""
 
-import os
-
 import numpy as np
 import pytest
 
 import functrans as ft
+from tests.laws import seeds
 
 pytest.importorskip("llvmlite")
 from functrans._src.backends.cpu.llvm import machine
@@ -28,7 +27,7 @@ def layouts(a, b, at, bt):
     return a @ b, at.mT @ bt.mT, a[:, ::-1] @ b[:, ::-1], a[:, ::2, 1:] @ b[0, 1:, 1:]
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("FUNCTRANS_FUZZ", 8))))
+@pytest.mark.parametrize("seed", seeds(8))
 def test_whole_numbers_multiply_exactly(seed, target):
     rng = np.random.default_rng(seed)
     stack, (rows, inner, columns) = rng.integers(1, 4), rng.integers([3, 30, 3], rng.choice([36, 150], 3))
