@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+BENCHMARKS ?= speed convnet memory curvature error_bars growth scale
 
 .PHONY: run test test-gpu lint format docs bench clean
 
@@ -14,11 +15,12 @@ test-gpu: .venv/.dev
 	$(BIN)/python -m pip install --quiet --editable '.[cuda]'
 	FUNCTRANS_GPU=1 $(BIN)/python -m pytest -q tests/backends/cuda tests/primitives tests/fuzz/test_fuzz.py
 
-lint: .venv/.dev
+lint: .venv/.dev .venv/.docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 format: .venv/.dev
 	$(BIN)/ruff check --fix-only .
@@ -26,15 +28,16 @@ format: .venv/.dev
 
 docs: .venv/.dev
 	$(BIN)/python docs/generate_supported.py
-	$(BIN)/python docs/generate_reference.py
 
 # The peers are large, so they get an environment of their own. Each library chooses its own BLAS settings.
 bench: .venv-bench/.peers
-	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE -u OPENBLAS_NUM_THREADS \
-		.venv-bench/bin/python benchmarks/speed.py --write
+	for name in $(BENCHMARKS); do \
+		env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE -u OPENBLAS_NUM_THREADS \
+			.venv-bench/bin/python benchmarks/$$name.py --write || exit; \
+	done
 
 clean:
-	rm -rf .venv .venv-bench dist
+	rm -rf .venv .venv-bench dist site
 
 $(BIN)/python .venv-bench/bin/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "functrans needs Python 3.11 or later: try make PYTHON=python3.11")'
@@ -46,6 +49,10 @@ $(BIN)/python .venv-bench/bin/python:
 
 .venv/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	@touch $@
+
+.venv/.docs: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[docs]'
 	@touch $@
 
 .venv-bench/.peers: pyproject.toml | .venv-bench/bin/python

@@ -1,6 +1,6 @@
 """Time the gradients of small convolutional nets beside PyTorch and jax.jit, and print a Markdown table.
 
-    python benchmarks/convnet.py [--cpu-time] [name ...]
+    python benchmarks/convnet.py [--write] [--cpu-time] [name ...]
 
 Each figure is the best of several rounds, in which the libraries take turns. Every gradient is checked against
 PyTorch's. `--cpu-time` suits a busy machine; use it under `taskset -c 0`, so that each library has one thread.
@@ -12,6 +12,7 @@ import functools
 import time
 from typing import NamedTuple
 
+import figures
 import jax
 import numpy as np
 import torch
@@ -132,14 +133,10 @@ def best_times(calls, clock):
     return best
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("names", nargs="*", help=", ".join(NETS))
-    parser.add_argument("--cpu-time", action="store_true")
-    options = parser.parse_args()
+def table(names, clock):
     print("| net | `grad` | `jit(grad)` | PyTorch | `jax.jit` | faster peer ÷ `jit(grad)` |")
     print("|---|--:|--:|--:|--:|--:|")
-    for name in options.names or NETS:
+    for name in names:
         shape, layers = NETS[name]
         calls = contestants(layers, arguments(shape, layers))
         expected = calls["PyTorch"]()
@@ -147,7 +144,7 @@ def main():
             for got, want in zip(call(), expected, strict=True):
                 # Rounding can move an entry across a kink, so the comparison is of whole arrays.
                 assert np.linalg.norm(np.asarray(got) - want.numpy()) < 1e-2 * np.linalg.norm(want.numpy())
-        best = best_times(calls, time.process_time if options.cpu_time else time.perf_counter)
+        best = best_times(calls, clock)
         ratio = min(best["PyTorch"], best["jax.jit"]) / best["jit(grad)"]
         print(
             f"| {name} |",
@@ -155,6 +152,18 @@ def main():
             f"{ratio:.2f} |",
             flush=True,
         )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("names", nargs="*", help=", ".join(NETS))
+    parser.add_argument("--cpu-time", action="store_true")
+    parser.add_argument("--write", action="store_true", help=figures.WRITE_HELP)
+    options = parser.parse_args()
+    if options.write and (options.names or options.cpu_time):
+        parser.error("--write needs a full run, in wall time")
+    with figures.region("convnet", options.write, ["JAX", "torch"]):
+        table(options.names or NETS, time.process_time if options.cpu_time else time.perf_counter)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,11 @@
-"""Time Hessian spectra of tanh networks on scikit-learn's digits, and print the tables of docs/data.md.
+"""Time Hessian spectra of tanh networks on scikit-learn's digits, and print Markdown tables.
 
-    python benchmarks/curvature.py [eigs] [products] [memory] [workers]
+    python benchmarks/curvature.py [--write] [eigs] [products] [memory] [workers]
 
 `eigs` needs JAX. `workers` also measures Dask where it is installed. Compilation is timed in a new process.
 """
 
+import argparse
 import importlib.util
 import multiprocessing
 import os
@@ -14,6 +15,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from itertools import pairwise
 
+import figures
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, eigsh
 from sklearn.datasets import load_digits
@@ -67,7 +69,7 @@ def best_times(functions, rounds):
 
 def table(*rows):
     rows = [rows[0], ["---"] * len(rows[0]), *rows[1:]]
-    print("\n".join("| " + " | ".join(map(str, row)) + " |" for row in rows), end="\n\n", flush=True)
+    print("\n".join("| " + " | ".join(map(str, row)) + " |" for row in rows), flush=True)
 
 
 def our_eigs(params, examples):
@@ -174,10 +176,7 @@ def dask_client(count):
 def workers():
     # One core for each worker, or a single worker would use them all. Only a new process reads these settings.
     os.environ.update({f"{pool}_NUM_THREADS": "1" for pool in ("FUNCTRANS", "OPENBLAS", "MKL", "OMP")})
-    process = SPAWN.Process(target=time_workers)
-    process.start()
-    process.join()
-    assert process.exitcode == 0
+    table(["executor", "one worker, ms", "two workers, ms", "speed-up"], *in_new_process(time_workers))
 
 
 def time_workers():
@@ -197,11 +196,27 @@ def time_workers():
                 times.append(best_times([lambda hessian=hessian: hessian @ v], 15)[0])
         rows.append([name, *[f"{t * 1e3:.0f}" for t in times], f"{times[0] / times[1]:.2f}×"])
     assert len(answers) == 1, "the executors disagree"
-    table(["executor", "one worker, ms", "two workers, ms", "speed-up"], *rows)
+    return rows
+
+
+def main():
+    # Each with its peers. Memory goes first: a new process inherits the peak of the one that starts it.
+    benchmarks = {memory: [], eigs: ["SciPy", "JAX"], products: [], workers: ["Dask"]}
+    known = [benchmark.__name__ for benchmark in benchmarks]
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("names", nargs="*", help=", ".join(known))
+    parser.add_argument("--write", action="store_true", help=figures.WRITE_HELP)
+    options = parser.parse_args()
+    names = options.names or known
+    if unknown := set(names) - set(known):
+        parser.error(f"unknown: {', '.join(sorted(unknown))}")
+    if options.write and "eigs" in names and not importlib.util.find_spec("jax"):
+        parser.error("--write needs JAX for eigs: install it, or name the other tables")
+    for benchmark, packages in benchmarks.items():
+        if benchmark.__name__ in names:
+            with figures.region(f"curvature {benchmark.__name__}", options.write, packages):
+                benchmark()
 
 
 if __name__ == "__main__":
-    # Memory goes first: a new process inherits the peak of the one that starts it.
-    for benchmark in (memory, eigs, products, workers):
-        if benchmark.__name__ in sys.argv[1:] or not sys.argv[1:]:
-            benchmark()
+    main()

@@ -1,16 +1,17 @@
 """How often two standard errors of the curvature estimators cover the truth.
 
-    python benchmarks/error_bars.py [seeds] [products]
+    python benchmarks/error_bars.py [--write] [seeds] [products]
 
 Each operator has a chosen spectrum of 1,024 eigenvalues, and the Hartley basis for eigenvectors, with its rows
 shuffled and their signs flipped at random. A cell holds the share of the errors that lie within two stderr,
 and in brackets the root mean square of stderr over that of the error, which is 1 for an exact error bar.
 """
 
+import argparse
 import functools
-import sys
 import warnings
 
+import figures
 import numpy as np
 
 from functrans import curvature
@@ -58,7 +59,7 @@ def cell(method, truth, seeds, products):
     return f"{text}, warns in {warned:.0%}" if warned else text
 
 
-def main(seeds=200, products=100):
+def table(seeds, products):
     print("| eigenvalues | `trace` | `diagonal` | `logdet` | lean `trace` | lean `diagonal` |")
     print("|---" * 6 + "|")
     for name, values in SPECTRA.items():
@@ -71,7 +72,19 @@ def main(seeds=200, products=100):
             cell(functools.partial(operator.diagonal, max_bytes=LEAN), diagonal, 1 + seeds // 10, products),
         ]
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
+    print(f"\nEach estimate takes {products} products. A cell is over {seeds} seeds, ", end="")
+    print(f"or for `diagonal` over {1 + seeds // 10} seeds and all the entries.")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("seeds", nargs="?", type=int, default=200)
+    parser.add_argument("products", nargs="?", type=int, default=100)
+    parser.add_argument("--write", action="store_true", help=figures.WRITE_HELP)
+    options = parser.parse_args()
+    with figures.region("error bars", options.write):
+        table(options.seeds, options.products)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main()

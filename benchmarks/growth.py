@@ -13,6 +13,7 @@ import tracemalloc
 import warnings
 from pathlib import Path
 
+import figures
 import numpy as np
 
 import functrans as ft
@@ -164,4 +165,6 @@ def long_run(steps=600):
 
 
 if __name__ == "__main__":
-    sys.exit(not all([long_run(), growth()]))
+    with figures.region("growth", "--write" in sys.argv, ["SciPy"]):
+        holds = [long_run(), growth()]
+    sys.exit(not all(holds))

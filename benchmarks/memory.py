@@ -1,10 +1,12 @@
-"""What recomputation saves in memory and costs in time. Run `python benchmarks/memory.py`."""
+"""What recomputation saves in memory and costs in time. Run `python benchmarks/memory.py [--write]`."""
 
+import argparse
 import importlib.util
 import math
 import time
 import tracemalloc
 
+import figures
 import numpy as np
 
 import functrans as ft
@@ -85,7 +87,14 @@ def carries():
             print(f"| {name} | {n} | {full:.0f} | {lean:.0f} | {2 * math.sqrt(n):.0f} |")
 
 
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--write", action="store_true", help=figures.WRITE_HELP)
+    write = parser.parse_args().write
+    for table in (layers, carries):
+        with figures.region(f"memory {table.__name__}", write):
+            table()
+
+
 if __name__ == "__main__":
-    layers()
-    print()
-    carries()
+    main()

@@ -1,18 +1,19 @@
-"""Time and memory at n and 10n, and what repeated calls leave behind. Run `python benchmarks/scale.py`.
+"""Time and memory at n and 10n, and what repeated calls leave behind. Run `python benchmarks/scale.py [--write]`.
 
 Each measurement runs in a process of its own, and memory is that process's resident set (Linux).
 Words on the command line choose the rows that contain them.
 """
 
+import argparse
 import gc
 import os
 import resource
-import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
+import figures
 import numpy as np
 
 import functrans as ft
@@ -127,25 +128,36 @@ def alone(function, *args):
         return pool.submit(function, *args).result()
 
 
-def chosen(names):
-    return [name for name in names if not sys.argv[1:] or any(word in name for word in sys.argv[1:])]
+def chosen(names, words):
+    return [name for name in names if not words or any(word in name for word in words)]
 
 
-def main():
+def tables(words):
     print("| work | n | time at n | at 10n | ratio | memory at n | at 10n |\n|---|--:|--:|--:|--:|--:|--:|")
-    for name in chosen(GROWTH):
+    for name in chosen(GROWTH, words):
         (time_1, memory_1), (time_10, memory_10) = (alone(growth, name, factor) for factor in (1, 10))
         print(
             f"| {name} | {GROWTH[name][0]:,} | {time_1:.3f} s | {time_10:.2f} s | {time_10 / time_1:.1f} "
             f"| {memory_1:.0f} MiB | {memory_10:.0f} MiB |",
             flush=True,
         )
-    for _ in chosen(["order 8"]):
+    for _ in chosen(["order 8"], words):
         seconds, memory = alone(cost, derivative, 1, 8)
         print(f"\nThe derivative of order 8 of `exp(sin(x))` takes {seconds:.2f} s and {memory:.0f} MiB.")
     print("\n| calls, with the cyclic collector off | number | growth |\n|---|--:|--:|")
-    for name in chosen(LEAKS):
+    for name in chosen(LEAKS, words):
         print(f"| {name} | {LEAKS[name][1]:,} | {alone(leak, name):.1f} MiB |", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("words", nargs="*", help="run only the rows that contain one of these")
+    parser.add_argument("--write", action="store_true", help=figures.WRITE_HELP)
+    options = parser.parse_args()
+    if options.write and options.words:
+        parser.error("--write needs a full run")
+    with figures.region("scale", options.write):
+        tables(options.words)
 
 
 if __name__ == "__main__":

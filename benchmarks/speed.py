@@ -7,27 +7,23 @@ OPENBLAS_CORETYPE and OPENBLAS_L2_SIZE unset.
 import argparse
 import itertools
 import os
-import platform
-import re
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 import tracemalloc
-from importlib.metadata import version
-from pathlib import Path
 
+import figures
 import numpy as np
 from libraries import LIBRARIES
 from solvers import SOLVERS
 from unseen import UNSEEN
 from workloads import HELD_OUT, TUNED, draws
 
-PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 PEERS = {"jit": ["jax"], "eager": ["autograd", "torch"]}
 COLUMNS = ["jit grad", "jit hvp", "eager grad", "eager hvp"]
-PACKAGES = ["NumPy", "SciPy", "llvmlite", "JAX", "Diffrax", "torch", "autograd"]
+PACKAGES = ["SciPy", "JAX", "Diffrax", "torch", "autograd"]
 
 
 class Contender:
@@ -182,23 +178,6 @@ def imports():
         yield row(f"`{statement}`", f"{import_seconds(statement) * 1e3:.0f} ms")
 
 
-def machine(rounds):
-    info = Path("/proc/cpuinfo")
-    model = re.search(r"model name\s*: (.*)", info.read_text() if info.exists() else "")
-    processor = model[1] if model else platform.machine()
-    yield f"This run took {rounds} rounds, on {os.cpu_count()} cores ({processor}) under {platform.system()}."
-    yield f"The load average over its last five minutes was {os.getloadavg()[1]:.1f}."
-    yield f"It used Python {platform.python_version()}, {', '.join(f'{p} {version(p)}' for p in PACKAGES)}."
-
-
-def write_page(blocks):
-    page = PAGE.read_text("utf-8")
-    for name, lines in blocks.items():
-        before, start, rest = page.partition(f"<!-- {name} -->\n")
-        page = "\n".join([before + start, *lines, "", rest[rest.index("<!-- end -->") :]])
-    PAGE.write_text(page, "utf-8")
-
-
 def plot(rows, path):
     import matplotlib
 
@@ -251,23 +230,22 @@ def main():
     def chosen(group):
         return {name: build for name, build in group.items() if name in wanted}
 
-    rows, blocks = {}, {}
+    rows = {}
     for name, needed, lines in (
         ("tuned", chosen(TUNED), table(chosen(TUNED), columns, rounds, rows)),
         ("held out", chosen(HELD_OUT), table(chosen(HELD_OUT), columns, rounds, rows)),
         ("unseen", chosen(UNSEEN), duels(chosen(UNSEEN), unseen, rounds)),
         ("solvers", chosen(SOLVERS), duels(chosen(SOLVERS), solver, rounds)),
         ("imports", not options.only, imports()),
-        ("machine", True, machine(rounds)),
     ):
         if needed:
-            print()
-            for line in lines:
-                print(line, flush=True)
-                blocks.setdefault(name, []).append(line)
+            with figures.region(name, options.write, PACKAGES if name != "imports" else ()):
+                for line in lines:
+                    print(line)
+                if name != "imports":
+                    print(f"\nEach time is the best of {rounds} rounds.")
     if options.write:
-        write_page(blocks)
-        plot(rows, PAGE.with_suffix(".png"))
+        plot(rows, figures.PAGE.with_suffix(".png"))
 
 
 if __name__ == "__main__":

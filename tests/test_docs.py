@@ -1,5 +1,7 @@
 """The manual's code runs, and its links lead somewhere."""
 
+import importlib
+import inspect
 import re
 import runpy
 
@@ -8,7 +10,11 @@ import pytest
 from tests.checkout import ROOT, STANDIN, run_script
 from tests.laws import CUDA, ON_GPU
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [
+    *(ROOT / f"{name}.md" for name in ("README", "CONTRIBUTING", "CHANGELOG")),
+    *sorted(ROOT.glob("docs/*.md")),
+]
+MODULES = ("", ".tree", ".curvature", ".data", ".nn", ".optim", ".random")
 
 
 def python_of(text):
@@ -74,9 +80,40 @@ def test_the_readme_lists_every_page_and_notebook():
     assert {*PAGES[1:], *ROOT.glob("notebooks/*.ipynb")} - linked == set()
 
 
-def test_reference_is_current():
-    reference = runpy.run_path(str(ROOT / "docs" / "generate_reference.py"))["reference"]
-    assert reference() == (ROOT / "docs" / "reference.md").read_text("utf-8"), "Run `make docs`."
+def has_docstring(item):
+    # A dataclass or named tuple without a docstring is given its signature as one.
+    return bool(item.__doc__) and not item.__doc__.startswith(f"{getattr(item, '__name__', '')}(")
+
+
+@pytest.mark.parametrize("path", [f"functrans{module}" for module in MODULES])
+def test_every_public_name_has_a_docstring_and_is_in_the_reference(path):
+    module = importlib.import_module(path)
+    section = (
+        (ROOT / "docs" / "reference.md").read_text("utf-8").split(f"\n## `{path}`\n")[1].split("\n## ")[0]
+    )
+    for name in module.__all__:
+        if inspect.ismodule(item := getattr(module, name)):
+            continue
+        body = f"::: {path}.{name}\n" if item.__name__ == name else f"Another name for [`{item.__name__}`]"
+        assert f"### `{name}`\n\n{body}" in section, f"Add {name} to docs/reference.md."
+        assert has_docstring(item), name
+        for key, member in vars(item).items() if inspect.isclass(item) else ():
+            if not key.startswith("_") and (inspect.isfunction(member) or isinstance(member, property)):
+                assert has_docstring(member), f"{name}.{key}"
+
+
+def test_a_benchmark_replaces_only_its_own_region_and_only_when_it_finishes(tmp_path):
+    region = runpy.run_path(str(ROOT / "benchmarks" / "figures.py"))["region"]
+    page = region.__wrapped__.__globals__["PAGE"] = tmp_path / "page.md"
+    page.write_text(text := "<!-- a -->\nkept\n<!-- end -->\n<!-- b -->\nold\n<!-- end -->\nafter\n")
+    with region("b", write=False):
+        print("new")
+    with pytest.raises(ZeroDivisionError), region("b", write=True):
+        print(1 / 0)
+    assert page.read_text("utf-8") == text
+    with region("b", write=True):
+        print("new")
+    assert re.fullmatch(text.replace("old", r"\nnew\n\n\*Measured on .*\n"), page.read_text("utf-8"))
 
 
 @pytest.fixture(scope="module")
