@@ -77,3 +77,10 @@ def test_a_type_with_arithmetic_of_its_own_is_refused(call):
 def test_a_subclass_that_only_stores_differently_is_an_array(tmp_path):
     stored = np.memmap(tmp_path / "file", float, "w+", shape=2)
     assert_close(ft.jit(lambda x: x + stored)(stored), np.zeros(2))
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, ft.traceable], ids=["plain", "traceable"])
+@pytest.mark.parametrize("table", [TABLE, TABLE.iloc[0]], ids=["frame", "series"])
+def test_a_table_times_a_vector_names_the_fix_that_works(table, wrap):
+    with pytest.raises(ft.ConcretizationError, match=r"table\.to_numpy\(\) @ x"):
+        ft.grad(wrap(lambda w: np.sum(table @ w)))(np.ones(2))

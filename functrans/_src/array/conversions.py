@@ -26,7 +26,7 @@ from functrans._src.array.handle import (
 from functrans._src.core import Tracer, concretize, current_staging, peek
 from functrans._src.interpreters.batching import Batched
 from functrans._src.ir import BOOL, is_inexact
-from functrans._src.usercode import Author, author_of, user_line
+from functrans._src.usercode import Author, author_of, package_of, user_line
 from functrans.errors import ConcretizationError, FunctransTypeError, FunctransValueError
 
 _SHOWING = frozenset(
@@ -114,6 +114,11 @@ def to_array(x: TracedArray, dtype: Any = None, copy: bool | None = None) -> Any
         note_boxing()
         return as_objects(x)
     ops.stop_gradient(read(x))  # an escaped value has an error of its own
+    if package_of(sys._getframe(2).f_globals) == "pandas":  # `traceable` does not reach in there
+        raise ConcretizationError(
+            f"A traced {x._type} cannot become a plain NumPy array, which pandas asks for (at {user_line()}).\n"
+            "A plain table cannot hold traced values. Work on its array, as in `table.to_numpy() @ x`."
+        )
     raise ConcretizationError(
         f"A traced {x._type} cannot become a plain NumPy array (at {user_line()}).\n"
         "NumPy has no hook for np.array, np.asarray, assigning into a plain array or a plain array's "

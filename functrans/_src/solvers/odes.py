@@ -271,9 +271,7 @@ def solve_ivp(
     **options: Any,
 ) -> Any:
     if events is not None or "jac_sparsity" in options:
-        raise unsupported(
-            f"solve_ivp with `{'jac_sparsity' if events is None else 'events'}=` and traced values"
-        )
+        raise unsupported(f"solve_ivp with `{'jac_sparsity' if events is None else 'events'}=`")
     f = with_arguments(fun, tuple(() if args is None else args))
     flow = _Flow(
         "solve_ivp", (lambda t, y: f(t, y[:, None])) if vectorized else f, y0, t_span, method, options
@@ -305,7 +303,7 @@ def odeint(
     **options: Any,
 ) -> Array:
     if refused := [key for key in ("full_output", "ml", "mu") if options.pop(key, None)]:
-        raise unsupported(f"odeint with `{refused[0]}=` and traced values")
+        raise unsupported(f"odeint with `{refused[0]}=`")
     f, times = with_arguments(func, args), wrap(real(t))
     own = f if tfirst else lambda t, y: f(y, t)
     options = {"rtol": 1.49012e-8, "atol": 1.49012e-8} | {

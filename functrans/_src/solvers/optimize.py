@@ -51,7 +51,7 @@ def _call(f: Function, args: tuple[Any, ...], kwargs: dict[str, Any], *own: Arra
 def _refuse(name: str, **given: object) -> None:
     for key, value in given.items():
         if value is not None and value is not False and not (isinstance(value, tuple | list) and not value):
-            raise unsupported(f"scipy.optimize.{name} with `{key}=` and traced values", "Use custom_root.")
+            raise unsupported(f"scipy.optimize.{name} with `{key}=`", "Use custom_root.")
 
 
 class _Problem:
