@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BENCHMARKS ?= speed convnet memory curvature error_bars growth scale
 
-.PHONY: run test test-gpu lint format docs bench clean
+.PHONY: run test test-gpu lint site format docs bench clean
 
 run: .venv/.examples
 	$(BIN)/python examples/hessian_eigenvalues.py
@@ -15,11 +15,14 @@ test-gpu: .venv/.dev
 	$(BIN)/python -m pip install --quiet --editable '.[cuda]'
 	FUNCTRANS_GPU=1 $(BIN)/python -m pytest -q tests/backends/cuda tests/primitives tests/fuzz/test_fuzz.py
 
-lint: .venv/.dev .venv/.docs
+lint: .venv/.dev site
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Open site/index.html, or run `.venv/bin/mkdocs serve`, which gives search too.
+site: .venv/.docs
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 format: .venv/.dev

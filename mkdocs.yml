@@ -1,4 +1,4 @@
-# `make lint` builds the site into site/. Paths are the checkout's, since docs/site_pages.py keeps its layout.
+# `make site` builds the site into site/. Paths are the checkout's, since docs/site_pages.py keeps its layout.
 site_name: functrans
 site_description: Composable function transforms for ordinary NumPy code
 use_directory_urls: false
@@ -45,7 +45,7 @@ plugins:
             extensions: [docs/site_reference.py]
             docstring_style: null
             filters: ["!^_", "^__call__$", "^__matmul__$"]
-            heading_level: 4
+            heading_level: 3
             line_length: 80
             members_order: source
             merge_init_into_class: true
@@ -54,6 +54,7 @@ plugins:
             show_labels: false
             show_overloads: false
             show_root_full_path: false
+            show_root_heading: true
             show_root_toc_entry: false
             show_source: false
 

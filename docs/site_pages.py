@@ -11,6 +11,7 @@ from mkdocs.structure.files import File, Files, InclusionLevel
 
 ROOT = Path(__file__).resolve().parents[1]
 LINK = re.compile(r"\]\(([^)#:\s]+)(?:#[^)\s]*)?\)")
+ENTRY = re.compile(r"^(#+) `(.+)`\n\n(::: .+)$(?!\n )", re.MULTILINE)
 
 
 class Rendered(File):
@@ -68,3 +69,18 @@ def on_files(files, config):
             file.content_string = markdown_of(path)
             waiting += [path.parent / link for link in LINK.findall(file.content_string)]
     return site
+
+
+def on_page_markdown(markdown, **kwargs):
+    """mkdocstrings shows a signature only under a heading of its own. That replaces ours, whose anchor stays."""
+    anchors = []
+
+    def entry(match):
+        level, name, directive = match.groups()
+        anchor = re.sub(r"\W", "", name).lower()
+        suffix = f"-{anchors.count(anchor)}" if anchor in anchors else ""
+        anchors.append(anchor)
+        options = f"{{heading_level: {len(level)}, heading: '{name}', toc_label: '{name}'}}"
+        return f'<div id="{anchor}{suffix}"></div>\n\n{directive}\n    options: {options}'
+
+    return ENTRY.sub(entry, markdown)

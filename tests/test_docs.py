@@ -97,7 +97,7 @@ def test_every_public_name_has_a_docstring_and_is_in_the_reference(path):
         body = f"::: {path}.{name}\n" if item.__name__ == name else f"Another name for [`{item.__name__}`]"
         assert f"### `{name}`\n\n{body}" in section, f"Add {name} to docs/reference.md."
         assert has_docstring(item), name
-        for key, member in vars(item).items() if inspect.isclass(item) else ():
+        for key, member in inspect.getmembers(item) if inspect.isclass(item) else ():
             if not key.startswith("_") and (inspect.isfunction(member) or isinstance(member, property)):
                 assert has_docstring(member), f"{name}.{key}"
 
