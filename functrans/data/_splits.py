@@ -75,13 +75,15 @@ def refuse_dependence_on_split(f: Callable[[Any, Any], Any], params: Any, datase
     def mean(batch: Any) -> list[Any]:
         return [np.asarray(y) * 1.0 for y in tree.leaves(f(copied(point), copied(batch)))]
 
-    with unobserved(), suspended(), np.errstate(all="ignore"):
-        try:
-            pairs = itertools.pairwise(dataset.samples())
-            depends = any(_depends_on_split(mean, *split) for pair in pairs for split in _splits(*pair))
-        except Exception:  # it takes only batches of one size, or fails again in earnest
-            return
-    if depends:
+    def depends() -> bool:
+        with suspended(), np.errstate(all="ignore"):
+            try:
+                pairs = itertools.pairwise(dataset.samples())
+                return any(_depends_on_split(mean, *split) for pair in pairs for split in _splits(*pair))
+            except Exception:  # it takes only batches of one size, or fails again in earnest
+                return False
+
+    if unobserved(depends):
         raise FunctransValueError(
             f"`{name_of(f)}` does not give the mean over its batch's examples, so the result would depend on the split "
             "into batches.\nFor a sum, use np.mean. For a mean over a mask or over tokens, pass "

@@ -137,11 +137,13 @@ def interrupted_at(count, f, x):
 
 @pytest.mark.parametrize("name", MAKERS)
 def test_an_interrupt_anywhere_leaves_no_state(name):
-    count, errors = 1, np.geterr()
+    count, errors, heard = 1, np.geterr(), []
     MAKERS[name]()(X)
     while interrupted_at(count, f := MAKERS[name](), X):
         assert not inside_transform()
-        assert np.geterr() == errors
+        assert np.geterr() == errors and sys.getprofile() is None
+        ft.debug_callback(heard.append, count)
+        assert heard.pop() == count
         assert_close(f(X), slope(X))
         count += 1 + count // 8
     assert count > 20

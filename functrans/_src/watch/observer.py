@@ -1,19 +1,21 @@
 """Seeing which code runs in this thread, and whether it draws at random or asks the outside world."""
 
-import contextlib
+import functools
 import gc
 import inspect
 import sys
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable
 from types import CellType, CodeType, FrameType
-from typing import Any, Self
+from typing import Any, TypeVar
 
 from functrans._src.usercode import CUPY, Author, author_of, package_of
 from functrans._src.watch import kinds
 from functrans._src.watch.reach import Reach
 from functrans.errors import FunctransValueError
+
+T = TypeVar("T")
 
 # Code that draws from a global generator names one of these.
 _SIGNS_OF_A_DRAW = frozenset(["_rand", "mtrand", "random", "rvs", "sample"])
@@ -42,51 +44,50 @@ def _hook(observers: tuple["Observer", ...]) -> Callable[[FrameType, str, Any], 
     return hook
 
 
-@contextlib.contextmanager
-def _observing(observers: tuple["Observer", ...]) -> Iterator[None]:
-    before, profile = _ACTIVE.observers, sys.getprofile()
-    _ACTIVE.observers = observers
-    sys.setprofile(hook := _hook(observers) if observers else None)
+def _observed(observers: tuple["Observer", ...], run: Callable[[], T]) -> T:
+    """Not a context manager, whose exit Ctrl-C can skip: that would leave the hook on for good."""
+    before, profile, hook = _ACTIVE.observers, sys.getprofile(), _hook(observers) if observers else None
+    # cProfile has no function to hand back, and must be started again.
+    restore = getattr(profile, "enable", functools.partial(sys.setprofile, profile))
     try:
-        yield
+        _ACTIVE.observers = observers
+        sys.setprofile(hook)
+        return run()
     finally:
-        for observer in observers if sys.getprofile() is not hook else ():
+        _ACTIVE.observers, found = before, sys.getprofile()
+        restore()
+        for observer in observers if found is not hook else ():
             observer.outside = "code that ran under a profiler"
-        _ACTIVE.observers = before
-        # cProfile has no function to hand back, and must be started again.
-        getattr(profile, "enable", lambda: sys.setprofile(profile))()
 
 
-def unobserved() -> contextlib.AbstractContextManager[None]:
+def unobserved(run: Callable[[], T]) -> T:
     """For code that will run again on every call, or that is our own."""
-    return _observing(()) if _ACTIVE.observers else contextlib.nullcontext()
+    return _observed((), run) if _ACTIVE.observers else run()
 
 
 def after_observing(call: Callable[[], None]) -> None:
     """Make a call whose effects are none of the observed function's: now, or once `postponing` ends."""
     if _ACTIVE.postponed is not None:
         return _ACTIVE.postponed.append(call)
-    with unobserved():
-        call()
+    unobserved(call)
 
 
-@contextlib.contextmanager
-def postponing() -> Iterator[list[Callable[[], None]]]:
+def postponing(run: Callable[[], T], *, is_repeat: bool) -> T:
+    """The calls that a repeat asks for have been made already."""
     before, calls = _ACTIVE.postponed, list[Callable[[], None]]()
-    _ACTIVE.postponed = calls
     try:
-        yield calls
+        _ACTIVE.postponed = calls
+        return run()
     finally:
         _ACTIVE.postponed = before
-        for call in calls:
+        for call in () if is_repeat else calls:
             after_observing(call)
 
 
 def is_read(*objects: object) -> None:
     """Tell any observer of something that only our own code leads to."""
     for observer in _ACTIVE.observers:
-        with unobserved():
-            observer.reach.add(objects)
+        unobserved(functools.partial(observer.reach.add, objects))
 
 
 def is_bound(name: str, cell: CellType) -> None:
@@ -105,7 +106,7 @@ def _sends_events() -> bool:
 
 
 class Observer:
-    """What the code inside a `with` block reaches from `roots`, and what else it does.
+    """What the code given to `run` reaches from `roots`, and what else it does.
 
     A `brief` one first looks ahead, and needs no events if it can see through all that it finds.
     """
@@ -122,21 +123,13 @@ class Observer:
         self._names: set[str] = set()
         self._codes: dict[tuple[int, int], object] = {}
         self._muted: tuple[FrameType, tuple[str, ...]] | None = None
-        self._context: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
-        with unobserved():
-            self.reach.add(roots, ahead=brief or not _sends_events())
-            suspects = not _SIGNS_OF_A_DRAW.isdisjoint(self.reach.names)
-            self._is_close = not brief or suspects or self.reach.is_partial or bool(self.reach.unwatchable)
-            self._globals = self._global_states()
-        if self._is_close:
-            self._context = _observing((*_ACTIVE.observers, self))
+        unobserved(lambda: self.reach.add(roots, ahead=brief or not _sends_events()))
+        suspects = not _SIGNS_OF_A_DRAW.isdisjoint(self.reach.names)
+        self._is_close = not brief or suspects or self.reach.is_partial or bool(self.reach.unwatchable)
+        self._globals = unobserved(self._global_states)
 
-    def __enter__(self) -> Self:
-        self._context.__enter__()
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._context.__exit__(None, None, None)
+    def run(self, code: Callable[[], T]) -> T:
+        return _observed((*_ACTIVE.observers, self), code) if self._is_close else code()
 
     @property
     def may_reseed(self) -> bool:

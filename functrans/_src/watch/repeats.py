@@ -22,14 +22,14 @@ def once_for_many(
 ) -> T:
     """`run()`, unless it draws at random or advances what it reads. In doubt, a second run must `agree`."""
     results: list[T] = []
+
+    def observe() -> tuple[Observer, str, str]:
+        observer = Observer(roots, brief=True)
+        results.append(observer.run(run))
+        return observer, *unobserved(lambda: (observer.drawn(), observer.reach.changed()))
+
     while True:
-        with postponing() as callbacks:
-            with Observer(roots, brief=True) as observer:
-                results.append(run())
-            with unobserved():
-                drawn, changed = observer.drawn(), observer.reach.changed()
-            if len(results) > 1:
-                callbacks.clear()
+        observer, drawn, changed = postponing(observe, is_repeat=bool(results))
         if may_draw and drawn and not (changed or observer.advanced):
             return results[-1]
         is_last = len(results) == 2  # the first run may have filled a cache, or set a seed

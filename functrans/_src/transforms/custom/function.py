@@ -118,8 +118,7 @@ class Custom(Wrapper):
         """A rule applies this function to tangents. The first time, see that it is linear in those arguments."""
         linear = tuple([isinstance(x, Linear) for x in operands])
         if linear not in self._linear_in:
-            with unobserved():
-                found = is_linear(compute, operands)
+            found = unobserved(lambda: is_linear(compute, operands))
             if found is False:
                 raise nonlinear_error(rule)
             self._linear_in += (linear,) if found else ()
@@ -171,8 +170,7 @@ class Custom(Wrapper):
 
     def _bind(self, call: Call) -> Sequence[Value]:
         values, call.values = call.values, []
-        with unobserved():
-            find_output_types(call, values)
+        unobserved(lambda: find_output_types(call, values))
         Bindings(call.name, [call.f]).watch()
         return call_with(self._rule_of(call), values)
 
@@ -181,8 +179,7 @@ class Custom(Wrapper):
 
         def compute(*arrays: Any) -> list[Value]:
             body.verify()
-            with unobserved():
-                return call.compute(*arrays)
+            return unobserved(lambda: call.compute(*arrays))
 
         def joint(active: Mask) -> tuple[Program, Mask]:
             rules.verify()

@@ -52,8 +52,7 @@ def observed_trace(f: Function, structure: tree.Structure, leaves: Sequence[Any]
     first: Program | None = None
     while True:
         observer, start = Observer(roots, arguments=omit(leaves, dynamic)), time.perf_counter()
-        with observer:
-            staged = stage_call("jit", f, structure, leaves, dynamic, lasting=True)
+        staged = observer.run(lambda: stage_call("jit", f, structure, leaves, dynamic, lasting=True))
         seconds, drawn = time.perf_counter() - start - observer.seconds, observer.drawn()
         if first is None and (observer.may_reseed if drawn else observer.took_entropy):
             first = staged.program  # a generator that it seeds gives the same again
