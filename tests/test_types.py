@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 
 import functrans as ft
@@ -93,5 +94,8 @@ def flagged(tmp_path_factory):
     return {lines[int(n) - 1]: text for n, text in re.findall(r"script\.py:(\d+): error(.*)", report)}
 
 
+@pytest.mark.skipif(
+    np.lib.NumpyVersion(np.__version__) < "2.2.0", reason="NumPy's stubs do not list their names"
+)
 def test_right_lines_pass_and_mistakes_are_flagged(flagged):
     assert set(flagged) == {line for line in SCRIPT.splitlines() if line.endswith("# wrong")}, flagged

@@ -173,18 +173,28 @@ def test_the_distances_of_points_from_themselves_do_no_harm():
 @cases(
     lambda r, x: r.from_rotvec(x).apply(CLOUD[:2]),
     lambda r, x: r.from_rotvec(1e-3 * x[0]).as_rotvec(degrees=True),
-    lambda r, x: r.from_quat(x.ravel()[:4], scalar_first=True).inv().as_matrix(),
+    lambda r, x: r.from_quat(x.ravel()[:4]).inv().as_matrix(),
     lambda r, x: (r.from_euler("xyz", x[0]) * r.from_euler("ZXZ", x[1], degrees=True)).as_quat(
         canonical=True
     ),
     lambda r, x: [r.from_rotvec(x).as_euler(seq) for seq in ("xyz", "ZYX", "yxz", "zxz", "XZX")],
-    lambda r, x: r.from_matrix(np.eye(3)[[1, 2, 0]] + 0.1 * x.T @ x).magnitude(),
+    lambda r, x: r.from_matrix(np.eye(3)[[1, 2, 0]] + 0.1 * x.T @ x).magnitude() * np.ones(1),
+)
+def test_rotations(f):
+    like_scipy(lambda s, x: f(s.spatial.transform.Rotation, x), normal(2, 3))
+
+
+@pytest.mark.skipif(
+    np.lib.NumpyVersion(scipy.__version__) < "1.17.0", reason="SciPy's Rotation is written in C"
+)
+@cases(
+    lambda r, x: r.from_quat(x.ravel()[:4], scalar_first=True).as_matrix(),
     lambda r, x: (
         r.from_euler("z", 0.3).apply(x, inverse=True)
         + (r.from_rotvec(CLOUD[0]) * r.from_rotvec(x)[1]).as_rotvec()
     ),
 )
-def test_rotations(f):
+def test_newer_uses_of_rotations(f):
     like_scipy(lambda s, x: f(s.spatial.transform.Rotation, x), normal(2, 3))
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import scipy
 from scipy.spatial import transform
 
 from functrans._src.array.handle import Array, Composite
@@ -13,6 +14,9 @@ from functrans._src.array.promotion import without_derivative
 from functrans._src.array.validation import invalid, require
 from functrans._src.scipy.namespace import provides_class
 from functrans._src.scipy.splines import floats
+
+# Earlier releases read the quaternion off the matrix as it is.
+_ORTHOGONALISES = np.lib.NumpyVersion(scipy.__version__) >= "1.15.2"
 
 
 def _ending_in(x: Array, *shape: int) -> Array:
@@ -88,7 +92,7 @@ class Rotation(Composite):
         """That of the nearest orthogonal matrix, which Newton's method finds."""
         m = _ending_in(matrix, 3, 3)
         require(np.linalg.det(m) > 0, "A rotation matrix needs a positive determinant")
-        for _ in range(7):
+        for _ in range(7 * _ORTHOGONALISES):
             m = m / np.cbrt(np.linalg.det(m))[..., None, None]
             m = (m + np.linalg.inv(m).mT) / 2
         trace = np.trace(m, axis1=-2, axis2=-1)[..., None, None]
