@@ -158,8 +158,9 @@ def long_run(steps=600):
             w, state = step(w, state, rows[: 500 + i])
             sizes.append(resident_mib())
     highest = np.max(np.reshape(sizes, (5, -1)), axis=1)
+    listed = ", ".join(f"{x:.0f}" for x in highest)
     print(
-        f"Most resident MiB in each fifth of {steps:,} steps with new shapes: {', '.join(f'{x:.0f}' for x in highest)}\n"
+        f"The most resident MiB in each fifth of {steps:,} training steps, each with a new shape: {listed}.\n"
     )
     return highest[-1] < 1.05 * highest[2]
 

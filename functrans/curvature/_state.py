@@ -22,7 +22,7 @@ def stored(source: Source) -> tuple[Any, ...]:
     if isinstance(source, Kronecker):
         return (
             "kfac",
-            list(map(tuple, source.blocks)),
+            [(*block,) for block in source.blocks],
             source.functions,
             source.layout.stored(),
             source.kept,

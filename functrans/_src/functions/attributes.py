@@ -159,7 +159,9 @@ def tobytes(self: Array, order: Any = "C") -> bytes:
 
 def for_cupy_ufunc(self: TracedArray, ufunc: np.ufunc, *operands: object, **options: object) -> object:
     """CuPy takes a handle for an array, and calls its own ufunc, which then asks this."""
-    return self.__array_ufunc__(getattr(np, ufunc.__name__.removeprefix("cupy_")), "__call__", *operands, **options)
+    return self.__array_ufunc__(
+        getattr(np, ufunc.__name__.removeprefix("cupy_")), "__call__", *operands, **options
+    )
 
 
 def dlpack(self: TracedArray, **options: Any) -> Any:

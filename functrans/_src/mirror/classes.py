@@ -1,6 +1,6 @@
 """Stand-ins for `np.ndarray` and the scalar types, which also recognise and convert traced values."""
 
-from typing import Any, TypeVar, cast as cast_type
+from typing import Any
 
 import numpy as np
 
@@ -8,8 +8,6 @@ from functrans._src.array.handle import TracedArray, is_scalar, is_weak, wrap
 from functrans._src.array.promotion import as_dtype, cast, is_traced
 from functrans._src.core import inside_transform
 from functrans._src.functions.calls import without_hook
-
-T = TypeVar("T")
 
 
 class StandInType(type):
@@ -63,10 +61,10 @@ def has_stand_in(cls: type) -> bool:
     )
 
 
-def real_class(x: T) -> T:
+def real_class(x: object) -> object:
     """NumPy's class for a stand-in, also in a tuple."""
     if type(x) is tuple:
-        return cast_type(T, tuple(map(real_class, x)))
+        return tuple(map(real_class, x))
     return x.__base__ if isinstance(x, StandInType) else x
 
 

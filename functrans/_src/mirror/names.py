@@ -27,6 +27,10 @@ def switching(original: Function, inside: Function) -> Function:
     return call
 
 
+def _on_real_classes(function: Function, dtype: object, kind: object) -> object:
+    return function(real_class(dtype), real_class(kind))
+
+
 def adapt(name: str, original: Any) -> Any:
     """What `functrans.numpy` offers for the object that NumPy has under this dotted name."""
     module, _, attribute = name.rpartition(".")
@@ -40,7 +44,7 @@ def adapt(name: str, original: Any) -> Any:
     if isinstance(original, np.ufunc):
         return Ufunc(name, original)
     if original is np.isdtype:  # it knows a scalar type by its identity
-        return functools.wraps(original)(lambda dtype, kind: original(real_class(dtype), real_class(kind)))
+        return functools.wraps(original)(functools.partial(_on_real_classes, original))
     if original is np.vectorize:
         return vectorize
     if callable(original) and original in OVERRIDES:

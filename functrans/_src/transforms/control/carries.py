@@ -21,7 +21,6 @@ from functrans._src.transforms.control.bodies import (
 from functrans._src.tree.structure import match, paths
 from functrans.errors import FunctransTypeError, FunctransValueError
 
-Carry = TypeVar("Carry")
 T = TypeVar("T")
 
 _MAX_RETRACES = 8
