@@ -26,8 +26,8 @@ from functrans.errors import unsupported
 # From a plain matrix to `(columns, "N" or "H") -> solutions`.
 Method = Callable[[Any], Callable[[Concrete, str], Concrete]]
 
-# By the pattern and the method. Each keeps its last factors.
-_SYSTEMS: BoundedCache[tuple[object, ...], System] = BoundedCache(4)
+# By the pattern and the method. Each keeps its last factors, which are many times the size of its entries.
+_SYSTEMS: BoundedCache[tuple[object, ...], System] = BoundedCache(4, max_bytes=2**24)
 
 
 def _system(a: Sparse, dtype: np.dtype[Any], method: Method) -> System:
@@ -66,7 +66,7 @@ def solve(a: Sparse, b: Value, method: Callable[..., Any] | None = None, **optio
         *[(name, x if np.isscalar(x) else id(x)) for name, x in options.items()],
     )
     system = _SYSTEMS.get(key) or _SYSTEMS.remember(
-        key, _system(a, dtype, functools.partial(method or _factors, **options))
+        key, _system(a, dtype, functools.partial(method or _factors, **options)), a.rows.size * dtype.itemsize
     )
     b, data = ops.convert(b, dtype), ops.convert(to_value(a.values), dtype)
     return linear_solve(b, data, system=system) if b.ndim == 1 else linear_solve(b.mT, data, system=system).mT
