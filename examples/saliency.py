@@ -1,6 +1,6 @@
 """Saliency maps and integrated gradients: the gradient of a class's score with respect to the image.
 
-There is nothing to watch: `argnums` says which argument to differentiate. Integrated gradients average that
+`argnums` picks the image as the argument to differentiate in. Integrated gradients average that
 gradient along the path from a blank image, which is one `vmap`, and add up to the change in the score.
 """
 
