@@ -28,6 +28,10 @@ def cubed(x, p):
     return p[0] * x**3 - p[1]
 
 
+def quartic(x, p):
+    return p[0] * x**4 / 4 - p[1] * x
+
+
 def kinked(x, p):
     if x < 0:
         return x - p[1]
@@ -50,6 +54,9 @@ def by_newton(f, x):
     lambda p: sp.optimize.fsolve(cubed, 1.0, (p,))[0],
     lambda p: sp.optimize.fixed_point(lambda x: x - 0.3 * cubed(x, p), 1.0)[()],
     lambda p: sp.optimize.minimize(lambda x: p[0] * x[0] ** 4 / 4 - p[1] * x[0], [1.0], tol=1e-10).x[0],
+    lambda p: sp.optimize.minimize_scalar(quartic, (0.5, 1), args=(p,)).x,
+    lambda p: sp.optimize.golden(lambda x: quartic(x, p), brack=(0.5, 1)),
+    lambda p: sp.optimize.fminbound(quartic, 0, p[0] + 1, (p,), xtol=1e-9),
     lambda p: sp.optimize.least_squares(
         lambda x: np.stack([cubed(x[0], p), x[1] - 1, x[1] + p[0]]), [1, 1]
     ).x[0],
@@ -71,6 +78,25 @@ def test_the_value_at_a_minimum_has_its_derivative():
         return found.fun
 
     agrees(lowest, lambda p: -1 / (4 * p[0]))
+
+
+@pytest.mark.parametrize(
+    ("f", "slope"),
+    [
+        (lambda a: scipy.optimize.fminbound(np.square, a / 2, 3), 0.5),
+        (lambda a: scipy.optimize.minimize_scalar(lambda x: a - x, bounds=(-3, a / 4)).x, 0.25),
+        (lambda a: scipy.optimize.fminbound(lambda x: (x - a) ** 2, -1, 1), 0),
+        (lambda a: scipy.optimize.fminbound(lambda x: (x - a / 2) ** 2, 0.999, 5), 0.5),
+    ],
+)
+def test_a_minimum_moves_with_a_bound_only_if_it_lies_on_it(f, slope):
+    assert ft.grad(ft.traceable(f))(2.0) == pytest.approx(slope, abs=1e-4)
+
+
+@pytest.mark.parametrize("name", ["golden", "brent", "minimize_scalar"])
+def test_a_search_of_plain_scipy_is_refused(name):
+    with pytest.raises(ft.FunctransError, match="minimiser of plain SciPy"):
+        ft.grad(lambda a: getattr(scipy.optimize, name)(lambda x: np.exp(x) - a * x))(2.0)
 
 
 def test_a_large_root_needs_no_matrix():

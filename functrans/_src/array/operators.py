@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable
 from decimal import Decimal
 from numbers import Rational
-from sys import getprofile
+from sys import _getframe, getprofile
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from functrans._src.array.dispatch import (
     with_foreign,
 )
 from functrans._src.array.foreign_errors import check_may_turn_complex
-from functrans._src.array.handle import Array, TracedArray, is_weak, read, wrap
+from functrans._src.array.handle import Array, TracedArray, holds_tracer, is_weak, read, wrap
 from functrans._src.array.hiding import hidden, may_hide
 from functrans._src.array.labelled import without_labels
 from functrans._src.array.layout import following
@@ -29,12 +29,19 @@ from functrans._src.array.validation import require
 from functrans._src.core import Tracer, concretize
 from functrans._src.ir import INDEX
 from functrans._src.primitives.operators import BINARY, COMPARISONS, UNARY
-from functrans.errors import FunctransOverflowError, FunctransZeroDivisionError, UnsupportedError
+from functrans._src.usercode import user_line
+from functrans.errors import (
+    ConcretizationError,
+    FunctransOverflowError,
+    FunctransZeroDivisionError,
+    UnsupportedError,
+)
 
 Method = Callable[..., Any]
 
 # By the package of the other operand's class: `(the operator's name, *operands) -> result`.
 FOREIGN_OPERATORS: dict[str, Method] = {}
+_MINIMISERS = ("scipy.optimize._optimize", "scipy.optimize._dual_annealing")
 
 
 def _is_integer(x: Any) -> bool:
@@ -94,7 +101,15 @@ def _fits_int64(name: str, ufunc: np.ufunc, operands: tuple[Any, ...]) -> bool:
 
 
 def _binary(name: str, ufunc: np.ufunc, reflected: bool = False) -> Method:
+    compares = name in COMPARISONS
+
     def method(self: TracedArray, other: Any) -> Any:
+        # SciPy's searches only compare values, so the point that they reach has slope 0, or any other.
+        if compares and _getframe(1).f_globals.get("__name__") in _MINIMISERS and holds_tracer(self):
+            raise ConcretizationError(
+                f"A minimiser of plain SciPy cannot take a function of traced values (at {user_line()}).\n"
+                "Use `minimize` or `minimize_scalar`, from `functrans.scipy.optimize` or inside `traceable`."
+            )
         if getprofile() and may_hide(other):
             return hidden(method, self, other)
         operands = (other, self) if reflected else (self, other)

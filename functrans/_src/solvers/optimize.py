@@ -99,24 +99,24 @@ class _Problem:
         x = implicit(found[:size], self.constants, intern(stage(equations, types)))
         still = ops.stop_gradient(x)
         x = still + ops.strong_multiply(ops.select(found[size] != 0, 1.0, np.nan), x - still)
-        self._x = ops.reshape(x, self._type.shape)
+        self.x = ops.reshape(x, self._type.shape)
         counts = [
             wrap(ops.convert(found[size + 2 + i], np.dtype(int)), weak=True) for i in range(len(_COUNTS))
         ]
         return optimize.OptimizeResult(
-            x=wrap(self._x),
+            x=wrap(self.x),
             success=wrap(found[size + 1] != 0, weak=True),
             **dict(zip(_COUNTS, counts, strict=True)),
         )
 
     def at_solution(self) -> tuple[Array, Array]:
         """The first function there, and its Jacobian."""
-        args = [*self.constants, self._x]
+        args = [*self.constants, self.x]
         jacobian = slopes(self.programs[0], args, (*[False] * len(self.constants), True)).mT
         return self.value(), wrap(jacobian)
 
-    def value(self) -> Array:
-        return wrap(evaluate(self.programs[0], [*self.constants, self._x])[0])
+    def value(self, x: Value | None = None) -> Array:
+        return wrap(evaluate(self.programs[0], [*self.constants, self.x if x is None else x])[0])
 
 
 def _fields(found: Any) -> dict[str, Any]:
@@ -288,6 +288,66 @@ def minimize(
     found = problem.solve(lambda solve, x: solve(x, method=method), [_vector(x0)], options, _gradient)
     value, jacobian = problem.at_solution()
     return optimize.OptimizeResult(found, fun=np.reshape(value, ())[()], jac=jacobian[0])
+
+
+def _scalar_minimum(
+    f: Function, args: Any, bracket: Array, bounds: Array, method: Any, options: dict[str, Any]
+) -> optimize.OptimizeResult:
+    given = {key: real(x) for key, x in {"bracket": bracket, "bounds": bounds}.items() if x is not None}
+    keys, problem = list(given), _Problem(optimize.minimize_scalar, np.zeros(()), args, f)
+
+    def run(solve: Function, *ends: Concrete) -> Any:
+        return solve(method=method, **{key: x.tolist() for key, x in zip(keys, ends, strict=True)})
+
+    found = problem.solve(run, list(given.values()), options, _gradient)
+    if bounds is not None:
+        # The search stops just short of a bound that holds the minimum, which then moves with that bound.
+        x, ends = ops.stop_gradient(problem.x), ops.stop_gradient(given["bounds"])
+        is_low = x - ends[0] < ends[1] - x
+        end = ops.select(is_low, given["bounds"][0], given["bounds"][1])
+        still = ops.stop_gradient(end)
+        heights = [ops.reshape(ops.stop_gradient(to_value(problem.value(at))), ()) for at in (still, x)]
+        is_held = (abs(x - still) < 0.01 * (ends[1] - ends[0])) & (heights[0] <= heights[1])
+        problem.x = ops.select(is_held, x + (end - still), problem.x)
+    return optimize.OptimizeResult(found, x=wrap(problem.x), fun=np.reshape(problem.value(), ())[()])
+
+
+@_solver()
+def minimize_scalar(
+    theirs: Function,
+    fun: Function,
+    bracket: Array = None,
+    bounds: Array = None,
+    args: Any = (),
+    method: Any = None,
+    **options: Any,
+) -> Any:
+    return _scalar_minimum(fun, args, bracket, bounds, method, options)
+
+
+@_solver("brent", "golden", note="without `full_output`")
+def by_bracket(
+    theirs: Function, func: Function, args: Any = (), brack: Array = None, tol: Any = None, **options: Any
+) -> Array:
+    _refuse(theirs.__name__, full_output=bool(options.pop("full_output", False)))
+    return _scalar_minimum(func, args, brack, None, theirs.__name__, {"tol": tol, "options": options}).x
+
+
+@_solver(note="without `full_output`")
+def fminbound(
+    theirs: Function,
+    func: Function,
+    x1: Array,
+    x2: Array,
+    args: Any = (),
+    xtol: float = 1e-5,
+    maxfun: int = 500,
+    full_output: bool = False,
+    disp: int = 1,
+) -> Array:
+    _refuse("fminbound", full_output=bool(full_output))
+    options = {"options": {"xatol": xtol, "maxiter": maxfun, "disp": disp}}
+    return _scalar_minimum(func, args, None, [x1, x2], "bounded", options).x
 
 
 @_solver(note="without bounds, and with the plain loss")
