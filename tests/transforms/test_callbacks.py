@@ -184,3 +184,42 @@ def test_printing_from_a_compiled_loop(capsys):
     assert capsys.readouterr().out.splitlines() == ["0: 1.0 {", "1: 2.0 {", "0: 3.0 {", "1: 6.0 {"]
     with pytest.raises(TypeError, match="template"):
         ft.debug_print(1.0)
+    with pytest.raises(ValueError, match="cannot fill in"):
+        ft.debug_print("{} {}", 1.0)
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS)
+@pytest.mark.parametrize("recompute", [False, True])
+def test_a_custom_function_in_a_loop_is_seen_once_a_step(transform, recompute):
+    seen = []
+
+    @ft.custom_jvp
+    def double(x):
+        ft.debug_callback(seen.append, x)
+        return 2 * x
+
+    double.defjvp(lambda primals, tangents: (double(*primals), 2 * tangents[0]))
+
+    def f(x):
+        return ft.scan(lambda level, _: (double(level), None), x[0], length=3, recompute=recompute)[0]
+
+    TRANSFORMS[transform](f)(X)
+    assert seen == [0.5, 1, 2]
+
+
+def test_a_sparse_jacobian_is_seen_once():
+    seen = []
+    ft.sparse_jacobian(lambda x: ft.debug_callback(seen.append, x[0]) or x * x[::-1])(X)
+    assert seen == [0.5]
+
+
+def test_each_chunk_counts_as_a_batch():
+    seen = []
+
+    def f(x):
+        ft.debug_callback(seen.append, x)
+        ft.debug_callback(seen.append, -1.0)
+        return x
+
+    ft.vmap(f, chunk_size=2)(np.arange(4.0))
+    assert seen == [0, 1, -1, 2, 3, -1]

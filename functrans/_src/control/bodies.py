@@ -8,7 +8,7 @@ import numpy as np
 from functrans._src import primitives as ops
 from functrans._src.core import Tangent, Value, derived, evaluate, guard, type_of
 from functrans._src.core.callbacks import has_callbacks
-from functrans._src.ir import ArrayType, Program, Var, map_programs
+from functrans._src.ir import ArrayType, Equation, Params, Program, Var, map_programs
 from functrans._src.primitives.rules import with_batch
 from functrans._src.rewrites import (
     batch_program,
@@ -19,7 +19,6 @@ from functrans._src.rewrites import (
     simplify,
     transpose_program,
 )
-from functrans._src.rewrites.inline import spliced
 from functrans._src.rewrites.masks import Mask, compact, pick, present, spread
 from functrans._src.staging import Staging
 from functrans.errors import FunctransTypeError
@@ -139,10 +138,17 @@ def silenced(program: Program) -> Program:
     """The Program without callbacks, for running it a second time."""
     if not has_callbacks(program):
         return program
-    return spliced(
-        program,
-        lambda e: Program([Var(x.type) for x in e.inputs], (), ()) if e.primitive is ops.callback else None,
-    )
+    return Program(program.inputs, _silent(program.equations), program.outputs)
+
+
+def _silent(equations: Sequence[Equation]) -> list[Equation]:
+    def without_callbacks(params: Params) -> Params:
+        own = {name: x.silenced() if getattr(x, "calls_back", False) else x for name, x in params.items()}
+        return map_programs(own, silenced)
+
+    return [
+        e._replace(params=without_callbacks(e.params)) for e in equations if e.primitive is not ops.callback
+    ]
 
 
 @derived
@@ -153,12 +159,7 @@ def split_by_replay(program: Program, unknown: Mask, deferred: Mask) -> tuple[Pr
     known = split.known
     count = len(program.outputs) - sum(split.unknown_outputs)
     # The replay is the split Program put together again, so that what it holds is split in it too.
-    silent = [
-        e._replace(params=map_programs(e.params, silenced))
-        for e in known.equations
-        if e.primitive is not ops.callback
-    ]
-    replayed = [e for e in silent if e.primitive not in (guard, ops.alarm)]
+    replayed = [e for e in _silent(known.equations) if e.primitive not in (guard, ops.alarm)]
     done = {v for e in replayed for v in e.outputs}
     replayed += [e for e in split.rest.equations if done.isdisjoint(e.outputs)]
     first = Program(known.inputs, known.equations, known.outputs[:count])

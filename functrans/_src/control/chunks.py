@@ -7,6 +7,7 @@ from functrans._src.control.bodies import vectorise
 from functrans._src.control.recompute import recomputed
 from functrans._src.control.scan import scan
 from functrans._src.core import Value, derived, evaluate
+from functrans._src.core.callbacks import calls_back
 from functrans._src.ir import ArrayType, Atom, Program, Var, last_uses, programs_in
 from functrans._src.primitives.rules import batch_size
 from functrans._src.rewrites import batch_program, simplify
@@ -40,7 +41,7 @@ def hoist(program: Program, batched: Mask) -> tuple[Program, Program]:
     varying: set[Atom] = set(pick(program.inputs, batched))
     before, inside = [], []
     for equation in program.equations:
-        if varying.isdisjoint(equation.inputs):
+        if varying.isdisjoint(equation.inputs) and not calls_back(equation.primitive, equation.params):
             before.append(equation)
         else:
             inside.append(equation)

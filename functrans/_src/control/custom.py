@@ -9,9 +9,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from functrans._src import primitives as ops
-from functrans._src.control.bodies import check_types, pull_back, push, vectorise
+from functrans._src.control.bodies import check_types, pull_back, push, silenced, vectorise
 from functrans._src.control.forward_only import nonlinear_error
 from functrans._src.core import Linear, ProgramPrimitive, Tangent, Value, derived, evaluate
+from functrans._src.core.callbacks import muted
 from functrans._src.ir import ArrayType, Degree, Degrees, Equation, Program, is_inexact
 from functrans._src.primitives.rules import batch_size, with_batch
 from functrans._src.rewrites import degrees, simplify
@@ -36,10 +37,21 @@ class CustomRule:
     traced: Callable[[], Program]
     # Whether a back end may compile `traced()` in place of calling `compute`.
     is_open: bool = False
+    # Whether `compute` was seen to come to a `debug_callback`.
+    calls_back: bool = False
 
     def __post_init__(self) -> None:
         self.__name__ = getattr(self.origin, "__name__", "custom")
         self.joint, self.traced = functools.cache(self.joint), functools.cache(self.traced)
+
+    def silenced(self) -> "CustomRule":
+        return dataclasses.replace(
+            self,
+            compute=muted()(self.compute),
+            joint=lambda active: (silenced(self.joint(active)[0]), self.joint(active)[1]),
+            traced=lambda: silenced(self.traced()),
+            calls_back=False,
+        )
 
 
 def _at_zero(
@@ -154,6 +166,7 @@ def _call_batch(batched: Mask, *operands: Value, rule: CustomRule) -> Any:
         joint,
         lambda: over_batch(rule.traced(), inputs, batched),
         rule.is_open,
+        rule.calls_back,
     )
     return custom_call(*operands, rule=whole), (True,) * len(outputs)
 

@@ -15,6 +15,7 @@ class _Delivery(threading.local):
     made = 0
     start = 0  # the position at which the innermost `Attempts` began
     is_muted = False
+    skipped = 0  # while muted
 
 
 _DELIVERY = _Delivery()
@@ -25,10 +26,13 @@ class Callback:
     """A param that hands plain values to the user's Python."""
 
     is_transient: ClassVar[bool] = True
+    calls_back: ClassVar[bool] = True
     receive: Callable[[Sequence[Concrete]], None]
 
     def __call__(self, values: Sequence[Concrete]) -> None:
-        if not _DELIVERY.is_muted:
+        if _DELIVERY.is_muted:
+            _DELIVERY.skipped += 1
+        else:
             _DELIVERY.position += 1
             if _DELIVERY.position > _DELIVERY.made:
                 made = _DELIVERY.made = _DELIVERY.position
@@ -41,7 +45,8 @@ class Callback:
 def calls_back(primitive: Declaration, params: Params) -> bool:
     if not primitive.multiple:
         return False
-    return Callback in map(type, params.values()) or any(map(has_callbacks, programs_in(params)))
+    is_direct = any(getattr(param, "calls_back", False) for param in params.values())
+    return is_direct or any(map(has_callbacks, programs_in(params)))
 
 
 @derived
@@ -57,6 +62,14 @@ def muted() -> Iterator[None]:
         yield
     finally:
         _DELIVERY.is_muted = before
+
+
+def would_call_back(run: Callable[[], object]) -> bool:
+    """Whether opaque code comes to a callback. It runs muted."""
+    before = _DELIVERY.skipped
+    with muted():
+        run()
+    return _DELIVERY.skipped > before
 
 
 class Attempts:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias, Union
 
 from functrans._src.core.alarms import listening
 from functrans._src.core.caching import BoundedCache, is_transient, remember_on
+from functrans._src.core.callbacks import calls_back
 from functrans._src.ir import (
     ArrayType,
     Concrete,
@@ -266,4 +267,6 @@ def bind(primitive: Declaration, args: Sequence[Value], params: Params) -> Value
 def bind_all(primitive: Declaration, args: Sequence[Value], params: Params) -> Sequence[Value]:
     """Apply any primitive, and give the sequence of its results."""
     top = innermost(args)
+    if top is None and calls_back(primitive, params):
+        top = current_staging()  # a line that is being recorded runs again later, even on constants
     return primitive.compute(args, params) if top is None else top.handle(primitive, args, params)

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
+from functrans._src.core.callbacks import calls_back
 from functrans._src.core.interpreter import Tangent, Value, bind, bind_all
 from functrans._src.ir import (
     ArrayType,
@@ -86,7 +87,7 @@ class ProgramPrimitive(JointPrimitive):
     runner: Rule | None = None
 
     def has_effect(self, params: Params) -> bool:
-        return any(program.has_effect for program in programs_in(params))
+        return any(program.has_effect for program in programs_in(params)) or calls_back(self, params)
 
     def shares(self, operands: int, params: Params) -> Sequence[int]:
         updated = self.overwrites(params)

@@ -62,6 +62,7 @@ class Call:
         self.output_types: list[ArrayType] = []
         # The digests of some operands, and the results for them that nothing has used yet.
         self.ahead: tuple[list[bytes], list[Value]] | None = None
+        self.calls_back = False
 
     def split_arguments(
         self, values: Sequence[Value], *, plain: bool

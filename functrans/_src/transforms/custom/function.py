@@ -63,6 +63,7 @@ class Custom(Wrapper):
     _watched: tuple[str, ...] = ()
     _watched_ahead: tuple[str, ...] = ()
     _linear_in: tuple[Mask, ...] = ()
+    _is_trusted = False  # to be linear wherever a rule applies it to tangents
 
     def __init__(self, f: Function, nondiff_argnums: int | Sequence[int] = ()) -> None:
         require_callable(type(self).__name__, f)
@@ -117,7 +118,7 @@ class Custom(Wrapper):
     def require_linear(self, compute: Compute, operands: Sequence[Value | Linear], rule: str) -> None:
         """A rule applies this function to tangents. The first time, see that it is linear in those arguments."""
         linear = tuple([isinstance(x, Linear) for x in operands])
-        if linear not in self._linear_in:
+        if not self._is_trusted and linear not in self._linear_in:
             found = unobserved(lambda: is_linear(compute, operands))
             if found is False:
                 raise nonlinear_error(rule)
@@ -191,7 +192,9 @@ class Custom(Wrapper):
             is_read(call.f)
             return rule_program(call, lambda *args: call.traced_outputs(args), call.types)
 
-        return CustomRule(self, call.types, call.output_types, compute, joint, traced)
+        return CustomRule(
+            self, call.types, call.output_types, compute, joint, traced, calls_back=call.calls_back
+        )
 
     def _forward_rules(self) -> list[Function | None]:
         """Those that stand in for the body at the time of the call."""

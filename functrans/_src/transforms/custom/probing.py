@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from functrans._src.core import Linear, Value
+from functrans._src.core.callbacks import muted, would_call_back
 from functrans._src.ir import ArrayType, Concrete, is_inexact
 from functrans._src.transforms.boundary.calling import example
 from functrans._src.transforms.custom.calls import Call
@@ -36,8 +37,14 @@ def find_output_types(call: Call, values: list[Value]) -> None:
     for known in _EXPLAINED.get():
         if call.is_like(known):
             call.output_structure, call.output_types = known.output_structure, known.output_types
-            call.ahead, known.ahead = known.ahead, None
+            call.ahead, known.ahead, call.calls_back = known.ahead, None, known.calls_back
             return
+    call.calls_back = would_call_back(lambda: _run_body(call, values))
+    if call.calls_back:
+        call.ahead = None  # the run that counts must make them
+
+
+def _run_body(call: Call, values: list[Value]) -> None:
     examples = [example(x) for x in values]
     with np.errstate(all="ignore"):
         if not any(x is None for x in examples):
@@ -78,7 +85,7 @@ def is_linear(compute: Compute, operands: Sequence[Value | Linear]) -> bool | No
         ]
         return [y for y in map(np.asarray, compute(*args)) if is_inexact(y.dtype)]
 
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), muted():
         try:
             once, scaled = results(1), results(-64)
             # A made-up operand may stand for a tangent of 0, and then adds a constant.

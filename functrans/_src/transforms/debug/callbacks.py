@@ -9,15 +9,16 @@ import numpy as np
 from functrans import tree
 from functrans._src import primitives as ops
 from functrans._src.array.handle import is_scalar, is_weak
-from functrans._src.core import current_staging, innermost, suspended
+from functrans._src.core import suspended
 from functrans._src.core.callbacks import Callback
 from functrans._src.ir import Concrete
 from functrans._src.transforms.boundary.staged import is_dynamic
 from functrans._src.transforms.boundary.transformed import require_callable
 from functrans._src.transforms.boundary.values import value_of
 from functrans._src.transforms.jit.signature import static_key
+from functrans._src.usercode import user_line
 from functrans._src.watch.observer import after_observing
-from functrans.errors import FunctransTypeError
+from functrans.errors import FunctransTypeError, FunctransValueError
 
 # From a plain operand to what the user's function gets for it.
 _NUMBER, _SCALAR, _ARRAY = (lambda x: x.item()), (lambda x: x[()]), np.array
@@ -28,6 +29,7 @@ class _Receiver:
     """Equal for each step of a Python loop, so that the loop can be rolled."""
 
     key: object
+    line: str = dataclasses.field(compare=False)
     structure: tree.Structure = dataclasses.field(compare=False)
     leaves: Sequence[object] = dataclasses.field(compare=False)
     makers: Sequence[Callable[[Concrete], object] | None] = dataclasses.field(compare=False)
@@ -41,7 +43,11 @@ class _Receiver:
 
         def call() -> None:
             with suspended(), np.errstate(all="warn", under="ignore"):
-                function(*args, **kwargs)
+                try:
+                    function(*args, **kwargs)
+                except Exception as error:
+                    error.add_note(f"This is the callback that was asked for at {self.line}.")
+                    raise
 
         after_observing(call)
 
@@ -63,16 +69,18 @@ def debug_callback(function: Callable[..., object], /, *values: object, **named:
     operands = [ops.stop_gradient(value_of(x)) for x, make in zip(leaves, makers, strict=True) if make]
     fixed = [None if make else x for x, make in zip(leaves, makers, strict=True)]
     key = static_key([function, repr(structure), fixed[1:], makers])
-    params = {"function": Callback(_Receiver(key, structure, fixed, makers))}
-    # A line that is being recorded runs again later, even if its values are constants.
-    if (interpreter := innermost(operands) or current_staging()) is None:
-        ops.callback.compute(operands, params)
-    else:
-        interpreter.handle(ops.callback, operands, params)
+    ops.callback(*operands, function=Callback(_Receiver(key, user_line(), structure, fixed, makers)))
 
 
 def _print(template: str, /, *values: object, **named: object) -> None:
-    print(template.format(*values, **named), flush=True)
+    try:
+        text = template.format(*values, **named)
+    except (LookupError, TypeError, ValueError) as error:
+        raise FunctransValueError(
+            f"debug_print cannot fill in {template!r}: {error!r}.\n"
+            "Give a value for each field, and `{}` for an array."
+        ) from None
+    print(text, flush=True)
 
 
 def debug_print(template: str, /, *values: object, **named: object) -> None:

@@ -12,7 +12,9 @@ import numpy as np
 from functrans import tree
 from functrans._src import primitives as ops
 from functrans._src.array.handle import Array, TracedArray, wrap
+from functrans._src.control.bodies import silenced
 from functrans._src.core import Value, concretize, evaluate
+from functrans._src.core.callbacks import has_callbacks
 from functrans._src.ir import Concrete, Program
 from functrans._src.rewrites import simplify
 from functrans._src.singular.settle import without_settling
@@ -115,7 +117,9 @@ def _sparse(name: str, f: Function, label: str, argnums: Argnums) -> Function:
 
         x = TracedArray(_vector(chosen.values))
         staged = stage_call(name, flat, tree.flatten(((x,), {}))[1], [x], (True,), lasting=True)
-        program: Program = simplify(staged.program)
+        if has_callbacks(staged.program):
+            evaluate(staged.program, [value_of(x), *staged.captured])
+        program: Program = simplify(silenced(staged.program))
         pattern = sparsity.pattern_of(without_settling(program))
 
         def g(x: Array) -> Array:
