@@ -6,9 +6,10 @@ import numpy as np
 
 from functrans._src import primitives as ops
 from functrans._src.array.handle import Array
-from functrans._src.array.promotion import to_value
+from functrans._src.array.promotion import stored_value
 from functrans._src.array.validation import invalid
 from functrans._src.core import Value
+from functrans._src.ir import is_bfloat16
 from functrans.nn._geometry import Geometry, Padding, PerAxis, integers, is_single
 from functrans.nn._operands import finish, inexact, real_value, widened
 
@@ -40,10 +41,11 @@ def max_pool(
     `stride` defaults to `window`, as in PyTorch. The layout and `padding` are as for `conv`, but pad with −inf.
     """
     value = real_value(x, "max_pool")
+    dtype, value = value.dtype, widened(value) if is_bfloat16(value.dtype) else value
     kind = value.dtype.kind
     lowest = -np.inf if kind == "f" else False if kind == "b" else np.iinfo(value.dtype).min
     geometry = _geometry(value, window, stride, padding, channels_last)
-    return finish(ops.reduce_max(geometry.patches(value, lowest), geometry.tap_axes), value.dtype)
+    return finish(ops.reduce_max(geometry.patches(value, lowest), geometry.tap_axes), dtype)
 
 
 def avg_pool(
@@ -59,7 +61,7 @@ def avg_pool(
 
     Padding counts as zeros, as in PyTorch and Flax. With `count_include_pad=False` it does not count.
     """
-    value = to_value(x)
+    value = stored_value(x)
     dtype, value = inexact(value.dtype), widened(value)
     geometry = _geometry(value, window, stride, padding, channels_last)
 

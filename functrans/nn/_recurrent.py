@@ -23,7 +23,8 @@ def lstm_cell(
     if not isinstance(state, tuple | list) or len(state) != 2:
         raise invalid("The state of nn.lstm_cell must be a pair (h, c)")
     given = [x, *state, w_input, w_hidden, *([] if bias is None else [bias])]
-    values = promote([real_value(item, "lstm_cell") for item in given])
+    values = [real_value(item, "lstm_cell") for item in given]
+    values = values if len({value.dtype for value in values}) == 1 else promote(values)
     dtype = inexact(values[0].dtype)
     x, h, c, w_input, w_hidden, *biases = map(widened, values)
     if not x.ndim or not h.ndim or h.shape != c.shape:

@@ -2,6 +2,7 @@
 
 import math
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -177,7 +178,8 @@ def test_lstm_cell():
     c = logistic(f) * c + logistic(i) * np.tanh(g)
     assert_close(cell(*args), (logistic(o) * np.tanh(c), c))
     assert_close(cell(*args[:-1]), cell(*args[:-1], np.zeros(12)))
-    assert [y.dtype for y in cell(*[a.astype(np.float16) for a in args])] == [np.float16] * 2
+    for half in (np.float16, ml_dtypes.bfloat16):
+        assert [y.dtype for y in cell(*[a.astype(half) for a in args])] == [half] * 2
     check_function(cell, *args)
 
 

@@ -1,5 +1,6 @@
 """Convolution and pooling, against loops over the windows."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -176,6 +177,9 @@ def test_ties_in_max_pool_share_equally(backend):
 def test_pooling_dtypes():
     large = np.full((1, 4, 1), 60000, np.float16)
     assert_close(nn.avg_pool(large, 4), large[:, :1])
+    ramp = np.arange(4).reshape(1, 4, 1).astype(ml_dtypes.bfloat16)
+    for pool, expected in ((nn.max_pool, 3), (nn.avg_pool, 1.5)):
+        assert (pool(ramp, 4).dtype, pool(ramp, 4).item()) == (ramp.dtype, expected)
     negative = np.full((1, 3, 1), -5, np.int8)
     assert_close(nn.max_pool(negative, 2, padding="same"), negative[:, :2])
     assert_close(nn.avg_pool(negative, 3), np.full((1, 1, 1), -5.0))
