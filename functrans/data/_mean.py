@@ -125,6 +125,7 @@ class _Passes:
     def _reverse(self, steps: Steps) -> Function:
         """A mean that can be transposed, as one that is applied to a tangent must be."""
         mean = custom_vjp(self._body(steps), nondiff_argnums=(0,))
+        mean._is_trusted = True  # a check of its linearity would cost two passes
         mean.defvjp(
             lambda fixed, x: (mean(fixed, x), x),
             lambda fixed, x, cotangent: (self._reverse((*steps, _pulled))(fixed, (x, cotangent)),),

@@ -49,6 +49,15 @@ def test_a_gradient_takes_one_pass_and_a_hessian_product_two():
     assert loader.passes == 3
 
 
+def test_the_gradient_of_a_tree_takes_three_passes():
+    loader = Loader()
+    mean = data.mean_over(lambda w, batch: (loss(w, batch), np.mean(batch[1])), loader)
+    mean(W)
+    loader.passes = 0
+    close(ft.grad(mean, has_aux=True)(W)[0], gradient(W))
+    assert loader.passes == 3
+
+
 def test_trees_go_in_and_out():
     def metrics(params, batch):
         w = params["w"][: params["count"]]
