@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from functrans import jit, jvp, linearize, tree, vmap
+from functrans._src.array.promotion import is_traced
 from functrans._src.core.constants import snapshot
 from functrans._src.core.device import is_on_device
 from functrans._src.ir import Program, programs_in
@@ -20,12 +21,13 @@ from functrans._src.rewrites import linearize_program
 from functrans._src.rewrites.masks import Mask, omit, pick
 from functrans._src.transforms.boundary.transformed import name_of
 from functrans._src.transforms.jit.jitted import program_of
+from functrans._src.usercode import user_line
 from functrans.curvature._fields import NAMES, Function, field
 from functrans.curvature._layout import Tree, TreeLayout
 from functrans.curvature._vectors import Array, is_finite, library
 from functrans.data._batch import size_in_bytes, uploaded
 from functrans.data._worker import Recent, dropped, report_when_dropped
-from functrans.errors import FunctransValueError
+from functrans.errors import ConcretizationError, FunctransValueError
 
 # From this many vectors on, linearizing a batch only for them is faster than a whole product for each.
 _WORTH_LINEARIZING = 4
@@ -193,9 +195,9 @@ class BatchJob:
             push = functools.partial(linearized.push)
             blocked = len(rows) - len(rows) % _BLOCK if linearized.likes_blocks and self._open is _same else 0
         for start in range(0, blocked, _BLOCK):
-            products[start : start + _BLOCK] = vmap(push)(rows[start : start + _BLOCK])
+            products[start : start + _BLOCK] = _plain(vmap(push)(rows[start : start + _BLOCK]))
         for row, out in zip(rows[blocked:], products[blocked:], strict=True):
-            parts = push(self._open(row))
+            parts = _plain(push(self._open(row)))
             np.concatenate(
                 [np.ravel(part) for part in (parts if isinstance(parts, list) else [parts])], out=out
             )
@@ -236,6 +238,15 @@ class BatchJob:
 
 def _signature(batch: Tree) -> Hashable:
     return tuple([(leaf.shape, leaf.dtype) for leaf in tree.leaves(batch) if isinstance(leaf, np.ndarray)])
+
+
+def _plain(product: Tree) -> Tree:
+    if is_traced(product):
+        raise ConcretizationError(
+            f"The loss of a curvature operator closes over a traced value (at {user_line()}).\n"
+            "Put it in params, and take `H.block` of the other leaves. Or use stop_gradient."
+        )
+    return product
 
 
 def _same(x: Tree) -> Tree:

@@ -78,3 +78,16 @@ def test_under_jit_an_estimate_follows_its_arguments():
     compiled = ft.jit(ft.grad(ours))
     for w in (POINT[0], -2 * POINT[0]):
         assert_close(compiled(w, *POINT[1:]), ft.grad(theirs)(w, *POINT[1:]), 1e-7)
+
+
+def test_a_traced_value_that_the_loss_needs_belongs_in_params():
+    def closed(a):
+        return curvature.hessian(lambda w: a * np.sum(w**4), np.arange(3.0)).eigs(1).values[0]
+
+    def passed(a):
+        whole = curvature.hessian(lambda p: p[0] * np.sum(p[1] ** 4), [a, np.arange(3.0)])
+        return whole.block([False, True]).eigs(1).values[0]
+
+    with pytest.raises(ft.FunctransError, match="closes over a traced value"):
+        ft.grad(closed)(2.0)
+    assert ft.grad(passed)(2.0) == pytest.approx(48)

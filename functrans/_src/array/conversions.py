@@ -114,6 +114,11 @@ def to_array(x: TracedArray, dtype: Any = None, copy: bool | None = None) -> Any
         note_boxing()
         return as_objects(x)
     ops.stop_gradient(read(x))  # an escaped value has an error of its own
+    if sys._getframe(2).f_globals.get("__name__") == "numpy.ma.core":
+        raise ConcretizationError(
+            f"A traced {x._type} cannot become part of a masked array (at {user_line()}).\n"
+            "Use `a.filled(0)`, and np.where with its mask."
+        )
     if package_of(sys._getframe(2).f_globals) == "pandas":  # `traceable` does not reach in there
         raise ConcretizationError(
             f"A traced {x._type} cannot become a plain NumPy array, which pandas asks for (at {user_line()}).\n"

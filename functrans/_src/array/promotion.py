@@ -102,6 +102,8 @@ def to_value(x: Array) -> Value:
             return read(x.values)
         if isinstance(x, np.ndarray) and _has_own_arithmetic(type(x)):
             raise foreign_error(x)
+        if hasattr(x, "_from_sequence") and x.isna().any():  # pandas' arrays, whose sums skip what is missing
+            raise _missing_error()
         x = fetched(x) if is_on_device(x) else np.asarray(x)
     if x.dtype.char not in _SUPPORTED or not x.dtype.isnative:
         return (
@@ -110,6 +112,13 @@ def to_value(x: Array) -> Value:
             else x.astype(np.float32 if is_bfloat16(x.dtype) else as_dtype(x.dtype))
         )
     return x if x.ndim else x[()]  # type: ignore[no-any-return]
+
+
+def _missing_error() -> FunctransTypeError:
+    return FunctransTypeError(
+        f"A missing value, pandas.NA, cannot be combined with traced values (at {user_line()}).\n"
+        "Use `fillna` or `dropna` first."
+    )
 
 
 def nesting_error() -> FunctransValueError:
@@ -206,6 +215,8 @@ def _from_objects(x: Any) -> Value:
     """NumPy makes an object array of traced scalars, as in `np.array([a, b])`."""
     items = list(x.ravel())
     for item in items:
+        if type(item).__name__ == "NAType":
+            raise _missing_error()
         if _is_exact(item) or not isinstance(
             item, TracedArray | np.number | np.bool_ | int | float | complex
         ):

@@ -70,7 +70,7 @@ class _Expressions:
         bounds = position.bounds(graph.domain)
         is_safe = bounds is not None and bounds[0] >= 0 and bounds[1] < base.type.size
         if isinstance(base, Literal) and is_safe and not position.terms:
-            number = base.value.flat[position.constant]
+            number = base.value[np.unravel_index(position.constant, base.type.shape)]
             # Loops that differ only in their numbers load them, and so share their code.
             if not graph.domain or number in (0, 1):
                 return graph.constant(number, base.type.dtype)

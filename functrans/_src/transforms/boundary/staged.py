@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from functrans import tree
-from functrans._src.array.handle import TracedArray, is_weak
+from functrans._src.array.handle import Composite, TracedArray, is_weak
+from functrans._src.array.promotion import is_traced
 from functrans._src.array.row_sparse import Opened, RowSparse
 from functrans._src.core import Value, type_of
 from functrans._src.core.device import Unfetched, is_on_device
@@ -23,6 +24,7 @@ from functrans._src.transforms.boundary.values import (
     result,
     value_of,
 )
+from functrans.errors import unsupported
 
 
 def is_dynamic(leaf: Any) -> bool:
@@ -79,6 +81,11 @@ def call_on_copies(
         )
     computed = tuple([is_array(leaf) and is_numeric(leaf) for leaf in results])
     constants = [None if flag else leaf for leaf, flag in zip(results, computed, strict=True)]
+    if kept := [leaf for leaf in constants if isinstance(leaf, Composite) and is_traced(leaf)]:
+        raise unsupported(
+            f"Returning a traced {type(kept[0]).__name__} from `{name_of(f)}`",
+            "Return the arrays that it is made of, and build it outside.",
+        )
     outputs, effects = pick(results, computed), copies.effects(output, results)
     values = [value_of(leaf) for leaf in (*outputs, *[inputs[i] for i in effects.written_back])]
     return values, Outputs(result_structure, constants, computed, tuple(map(is_weak, outputs)), effects)
