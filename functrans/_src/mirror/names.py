@@ -27,8 +27,12 @@ def switching(original: Function, inside: Function) -> Function:
     return call
 
 
-def _on_real_classes(function: Function, dtype: object, kind: object) -> object:
-    return function(real_class(dtype), real_class(kind))
+def _on_real_classes(original: Function) -> Function:
+    @functools.wraps(original)
+    def call(dtype: object, kind: object) -> object:
+        return original(real_class(dtype), real_class(kind))
+
+    return call
 
 
 def adapt(name: str, original: Any) -> Any:
@@ -44,7 +48,7 @@ def adapt(name: str, original: Any) -> Any:
     if isinstance(original, np.ufunc):
         return Ufunc(name, original)
     if original is np.isdtype:  # it knows a scalar type by its identity
-        return functools.wraps(original)(functools.partial(_on_real_classes, original))
+        return _on_real_classes(original)
     if original is np.vectorize:
         return vectorize
     if callable(original) and original in OVERRIDES:
