@@ -141,8 +141,11 @@ def resident_mib():
     return int(Path("/proc/self/status").read_text().split("VmRSS:")[1].split()[0]) / 1024
 
 
-def long_run(steps=600):
-    """Training where every batch has a new number of rows, so that every step compiles."""
+def long_run(steps=1500):
+    """Training where every batch has a new number of rows, so that every step compiles.
+
+    The sizes are shuffled, since the programs that `jit` keeps hold temporaries in proportion to theirs.
+    """
     adam, rows = optim.adam(1e-2), normal(500 + steps, 30)
 
     @ft.jit
@@ -154,7 +157,7 @@ def long_run(steps=600):
     w = normal(30, 30)
     state, sizes = adam.init(w), []
     with warnings.catch_warnings(action="ignore", category=ft.FunctransWarning):
-        for i in range(steps):
+        for i in np.random.default_rng(0).permutation(steps):
             w, state = step(w, state, rows[: 500 + i])
             sizes.append(resident_mib())
     highest = np.max(np.reshape(sizes, (5, -1)), axis=1)
