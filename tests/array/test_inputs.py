@@ -60,7 +60,7 @@ def test_exact_numbers_and_deques_beside_traced_scalars():
         (lambda: value(lambda x: x * [1.0, pd.NA]), "pandas.NA"),
         (lambda: value(lambda x: x * pd.array([1.0, None], "Float64")), "pandas.NA"),
         (lambda: value(lambda x: np.ma.array(X, mask=[0, 1]) * x), "masked"),
-        (lambda: ft.jit(lambda x: scipy.sparse.eye_array(2).tocsr() * x[0])(X), "build it outside"),
+        (lambda: ft.jit(lambda x: x[0] * scipy.sparse.eye_array(2).tocsr())(X), "build it outside"),
         (lambda: ft.jit(lambda n: n % [10**20 + 1])(np.arange(1)), "int beyond 64 bits"),
         (lambda: ft.scan(lambda c, _: (c / 2, None), 2**63, length=1), "int64"),
         (lambda: ft.scan(lambda c, x: (c + x, None), 0.0, range(3)), "asarray"),

@@ -32,7 +32,7 @@ RAGGED = {
         Y,
     ),
     "poly of complex zeros": (np.poly, normal(3, dtype=complex)),
-    "poly of conjugates": (lambda x: np.poly([x[0] + 1j * x[1], x[2], x[0] - 1j * x[1]]), Q),
+    "poly of conjugates": (lambda x: np.poly(np.stack([x[0] + 1j * x[1], x[2], x[0] - 1j * x[1]])), Q),
     "poly of a matrix": (np.poly, normal(3, 3)),
     "real roots": (np.roots, np.array([1.0, -6.1, 11.0, -6.0])),
     "complex roots": (np.roots, np.array([2.0, 0.3, 5.0, 1.0])),

@@ -72,6 +72,7 @@ def mirror(our_name: str, adapt: Adapter | None = None, subpackages: Sequence[st
     """
     namespace, original = vars(sys.modules[our_name]), _original(our_name)
     library = original.__name__.partition(".")[0]
+    is_package = hasattr(sys.modules[library], "__path__")  # `math` is none, but has `math.integer`
 
     def lookup(name: str) -> object:
         if name == "__all__":  # without it, `import *` would find only the names that have been used
@@ -79,7 +80,7 @@ def mirror(our_name: str, adapt: Adapter | None = None, subpackages: Sequence[st
         if name.startswith("_") and name not in (*_SPECIAL_NAMES, *getattr(original, "__all__", ())):
             raise AttributeError(f"module {our_name!r} has no attribute {name!r}")
         found = getattr(original, name)
-        if isinstance(found, ModuleType) and found.__name__.startswith(f"{library}."):
+        if is_package and isinstance(found, ModuleType) and found.__name__.startswith(f"{library}."):
             found = importlib.import_module(_our_name(found.__name__))
         elif adapt is not None and not name.startswith("_"):
             found = _adapted(adapt, original, name)
