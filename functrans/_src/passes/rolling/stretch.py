@@ -62,7 +62,7 @@ class Stretch:
             k: Padded(self._columns[k]) for k in np.flatnonzero((tokens != tokens[0]).any(0)).tolist()
         }
         table, start = listing.table(*run), listing.starts[run.start]
-        self._sources = [
+        sources = [
             self._source(table[:, j], listing.operands[start + j : listing.starts[run.stop] : table.shape[1]])
             for j in range(table.shape[1])
         ]
@@ -72,14 +72,19 @@ class Stretch:
         # Each result that is used later takes an equation, so this also keeps those from being rolled for ever.
         if 4 * sum(map(len, self._kept.values())) > 3 * run.period * run.repeats:
             raise Irregular
+        # Joining is costly, so it waits until the run is known to be a loop.
+        self._sources: list[_Source] = [
+            _Given(stacks.joined(s, self._before), True) if isinstance(s, list) else s for s in sources
+        ]
         self.equations = self._build()
 
-    def _source(self, slots: Integers, atoms: Sequence[Atom]) -> _Source:
+    def _source(self, slots: Integers, atoms: Sequence[Atom]) -> _Source | list[Atom]:
+        """A list holds values from before the run, to be stacked."""
         count, last = len(atoms), int(slots[-1]) - self._first
         if (slots == LITERAL).all():
             return self._constants([atom for atom in atoms if isinstance(atom, Literal)])
         if (slots < self._first).all():
-            return _Given(atoms[0], False) if (slots == slots[0]).all() else self._joined(atoms)
+            return _Given(atoms[0], False) if (slots == slots[0]).all() else self._joinable(atoms)
         lag = count - 1 - last // self._width
         if not (last >= 0 and lag <= _MOST_LAG and (slots[:lag] < self._first).all()):
             raise Irregular
@@ -101,14 +106,14 @@ class Stretch:
         is_steady = table.tobytes() == first.value.tobytes() * len(values)
         return _Given(first, False) if is_steady else _Given(Literal(table), True)
 
-    def _joined(self, atoms: Sequence[Atom]) -> _Given:
+    def _joinable(self, atoms: Sequence[Atom]) -> list[Atom]:
         if len({atom.type for atom in atoms}) > 1:
             raise Irregular
         if not self._stacks.holds(atoms):
             self._separate += 1
             if atoms[0].type.nbytes * len(atoms) > _SPARE_BYTES or 2 * len(set(atoms)) <= len(atoms):
                 raise Irregular
-        return _Given(self._stacks.joined(atoms, self._before), True)
+        return list(atoms)
 
     def _results(self, slot: int) -> Sequence[Var]:
         """That of each repeat, which must all have one type."""
