@@ -5,6 +5,7 @@ OPENBLAS_CORETYPE and OPENBLAS_L2_SIZE unset.
 """
 
 import argparse
+import gc
 import itertools
 import os
 import statistics
@@ -31,6 +32,7 @@ class Contender:
 
     def __init__(self, call, points, *extra):
         self.call, self.points, self.extra = call, points, extra
+        gc.collect()  # or one library pays for collecting what the others left
         self.first = self.time_call()
         self.seconds = float("inf")
 
