@@ -6,6 +6,8 @@ import functrans as ft
 from tests.laws import assert_close, check_function, normal
 
 P, Q, X, Y = normal(5), normal(3), normal(2, 3), normal(5, 2)
+# From 2.6 on, NumPy does not look for traced values in the list that np.poly is given.
+ZEROS = list if np.lib.NumpyVersion(np.__version__) < "2.6.0" else np.stack
 
 CASES = {
     "polyval": (lambda p, x: (np.polyval(p, x), np.polyval([1, 2], x), np.polyval(x, p[:3])), P, X),
@@ -32,7 +34,7 @@ RAGGED = {
         Y,
     ),
     "poly of complex zeros": (np.poly, normal(3, dtype=complex)),
-    "poly of conjugates": (lambda x: np.poly(np.stack([x[0] + 1j * x[1], x[2], x[0] - 1j * x[1]])), Q),
+    "poly of conjugates": (lambda x: np.poly(ZEROS([x[0] + 1j * x[1], x[2], x[0] - 1j * x[1]])), Q),
     "poly of a matrix": (np.poly, normal(3, 3)),
     "real roots": (np.roots, np.array([1.0, -6.1, 11.0, -6.0])),
     "complex roots": (np.roots, np.array([2.0, 0.3, 5.0, 1.0])),

@@ -87,10 +87,14 @@ def test_the_value_at_a_minimum_has_its_derivative():
         (lambda a: scipy.optimize.minimize_scalar(lambda x: a - x, bounds=(-3, a / 4)).x, 0.25),
         (lambda a: scipy.optimize.fminbound(lambda x: (x - a) ** 2, -1, 1), 0),
         (lambda a: scipy.optimize.fminbound(lambda x: (x - a / 2) ** 2, 0.999, 5), 0.5),
+        (lambda a: scipy.optimize.fminbound(lambda x: (x - a) ** 2 - 9 * np.exp(-1e4 * x * x), 0, 1e3), 1),
+        (lambda a: scipy.optimize.fminbound(lambda x: (x - a) ** 2, 0, a / 2, xtol=0.1), 0.5),
+        (lambda a: scipy.optimize.fminbound(lambda x: x - a * np.log(x), 0, 500), 1),
     ],
 )
 def test_a_minimum_moves_with_a_bound_only_if_it_lies_on_it(f, slope):
-    assert ft.grad(ft.traceable(f))(2.0) == pytest.approx(slope, abs=1e-4)
+    derivative = ft.grad(ft.traceable(f))
+    assert [derivative(2.0), ft.jit(derivative)(2.0)] == pytest.approx([slope] * 2, abs=1e-4)
 
 
 @pytest.mark.parametrize("name", ["golden", "brent", "minimize_scalar"])

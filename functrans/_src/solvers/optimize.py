@@ -115,8 +115,8 @@ class _Problem:
         jacobian = slopes(self.programs[0], args, (*[False] * len(self.constants), True)).mT
         return self.value(), wrap(jacobian)
 
-    def value(self, x: Value | None = None) -> Array:
-        return wrap(evaluate(self.programs[0], [*self.constants, self.x if x is None else x])[0])
+    def value(self) -> Array:
+        return wrap(evaluate(self.programs[0], [*self.constants, self.x])[0])
 
 
 def _fields(found: Any) -> dict[str, Any]:
@@ -306,8 +306,11 @@ def _scalar_minimum(
         is_low = x - ends[0] < ends[1] - x
         end = ops.select(is_low, given["bounds"][0], given["bounds"][1])
         still = ops.stop_gradient(end)
-        heights = [ops.reshape(ops.stop_gradient(to_value(problem.value(at))), ()) for at in (still, x)]
-        is_held = (abs(x - still) < 0.01 * (ends[1] - ends[0])) & (heights[0] <= heights[1])
+        tolerance = (options.get("options") or {}).get("xatol", options.get("tol") or 1e-5)
+        is_near = abs(x - still) <= tolerance + 3e-8 * abs(x)  # SciPy's test for stopping
+        at = [*map(ops.stop_gradient, problem.constants), ops.select(is_near, still, x)]
+        slope = ops.reshape(_gradient(problem.programs[0], at), ())
+        is_held = is_near & ops.select(is_low, slope > 0, slope < 0)
         problem.x = ops.select(is_held, x + (end - still), problem.x)
     return optimize.OptimizeResult(found, x=wrap(problem.x), fun=np.reshape(problem.value(), ())[()])
 
